@@ -1,0 +1,75 @@
+"""Where an image's batch, channel and spatial axes are, in its shape and in memory."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import checks
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Translates between the caller's shapes and the standard (batch, channels, *spatial)."""
+
+    rank: int
+    batched: bool
+    channels_last: bool
+
+    @classmethod
+    def of(cls, name: str, image: checks.Shaped, rank: int, data_format: str) -> "Axes":
+        last = checks.choice("data_format", data_format, ("channels_first", "channels_last")) == "channels_last"
+        if len(image.shape) not in (rank + 1, rank + 2):
+            raise ValueError(
+                f"{name} must have a channel axis, {rank} spatial and perhaps a batch axis; got shape {image.shape}"
+            )
+        return cls(rank, len(image.shape) == rank + 2, last)
+
+    @property
+    def to_standard(self) -> tuple[int, ...]:
+        """The transposition that makes the caller's array standard, once it has a batch axis."""
+        return (0, self.rank + 1, *range(1, self.rank + 1)) if self.channels_last else tuple(range(self.rank + 2))
+
+    def standard(self, per_axis: Sequence[int], batch: int = 1) -> tuple[int, ...]:
+        """The caller's shape or strides in standard order."""
+        full = tuple(per_axis) if self.batched else (batch, *per_axis)
+        return tuple(full[axis] for axis in self.to_standard)
+
+    def callers(self, shape: Sequence[int]) -> tuple[int, ...]:
+        full = (shape[0], *shape[2:], shape[1]) if self.channels_last else tuple(shape)
+        return full if self.batched else full[1:]
+
+    def memory_order(self, *images: checks.Shaped) -> tuple[int, ...]:
+        """The caller's axes from outermost to innermost, for a result that follows `images`."""
+        axes = tuple(range(self.rank + 1 + self.batched))
+        if self.channels_last or not any(_has_channels_last_memory(image, self.rank) for image in images):
+            return axes
+        channel = int(self.batched)
+        return (*axes[:channel], *axes[channel + 1 :], channel)
+
+    def standard_view(self, array: np.ndarray) -> np.ndarray:
+        return (array if self.batched else array[None]).transpose(self.to_standard)
+
+    def laid_out(self, result: np.ndarray, *images: checks.Shaped) -> np.ndarray:
+        """A standard result in the caller's format, with the memory layout of `images`."""
+        shaped = result.transpose(np.argsort(self.to_standard))
+        order = self.memory_order(*images)
+        return np.ascontiguousarray((shaped if self.batched else shaped[0]).transpose(order)).transpose(np.argsort(order))
+
+
+def _has_channels_last_memory(image: checks.Shaped, rank: int) -> bool:
+    channel = len(image.shape) - rank - 1
+    inner_to_outer = [channel, *range(len(image.shape) - 1, channel, -1), *range(channel)]
+    steps = [abs(image.strides[axis]) for axis in inner_to_outer if image.shape[axis] > 1]
+    if 0 in image.shape or image.strides[channel] == 0:
+        return False
+    if image.shape[channel] > 1 and max(image.shape[channel + 1 :]) > 1:
+        return all(inner < outer for inner, outer in itertools.pairwise(steps))
+    # Both layouts are the same memory here. Like torch, go by the strides of the axes of length one too.
+    reach = 0
+    for axis in inner_to_outer:
+        if image.strides[axis] < reach:
+            return False
+        reach = image.strides[axis] * image.shape[axis]
+    return max(image.shape[channel:]) > 1

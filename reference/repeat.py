@@ -1,0 +1,75 @@
+"""repeat_interleave."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from . import checks, host
+
+
+def chosen_axis(input: checks.Shaped, dim: Any) -> int | None:
+    if not 1 <= input.dtype.itemsize <= 16:
+        raise TypeError(f"input must have a dtype of 1 to 16 bytes, got {input.dtype}")
+    return None if dim is None else int(np.lib.array_utils.normalize_axis_index(checks.integer("dim", dim), len(input.shape), "dim"))
+
+
+def length_along(input: checks.Shaped, axis: int | None) -> int:
+    return math.prod(input.shape) if axis is None else input.shape[axis]
+
+
+def repeated_shape(input: checks.Shaped, axis: int | None, total: int) -> tuple[int, ...]:
+    return (total,) if axis is None else (*input.shape[:axis], total, *input.shape[axis + 1 :])
+
+
+def counts_for(counts: checks.Shaped, length: int | None) -> None:
+    """Check an array of counts for an axis of `length`, or for no input at all."""
+    if not checks.is_integer(counts):
+        raise TypeError(f"repeats must be an integer or an array of integers, got dtype {counts.dtype}")
+    if length is None:
+        if len(counts.shape) != 1:
+            raise ValueError(f"repeats must have one axis when it is given alone, got shape {counts.shape}")
+        if counts.shape[0] - 1 > np.iinfo(counts.dtype).max:
+            raise ValueError(f"the indices of {counts.shape[0]} counts do not fit their dtype {counts.dtype}; widen repeats")
+    elif counts.shape not in ((), (1,), (length,)):
+        raise ValueError(f"repeats must be one count or {length}, one for each element to repeat; got shape {counts.shape}")
+
+
+def host_counts(repeats: Any) -> np.ndarray:
+    if isinstance(repeats, int):
+        repeats = checks.integer("repeats", repeats, 0)
+    counts = host.as_array("repeats", repeats)
+    return counts.astype(np.int64) if isinstance(repeats, list | tuple) and counts.size == 0 else counts
+
+
+def total_of(counts: np.ndarray, length: int) -> int:
+    if counts.min(initial=0) < 0:
+        raise ValueError(f"repeat_interleave: repeats must not be negative, got {counts.min()}")
+    if counts.size == 1:
+        return int(counts.item()) * length
+    if counts.sum(dtype=np.float64) >= 2**62:
+        raise ValueError("repeat_interleave: the sum of repeats must be below 2**62")
+    return int(counts.sum(dtype=np.int64))
+
+
+def matches_output_size(total: int, output_size: Any) -> None:
+    if output_size is not None and checks.integer("output_size", output_size, 0) != total:
+        raise ValueError(f"repeat_interleave: output_size must be {total}, the sum of repeats; got {output_size}")
+
+
+def repeat(input: Any, repeats: Any, dim: Any, output_size: Any, out: Any) -> Any:
+    """Without `input`, repeats the indices of the counts."""
+    counts = host_counts(repeats)
+    if input is None:
+        counts_for(counts, None)
+        input = np.arange(len(counts)).astype(counts.dtype)
+    input = host.as_array("input", input)
+    axis = chosen_axis(input, dim)
+    length = length_along(input, axis)
+    counts_for(counts, length)
+    total = total_of(counts, length)
+    matches_output_size(total, output_size)
+    shape = repeated_shape(input, axis, total)
+    checks.fits_in_memory(shape, input.dtype)
+    result = np.repeat(input, counts.astype(np.int64), axis) if math.prod(shape) else np.empty(shape, input.dtype)
+    return host.deliver((result,), out)
