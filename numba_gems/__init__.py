@@ -1,0 +1,24 @@
+"""Deep-learning array operations as Numba CUDA kernels, for NumPy, CuPy and torch arrays."""
+
+from . import reference
+from .ops import pooling as _pooling
+from .ops import repeat as _repeat
+from .ops.plans import Plan, explain, synchronize
+from .reference import signatures as _signatures
+
+__version__ = "0.1.0"
+
+_RANKS = (1, 2, 3)
+
+max_pool1d, max_pool2d, max_pool3d = (_signatures.max_pool(_pooling.max_pool, n) for n in _RANKS)
+max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices = (
+    _signatures.max_pool_with_indices(_pooling.max_pool, n) for n in _RANKS
+)
+max_pool1d_backward, max_pool2d_backward, max_pool3d_backward = (
+    _signatures.max_pool_backward(_pooling.max_pool_backward, n) for n in _RANKS
+)
+max_unpool1d, max_unpool2d, max_unpool3d = (_signatures.max_unpool(_pooling.max_unpool, n) for n in _RANKS)
+repeat_interleave = _signatures.repeat_interleave(_repeat.repeat)
+
+__all__ = ["Plan", "explain", "reference", "synchronize"]
+__all__ += reference.__all__

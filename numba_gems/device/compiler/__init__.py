@@ -1,0 +1,1 @@
+"""The one door to Numba's extension API and llvmlite, with every workaround for the toolchain."""

@@ -1,0 +1,105 @@
+"""Compiles a kernel to a cubin, with or without a GPU."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from cuda.bindings import nvjitlink
+from llvmlite import ir
+from numba.cuda import compiler, dispatcher, types
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.descriptor import cuda_target
+
+from ...plan.gpu import Target
+from ...plan.program import Binary, Kernel
+
+
+@contextlib.contextmanager
+def _row_stack() -> Iterator[None]:
+    """numba-cuda 0.30 reads `np.row_stack` as its modules load, and NumPy 2.5 has removed it."""
+    with contextlib.nullcontext() if "row_stack" in vars(np) else mock.patch.dict(vars(np), row_stack=np.vstack):
+        yield
+
+
+with global_compiler_lock, _row_stack():
+    cuda_target.typing_context.refresh()
+    cuda_target.target_context.refresh()
+
+from . import emitters, kernel_types  # noqa: E402, F401  (importing them registers our types)
+
+_SCALARS = {"i32": kernel_types.int32, "i64": kernel_types.int64, "f32": types.float32, "f64": types.float64}
+
+
+def _numba_type(described: Any) -> Any:
+    """Translate one entry of `Kernel.signature`."""
+    if isinstance(described, str):
+        return _SCALARS.get(described) or kernel_types.Pointer(described.removesuffix("*"), kernel_types.GLOBAL)
+    container, *fields = described
+    return types.BaseTuple.from_types([_numba_type(field) for field in fields], container)
+
+
+def _force_unrolling(module: Any) -> None:
+    """Numba has no unroll pragma, so put LLVM's on the branches back to each `unrolled` loop's head."""
+    for function in module.functions:
+        for head in function.blocks:
+            if not any(kernel_types.UNROLL_MARK in instruction.name for instruction in head.instructions):
+                continue
+            pragma = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.full")])
+            loop = module.add_metadata([ir.MetaDataString(module, f"{function.name} {head.name}"), pragma])
+            loop.operands = (loop, pragma)  # a loop's identity is a node that names itself
+            for block in function.blocks:
+                if head in block.terminator.operands:
+                    block.terminator.set_metadata("llvm.loop", loop)
+
+
+def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
+    signature = tuple(_numba_type(described) for described in kernel.signature)
+    device = SimpleNamespace(compute_capability=target[:2])  # device functions would ask the driver
+    with global_compiler_lock, mock.patch.object(dispatcher, "get_current_device", lambda: device):
+        bounds = (kernel.threads, kernel.min_blocks) if kernel.min_blocks else kernel.threads
+        library, _ = compiler._compile_pyfunc_with_fixup(
+            function.py_func, signature, device=False, abi="numba", debug=False, opt=True, cc=target, launch_bounds=bounds
+        )
+        for module in library.modules:
+            if not hasattr(module, "unrolling_forced"):
+                _force_unrolling(module)
+                module.unrolling_forced = True
+        return str(library.get_asm_str(cc=target))
+
+
+def _finish_ptx(text: str, kernel: Kernel, target: Target) -> str:
+    """Add what Numba cannot say: a readable name, tensor maps by value, and a cluster size."""
+    text = re.sub(r"/\*sm80\*/(.*?)/\*otherwise\*/(.*?)/\*end\*/", r"\1" if target >= (8, 0) else r"\2", text)
+    text = re.sub(r"^\.common \.global .*NumbaEnv.*\n", "", text, flags=re.MULTILINE)
+    text = text.replace(re.findall(r"\.entry (\w+)\(", text)[0], kernel.name)
+    maps = f"\n\t.param .align 64 .b8 tensor_maps[{128 * kernel.tensor_maps}]," if kernel.tensor_maps else ""
+    cluster = f"\n.reqnctapercluster {kernel.cluster}, 1, 1" if kernel.cluster > 1 else ""
+    return re.sub(r"(\.entry \w+\()([^)]*\))", lambda entry: entry[1] + maps + entry[2] + cluster, text)
+
+
+def _link(text: str, target: Target) -> Binary:
+    """A cubin loads on a driver that is older than the PTX."""
+    options = ["-arch=sm_" + "".join(map(str, target)), "-Xptxas=-v", "-no-cache"]
+    linker = nvjitlink.create(len(options), options)
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text.encode(), len(text), "kernel")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        log = bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_info_log(linker, log)
+        return Binary(bytes(cubin), text, log.decode(errors="replace").rstrip("\0"))
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        raise RuntimeError(f"linking a kernel failed: {log.decode(errors='replace')}") from error
+    finally:
+        nvjitlink.destroy(linker)
+
+
+def compile_kernel(function: Any, kernel: Kernel, target: Target) -> Binary:
+    return _link(_finish_ptx(_to_ptx(function, kernel, target), kernel, target), target)

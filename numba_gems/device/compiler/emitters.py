@@ -1,0 +1,239 @@
+"""The GPU form of each declared function: LLVM for a `builtin`, inline assembly for `ptx`."""
+
+import inspect
+import string
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import cuda
+from numba.cuda import cgutils, types
+from numba.cuda.descriptor import cuda_target
+from numba.cuda.extending import lower_builtin, typeof_impl
+from numba.cuda.typing.templates import AbstractTemplate
+
+from ...plan.array import DTYPES
+from ..declare import Assembly, Declared, device_function
+from . import kernel_types as kt
+
+Emit = Callable[..., Any]  # (context, builder, *arguments) -> value
+Typed = tuple[Any, Emit]  # the result's type, and how to compute it
+
+
+class _Builtins:
+    """Each method takes the types of a call's arguments."""
+
+    @staticmethod
+    def i32(given: Any) -> Typed:
+        return kt.int32, lambda context, builder, value: context.cast(builder, value, given, kt.int32)
+
+    @staticmethod
+    def i64(given: Any) -> Typed:
+        return kt.int64, lambda context, builder, value: context.cast(builder, value, given, kt.int64)
+
+    @staticmethod
+    def f32(given: Any) -> Typed:
+        return types.float32, lambda context, builder, value: context.cast(builder, value, given, types.float32)
+
+    @staticmethod
+    def unrolled(count: Any) -> Typed:
+        loop = kt.Loop(kt.int32, True)
+
+        def emit(context: Any, builder: Any, stop: Any) -> Any:
+            return kt.new_loop(context, builder, loop, kt.I32(0), context.cast(builder, stop, count, kt.int32), kt.I32(1))
+
+        return loop, emit
+
+    @staticmethod
+    def inside(index: Any, size: Any) -> Typed:
+        common = kt.common_int(index, size, kt.int32)
+
+        def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
+            return builder.icmp_unsigned("<", context.cast(builder, a, index, common), context.cast(builder, b, size, common))
+
+        return types.boolean, emit
+
+    @staticmethod
+    def registers(count: Any, dtype: Any) -> Typed:
+        def emit(context: Any, builder: Any, *_: Any) -> Any:
+            with builder.goto_entry_block():
+                array = builder.alloca(ir.ArrayType(kt.storage_type(dtype.literal_value), count.literal_value))
+            return builder.gep(array, [kt.I32(0), kt.I32(0)])
+
+        return kt.Pointer(dtype.literal_value, kt.PRIVATE), emit
+
+    @staticmethod
+    def shared_memory(dtype: Any) -> Typed:
+        pointer = kt.Pointer(dtype.literal_value, kt.SHARED)
+
+        def emit(context: Any, builder: Any, _: Any) -> Any:
+            memory = builder.module.globals.get("shared_memory")
+            if memory is None:
+                empty = ir.ArrayType(ir.IntType(8), 0)
+                memory = cgutils.add_global_variable(builder.module, empty, "shared_memory", kt.SHARED)
+                memory.linkage, memory.align = "external", 1024  # the period of the widest swizzle
+            return builder.bitcast(memory, context.get_value_type(pointer))
+
+        return pointer, emit
+
+    @staticmethod
+    def viewed_as(given: Any, dtype: Any) -> Typed:
+        pointer = kt.Pointer(dtype.literal_value, given.space)
+        return pointer, lambda context, builder, value, _: builder.bitcast(value, context.get_value_type(pointer))
+
+    @staticmethod
+    def misalignment(given: Any) -> Typed:
+        def emit(context: Any, builder: Any, pointer: Any) -> Any:
+            past_boundary = builder.and_(builder.ptrtoint(pointer, kt.I32), kt.I32(15))
+            return builder.udiv(past_boundary, kt.I32(DTYPES[given.element].itemsize))
+
+        return kt.int32, emit
+
+    @staticmethod
+    def move(target: Any, source: Any, count: Any) -> Typed:
+        def emit(context: Any, builder: Any, to: Any, origin: Any, _: Any) -> None:
+            items = _load_run(builder, origin, source, count.literal_value)
+            if target.element != source.element:
+                values = [kt.widened(builder, item, source.element) for item in items]
+                items = [kt.narrowed(context, builder, v, kt.value_type(source.element), target.element) for v in values]
+            _store_run(builder, to, target, items)
+
+        return types.none, emit
+
+
+def _accesses(builder: Any, start: Any, pointer: Any, count: int) -> tuple[list[Any], int, int]:
+    """Cut a run into vectors of words: their addresses, their bytes, and the elements in a word."""
+    itemsize = DTYPES[pointer.element].itemsize
+    size = itemsize if pointer.space == kt.PRIVATE else min(count * itemsize, 16)
+    per_word = max(1, min(size, 4) // itemsize)
+    word = kt.storage_type(pointer.element) if per_word == 1 else ir.IntType(8 * itemsize * per_word)
+    vector = word if size == itemsize * per_word else ir.VectorType(word, size // (itemsize * per_word))
+    firsts = (builder.gep(start, [kt.I32(first)]) for first in range(0, count, size // itemsize))
+    return [builder.bitcast(first, vector.as_pointer(pointer.space)) for first in firsts], size, per_word
+
+
+def _opaque(builder: Any, word: Any) -> Any:
+    """Hides what a word is made of, or LLVM would split a vector of narrow elements into several accesses."""
+    letter = "r" if word.type.width == 32 else "h"
+    return kt.pure_asm(builder, f"mov.b{word.type.width} $0, $1;", f"={letter},{letter}", word.type, word)
+
+
+def _parts(builder: Any, value: Any) -> list[Any]:
+    if not isinstance(value.type, ir.VectorType):
+        return [value]
+    return [builder.extract_element(value, kt.I32(i)) for i in range(value.type.count)]
+
+
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    vector = ir.Constant(ir.VectorType(parts[0].type, len(parts)), ir.Undefined)
+    for i, part in enumerate(parts):
+        vector = builder.insert_element(vector, part, kt.I32(i))
+    return parts[0] if len(parts) == 1 else vector
+
+
+def _groups(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def _load_run(builder: Any, start: Any, pointer: Any, count: int) -> list[Any]:
+    addresses, size, per_word = _accesses(builder, start, pointer, count)
+    words = [word for address in addresses for word in _parts(builder, builder.load(address, align=size))]
+    if per_word == 1:
+        return words
+    elements = ir.VectorType(kt.storage_type(pointer.element), per_word)
+    return [item for word in words for item in _parts(builder, builder.bitcast(_opaque(builder, word), elements))]
+
+
+def _store_run(builder: Any, start: Any, pointer: Any, items: list[Any]) -> None:
+    addresses, size, per_word = _accesses(builder, start, pointer, len(items))
+    if per_word > 1:
+        word = ir.IntType(items[0].type.width * per_word)
+        items = [_opaque(builder, builder.bitcast(_joined(builder, group), word)) for group in _groups(items, per_word)]
+    for address, words in zip(addresses, _groups(items, len(items) // len(addresses)), strict=True):
+        builder.store(_joined(builder, words), address, align=size)
+
+
+_REGISTER_TYPES = {"h": types.uint16, "r": kt.int32, "l": kt.int64, "f": types.float32, "d": types.float64}
+
+
+def _assembly(declared: Assembly, *given: Any) -> Typed:
+    names = list(inspect.signature(declared.body).parameters)
+    returned = declared.operands.get("result")
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        outputs: list[tuple[str, str, Any]] = [("result", returned, None)] if returned else []  # name, letter, place
+        inputs: list[tuple[str, str, Any]] = []  # name, constraint, value
+        for name, kind, value in zip(names, given, values, strict=True):
+            described = declared.operands[name]
+            letter, count = described.lstrip("+=")[0], described.lstrip("+=")[1:]
+            wanted = _REGISTER_TYPES[letter]
+            if not count:
+                is_address = isinstance(kind, kt.Pointer)
+                llvm_type = context.get_value_type(wanted)
+                operand = builder.ptrtoint(value, llvm_type) if is_address else context.cast(builder, value, kind, wanted)
+                inputs.append((name, letter, operand))
+            for place in (builder.gep(value, [kt.I32(i)]) for i in range(int(count or 0))):
+                if described[0] == "+":
+                    inputs.append(("", str(len(outputs)), builder.load(place)))
+                if described[0] in "+=":
+                    outputs.append((name, letter, place))
+                else:
+                    inputs.append((name, letter, builder.load(place)))
+
+        spelled = {}
+        for name, described in declared.operands.items():
+            numbers = ", ".join(f"${i}" for i, operand in enumerate(outputs + inputs) if operand[0] == name)
+            spelled[name] = "{" + numbers + "}" if described[-1].isdigit() else numbers
+        constraints = [f"={letter}" for _, letter, _ in outputs] + [constraint for _, constraint, _ in inputs]
+        result_types = [context.get_value_type(_REGISTER_TYPES[letter]) for _, letter, _ in outputs] or [ir.VoidType()]
+        result_type = ir.LiteralStructType(result_types) if len(outputs) > 1 else result_types[0]
+        operands = [value for _, _, value in inputs]
+        call = builder.asm(
+            ir.FunctionType(result_type, [operand.type for operand in operands]),
+            string.Template(declared.text).substitute(spelled),
+            ",".join(constraints + ([] if declared.pure else ["~{memory}"])),
+            operands,
+            not declared.pure,
+        )
+        if not declared.pure:
+            call.attributes.add("convergent")  # barriers and warp-wide instructions must not be cloned into branches
+        results = [builder.extract_value(call, i) for i in range(len(outputs))] if len(outputs) > 1 else [call]
+        for (_, _, place), result in zip(outputs, results, strict=False):
+            if place is not None:
+                builder.store(result, place)
+        return results[0] if returned else None
+
+    return (_REGISTER_TYPES[returned] if returned else types.none), emit
+
+
+def _function_type(declared: Declared) -> Any:
+    if isinstance(declared, device_function):
+        declared.dispatcher = cuda.jit(device=True, forceinline=True)(declared.body)
+        return types.Dispatcher(declared.dispatcher)
+
+    def typed(given: Any) -> Typed:
+        if isinstance(declared, Assembly):
+            return _assembly(declared, *given)
+        return getattr(_Builtins, declared.body.__name__)(*given)  # type: ignore[no-any-return]
+
+    class Call(AbstractTemplate):
+        key = declared
+        prefer_literal = True
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            return typed(args)[0](*args)
+
+    @lower_builtin(declared, types.VarArg(types.Any))
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = typed(signature.args)[1](context, builder, *args)
+        return context.get_dummy_value() if result is None else result
+
+    cuda_target.target_context.refresh()
+    return types.Function(Call)
+
+
+@typeof_impl.register(Declared)
+def _typeof_declared(declared: Declared, context: Any) -> Any:
+    if declared.numba_type is None:
+        declared.numba_type = _function_type(declared)
+    return declared.numba_type

@@ -1,0 +1,297 @@
+"""Teaches Numba our integers, pointers and loops. Its own types and a user's kernels are untouched."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.cuda import cgutils, types
+from numba.cuda.core.imputils import RefType, iternext_impl
+from numba.cuda.extending import lower_builtin, lower_cast, models, register_model
+from numba.cuda.typing.templates import AbstractTemplate, infer_global
+
+from ...plan.array import DTYPES
+from ..declare import since_sm80
+
+GLOBAL, SHARED, PRIVATE = 1, 3, 0  # LLVM address spaces
+UNROLL_MARK = "unroll_me"
+I16, I32, I64, F32 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
+
+
+class Int(types.Type):
+    def __init__(self, bitwidth: int) -> None:
+        self.bitwidth = bitwidth
+        super().__init__(f"i{bitwidth}")
+
+    def unify(self, context: Any, other: Any) -> Any:
+        return common_int(self, other)
+
+
+class Pointer(types.Type):
+    def __init__(self, element: str, space: int) -> None:
+        self.element, self.space = element, space
+        super().__init__(f"pointer_{element}_{space}")
+
+
+class Loop(types.SimpleIteratorType):
+    def __init__(self, counter: Int, unroll: bool) -> None:
+        self.unroll = unroll
+        super().__init__(f"loop_{counter}_{unroll}", counter)
+
+
+int32, int64 = Int(32), Int(64)
+
+
+def common_int(*given: Any) -> Int | None:
+    """The type of an operation on integers of which at least one is ours."""
+    ours = [t for t in given if isinstance(t, Int)]
+    if ours and all(is_integer(t) for t in given):
+        return max(ours, key=lambda t: t.bitwidth)
+    return None
+
+
+def is_integer(given: Any) -> bool:
+    return isinstance(given, Int | types.Integer | types.Boolean)
+
+
+def storage_type(element: str) -> Any:
+    return {"float32": F32, "float64": ir.DoubleType()}.get(element) or ir.IntType(8 * DTYPES[element].itemsize)
+
+
+def value_type(element: str) -> Any:
+    """What reading an element gives."""
+    if "float" in element:
+        return types.float64 if element == "float64" else types.float32
+    return {"uint64": types.uint64, "int64": int64, "uint32": int64}.get(element, int32)
+
+
+def resized(builder: Any, value: Any, wanted: Any, signed: bool) -> Any:
+    if value.type.width >= wanted.width:
+        return builder.trunc(value, wanted)
+    return builder.sext(value, wanted) if signed else builder.zext(value, wanted)
+
+
+def pure_asm(builder: Any, text: str, constraints: str, result: Any, *operands: Any) -> Any:
+    return builder.asm(ir.FunctionType(result, [o.type for o in operands]), text, constraints, operands, False)
+
+
+def widened(builder: Any, stored: Any, element: str) -> Any:
+    if element == "float16":
+        return pure_asm(builder, "cvt.f32.f16 $0, $1;", "=f,h", F32, stored)
+    if element == "bfloat16":
+        return builder.bitcast(builder.shl(builder.zext(stored, I32), I32(16)), F32)
+    if "float" in element:
+        return stored
+    return resized(builder, stored, ir.IntType(value_type(element).bitwidth), element.startswith("int"))
+
+
+_ROUND_TO_16_BITS = {
+    "float16": "cvt.rn.f16.f32 $0, $1;",
+    "bfloat16": since_sm80(
+        "cvt.rn.bf16.f32 $0, $1;",
+        "{ .reg .b32 t, odd; .reg .pred p; mov.b32 t, $1; bfe.u32 odd, t, 16, 1; add.u32 t, t, odd;"
+        " add.u32 t, t, 0x7fff; shr.u32 t, t, 16; setp.nan.f32 p, $1, $1; @p mov.b32 t, 0x7fff; cvt.u16.u32 $0, t; }",
+    ),
+}
+
+
+def narrowed(context: Any, builder: Any, value: Any, given: Any, element: str) -> Any:
+    if element == "float16" and given == types.float64:
+        return pure_asm(builder, "cvt.rn.f16.f64 $0, $1;", "=h,d", I16, value)
+    value = context.cast(builder, value, given, value_type(element))
+    if element in _ROUND_TO_16_BITS:
+        return pure_asm(builder, _ROUND_TO_16_BITS[element], "=h,f", I16, value)
+    return value if "float" in element else builder.trunc(value, storage_type(element))
+
+
+def new_loop(context: Any, builder: Any, loop: Loop, start: Any, stop: Any, step: Any) -> Any:
+    state = cgutils.create_struct_proxy(loop)(context, builder)
+    state.counter, state.stop, state.step = cgutils.alloca_once_value(builder, start), stop, step
+    return state._getvalue()
+
+
+@register_model(Int)
+class _IntModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, given: Int) -> None:
+        super().__init__(manager, given, ir.IntType(given.bitwidth))
+
+
+@register_model(Pointer)
+class _PointerModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, given: Pointer) -> None:
+        super().__init__(manager, given, storage_type(given.element).as_pointer(given.space))
+
+
+@register_model(Loop)
+class _LoopModel(models.StructModel):
+    def __init__(self, manager: Any, given: Loop) -> None:
+        counter = given.yield_type
+        super().__init__(manager, given, [("counter", types.CPointer(counter)), ("stop", counter), ("step", counter)])
+
+
+@lower_cast(Int, Int)
+@lower_cast(Int, types.Integer)
+@lower_cast(types.Integer, Int)
+@lower_cast(types.IntegerLiteral, Int)
+@lower_cast(types.Boolean, Int)
+@lower_cast(types.BooleanLiteral, Int)
+def _cast_integer(context: Any, builder: Any, given: Any, wanted: Any, value: Any) -> Any:
+    if isinstance(given, types.Literal):
+        return ir.IntType(wanted.bitwidth)(int(given.literal_value))
+    return resized(builder, value, ir.IntType(wanted.bitwidth), getattr(given, "signed", isinstance(given, Int)))
+
+
+@lower_cast(Int, types.Float)
+def _cast_to_float(context: Any, builder: Any, given: Any, wanted: Any, value: Any) -> Any:
+    return builder.sitofp(value, context.get_value_type(wanted))
+
+
+@lower_cast(Int, types.Boolean)
+def _cast_to_bool(context: Any, builder: Any, given: Any, wanted: Any, value: Any) -> Any:
+    return builder.icmp_signed("!=", value, value.type(0))
+
+
+def _typing(function: Any, rule: Callable[..., Any]) -> None:
+    def generic(self: Any, args: Any, kws: Any) -> Any:
+        return rule(*args)
+
+    infer_global(function)(type("Rule", (AbstractTemplate,), {"key": function, "generic": generic}))
+
+
+def _integer_operator(functions: list[Any], emit: Callable[..., Any], compares: bool = False) -> None:
+    def rule(*args: Any) -> Any:
+        common = common_int(*args) if len(args) == 2 else None
+        return common and (types.boolean if compares else common)(*args)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        common = common_int(*signature.args)
+        return emit(builder, *(context.cast(builder, v, t, common) for v, t in zip(args, signature.args, strict=True)))
+
+    for function in functions:
+        _typing(function, rule)
+        for other in (types.Integer, types.Boolean):
+            lower_builtin(function, Int, other)(lower)
+            lower_builtin(function, other, Int)(lower)
+        lower_builtin(function, Int, Int)(lower)
+
+
+def _define_integer_operators() -> None:
+    def instruction(name: str) -> Callable[..., Any]:
+        # Promising no overflow lets LLVM fold constants into addresses.
+        flags = ["nsw"] if name in ("add", "sub", "mul") else []
+        return lambda builder, a, b: getattr(builder, name)(a, b, flags=flags)
+
+    def comparison(symbol: str) -> Callable[..., Any]:
+        return lambda builder, a, b: builder.icmp_signed(symbol, a, b)
+
+    arithmetic = {"add": "add", "sub": "sub", "mul": "mul", "floordiv": "udiv", "mod": "urem"}
+    bitwise = {"lshift": "shl", "rshift": "ashr", "and": "and_", "or": "or_", "xor": "xor"}
+    for name, llvm_name in (arithmetic | bitwise).items():
+        _integer_operator([getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")], instruction(llvm_name))
+    for name, symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+        _integer_operator([getattr(operator, name)], comparison(symbol), compares=True)
+    _integer_operator([min], lambda builder, a, b: builder.select(builder.icmp_signed("<", a, b), a, b))
+    _integer_operator([max], lambda builder, a, b: builder.select(builder.icmp_signed(">", a, b), a, b))
+
+
+_define_integer_operators()
+_typing(operator.neg, lambda a: a(a) if isinstance(a, Int) else None)
+_typing(bool, lambda a: types.boolean(a) if isinstance(a, Int) else None)
+
+
+@lower_builtin(operator.neg, Int)
+def _negate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.neg(args[0])
+
+
+@lower_builtin(bool, Int)
+def _truth(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return context.cast(builder, args[0], signature.args[0], types.boolean)
+
+
+def _offset_type(index: Any) -> Int:
+    return index if isinstance(index, Int) else int32
+
+
+def _stepping(pointer: Any, index: Any = None) -> Any:
+    return pointer(pointer, _offset_type(index)) if isinstance(pointer, Pointer) and is_integer(index) else None
+
+
+def _reading(container: Any, index: Any) -> Any:
+    if isinstance(container, Pointer) and is_integer(index):
+        return value_type(container.element)(container, _offset_type(index))
+    if isinstance(container, types.UniTuple) and isinstance(index, Int):
+        return container.dtype(container, index)
+    return None
+
+
+def _writing(pointer: Any, index: Any, value: Any) -> Any:
+    return types.none(pointer, _offset_type(index), value) if isinstance(pointer, Pointer) else None
+
+
+for _function in (operator.add, operator.iadd, operator.sub, operator.isub):
+    _typing(_function, _stepping)
+_typing(operator.getitem, _reading)
+_typing(operator.setitem, _writing)
+
+
+@lower_builtin(operator.add, Pointer, Int)
+@lower_builtin(operator.iadd, Pointer, Int)
+def _step_forward(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [args[1]])
+
+
+@lower_builtin(operator.sub, Pointer, Int)
+@lower_builtin(operator.isub, Pointer, Int)
+def _step_back(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [builder.neg(args[1])])
+
+
+@lower_builtin(operator.getitem, Pointer, Int)
+def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return widened(builder, builder.load(builder.gep(args[0], [args[1]])), signature.args[0].element)
+
+
+@lower_builtin(operator.setitem, Pointer, Int, types.Any)
+def _write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    pointer, _, given = signature.args
+    builder.store(narrowed(context, builder, args[2], given, pointer.element), builder.gep(args[0], [args[1]]))
+    return context.get_dummy_value()
+
+
+@lower_builtin(operator.getitem, types.UniTuple, Int)
+def _choose_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    # Selects, which fold once the index is a constant, where Numba would use a switch and a bounds check.
+    items, index = args
+    chosen = builder.extract_value(items, 0)
+    for i in range(1, signature.args[0].count):
+        chosen = builder.select(builder.icmp_signed("==", index, index.type(i)), builder.extract_value(items, i), chosen)
+    return chosen
+
+
+def _counting(*bounds: Any) -> Any:
+    counter = common_int(*bounds)
+    return counter and Loop(counter, False)(*[counter] * len(bounds))
+
+
+_typing(range, _counting)
+
+
+@lower_builtin(range, Int)
+@lower_builtin(range, Int, Int)
+@lower_builtin(range, Int, Int, Int)
+def _range(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Counts upwards only."""
+    start, stop = (args[0].type(0), args[0]) if len(args) == 1 else args[:2]
+    return new_loop(context, builder, signature.return_type, start, stop, args[2] if len(args) == 3 else stop.type(1))
+
+
+@lower_builtin("iternext", Loop)
+@iternext_impl(RefType.UNTRACKED)
+def _next(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    loop = signature.args[0]
+    state = cgutils.create_struct_proxy(loop)(context, builder, args[0])
+    counter = builder.load(state.counter, name=UNROLL_MARK if loop.unroll else "")
+    builder.store(builder.add(counter, state.step, flags=["nsw"]), state.counter)
+    result.set_valid(builder.icmp_signed("<", counter, state.stop))
+    result.yield_(counter)

@@ -1,0 +1,50 @@
+"""Three ways to declare a function that kernels can call. None of them imports Numba."""
+
+from collections.abc import Callable
+from typing import Any
+
+Body = Callable[..., Any]
+
+
+class Declared:
+    """Calling one from Python, as the simulator does, runs its body."""
+
+    def __init__(self, body: Body) -> None:
+        self.body = body
+        self.__doc__ = body.__doc__
+        self.numba_type: Any = None  # filled in by the compiler on first use
+
+    def __call__(self, *args: Any) -> Any:
+        return self.body(*args)
+
+
+class device_function(Declared):
+    """Python that Numba compiles and inlines into its caller."""
+
+    dispatcher: Any = None  # Numba's type for it holds only a weak reference
+
+
+class builtin(Declared):
+    """A primitive whose GPU form is the LLVM emitter of the same name in `compiler.emitters`."""
+
+
+class Assembly(Declared):
+    def __init__(self, body: Body, text: str, operands: dict[str, str], pure: bool) -> None:
+        super().__init__(body)
+        self.text, self.operands, self.pure = text, operands, pure
+
+
+def ptx(text: str, *, pure: bool = False, **operands: str) -> Callable[[Body], Assembly]:
+    """Declare a short PTX sequence; the decorated function says in Python what it does.
+
+    `$name` in the text stands for the argument of that name, and `$result` for the returned value.
+    Each is described by its constraint letter: h, r, l (16, 32, 64 bits), f or d. A count after the
+    letter makes it a run of `registers`, which is read, written ("=f4") or updated ("+f4").
+    A `pure` sequence touches no memory, so the compiler may move or drop it.
+    """
+    return lambda body: Assembly(body, text, operands, pure)
+
+
+def since_sm80(text: str, otherwise: str) -> str:
+    """PTX that is settled when the target is known, since device functions are compiled only once."""
+    return f"/*sm80*/{text}/*otherwise*/{otherwise}/*end*/"

@@ -1,0 +1,87 @@
+"""Registers, shared memory, and moving data between them and global memory.
+
+Kernels see all three as pointers: `p + n` steps by elements and `p[n]` reads or writes one.
+"""
+
+import threading
+from typing import Any
+
+from .declare import builtin, ptx, since_sm80
+from .emulation import Pointer, Registers, this_thread
+
+_atomic = threading.Lock()
+
+
+@builtin
+def registers(count: int, dtype: str) -> Pointer:
+    """A private array. It stays in registers if every index is a constant once `unrolled` loops unroll."""
+    return Registers([-1 if "int" in dtype else float("nan")] * count, 0, dtype)
+
+
+@builtin
+def shared_memory(dtype: str) -> Pointer:
+    """The start of the block's shared memory, whose size the launch gives."""
+    memory = this_thread().block.shared
+    return Pointer(memory, memory.low, dtype)
+
+
+@builtin
+def viewed_as(pointer: Pointer, dtype: str) -> Pointer:
+    return Pointer(pointer.memory, pointer.address, dtype)
+
+
+@builtin
+def misalignment(pointer: Pointer) -> int:
+    """How many elements lie between the last 16-byte boundary and `pointer`."""
+    return pointer.address % 16 // ((pointer + 1).address - pointer.address)
+
+
+@builtin
+def move(target: Pointer, source: Pointer, count: int) -> None:
+    """Copy and convert `count` elements as vectors, so memory must be aligned to their size, up to 16 bytes."""
+    in_memory = [p.elements(count) for p in (target, source) if not isinstance(p, Registers)]
+    if len(in_memory) == 2 and target.dtype == source.dtype:
+        in_memory[0][:] = in_memory[1]
+    else:
+        for i in range(count):
+            target[i] = source[i]
+
+
+@ptx(
+    since_sm80(
+        "cp.async.cg.shared.global [$target], [$source], 16;",
+        "{ .reg .b32 t<4>; ld.global.v4.b32 {t0, t1, t2, t3}, [$source];"
+        " st.shared.v4.b32 [$target], {t0, t1, t2, t3}; }",
+    ),
+    target="r",
+    source="l",
+)
+def start_copy(target: Pointer, source: Pointer) -> None:
+    """Start copying 16 bytes from global to shared memory."""
+    this_thread().copies[-1].append((viewed_as(target, "uint8").elements(16), viewed_as(source, "uint8").elements(16)))
+
+
+def land_copies(groups: list[list[Any]]) -> None:
+    """The simulator delays each copy until it is awaited, so that a missing wait shows."""
+    for group in groups:
+        for target, source in group:
+            target[:] = source
+
+
+@ptx(since_sm80("cp.async.wait_all;", ""))
+def await_copies() -> None:
+    """Wait for this thread's copies. Other threads see them after `sync_block`."""
+    thread = this_thread()
+    land_copies(thread.copies)
+    thread.copies = [[]]
+
+
+def _keep_larger(target: Pointer, value: int) -> None:
+    with _atomic:
+        target[0] = max(target[0], value)
+
+
+ATOMIC_MAX = {
+    "int32": ptx("red.global.max.s32 [$target], $value;", target="l", value="r")(_keep_larger),
+    "int64": ptx("red.global.max.s64 [$target], $value;", target="l", value="l")(_keep_larger),
+}

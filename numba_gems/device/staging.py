@@ -1,0 +1,40 @@
+"""A block copies a run of elements between global and shared memory, 16 bytes at a time at any alignment.
+
+The copy in shared memory is shifted to have the same misalignment as the original; `mirror` finds it.
+"""
+
+from typing import Any
+
+from ..plan.array import DTYPES
+from .declare import device_function
+from .memory import misalignment, move, start_copy, viewed_as
+from .threads import thread_index
+
+
+@device_function
+def mirror(shared: Any, original: Any) -> Any:
+    return shared + misalignment(original)
+
+
+@device_function
+def _store_vector(target: Any, source: Any) -> None:
+    move(viewed_as(target, "int32"), viewed_as(source, "int32"), 4)
+
+
+def run_copier(dtype: str, threads: int, to_shared: bool) -> device_function:
+    """Copies to shared memory are asynchronous: follow them with `await_copies`."""
+    per_vector = 16 // DTYPES[dtype].itemsize
+    copy_vector = start_copy if to_shared else _store_vector
+
+    @device_function
+    def copy_run(target: Any, source: Any, count: int) -> None:
+        thread = thread_index()
+        head = min(-misalignment(source) & (per_vector - 1), count)
+        tail = count - (count - head) % per_vector
+        for at in range(head + thread * per_vector, tail, threads * per_vector):
+            copy_vector(target + at, source + at)
+        edge = thread if thread < head else tail + thread - head
+        if edge < count:
+            move(target + edge, source + edge, 1)
+
+    return copy_run

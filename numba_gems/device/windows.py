@@ -1,0 +1,57 @@
+"""Coordinates and window ranges for kernels that learn their window at run time."""
+
+from typing import Any
+
+from ..plan.images import Strided, Walk
+from ..plan.window import RuntimeAxis
+from .arithmetic import divide_wide
+from .declare import device_function
+
+
+@device_function
+def spatial_coordinates(index: int, walk: Walk) -> tuple[int, int, int, int]:
+    """What is left of `index` above the three spatial axes, then z, y and x."""
+    index, x = divide_wide(index, walk.spatial[2])
+    index, y = divide_wide(index, walk.spatial[1])
+    index, z = divide_wide(index, walk.spatial[0])
+    return index, z, y, x
+
+
+@device_function
+def coordinates(index: int, walk: Walk) -> tuple[int, int, int, int, int]:
+    """Batch, channel, z, y and x of the element that comes at `index` in memory."""
+    index, inner_channel = divide_wide(index, walk.inner_channels)
+    index, z, y, x = spatial_coordinates(index, walk)
+    batch, outer_channel = divide_wide(index, walk.outer_channels)
+    return batch, inner_channel + outer_channel, z, y, x
+
+
+@device_function
+def element(image: Strided, batch: int, channel: int, z: int, y: int, x: int) -> Any:
+    steps = image.steps
+    return image.data + (batch * image.batch + channel * image.channel + z * steps[0] + y * steps[1] + x * steps[2])
+
+
+@device_function
+def taps_inside(window: int, axis: RuntimeAxis) -> tuple[int, int]:
+    """A window's first tap in the input, and the end of its reach there; step by the dilation."""
+    first = window * axis.stride.value - axis.before
+    stop = min(first + (axis.kernel - 1) * axis.dilation.value + 1, axis.size)
+    if first < 0:
+        first = divide_wide(first + axis.before * axis.dilation.value, axis.dilation)[1]
+    return first, stop
+
+
+@device_function
+def windows_reaching(position: int, axis: RuntimeAxis) -> tuple[int, int]:
+    """The range of windows whose span holds `position`. With dilation, ask `is_tap` of each."""
+    padded = position + axis.before
+    beyond_first = max(padded - (axis.kernel - 1) * axis.dilation.value, 0)
+    first = divide_wide(beyond_first + axis.stride.value - 1, axis.stride)[0]
+    return first, min(divide_wide(padded, axis.stride)[0] + 1, axis.output)
+
+
+@device_function
+def is_tap(position: int, window: int, axis: RuntimeAxis) -> bool:
+    """For a `window` among `windows_reaching(position, axis)`."""
+    return bool(divide_wide(position + axis.before - window * axis.stride.value, axis.dilation)[1] == 0)

@@ -1,0 +1,105 @@
+"""Sums and prefix sums of counts, in 64 bits. A negative count or an overflow saturates every sum it enters."""
+
+from typing import Any
+
+from numba import cuda
+
+from ..device.arithmetic import i64, inside, unrolled
+from ..device.declare import device_function
+from ..device.memory import move, registers, shared_memory
+from ..device.threads import block_count, block_index, from_lower_lane, sync_block, thread_index
+from ..plan.repeat import SATURATED, SCAN_ITEMS, THREADS, Counts
+
+WARPS = THREADS // 32
+
+
+@device_function
+def _plus(a: int, b: int) -> int:
+    return min(a + b, SATURATED)
+
+
+@device_function
+def _count_at(counts: Counts, index: int, stop: int) -> int:
+    count = i64(counts.data[index * counts.step]) if index < stop else i64(0)
+    return count if inside(count, SATURATED) else i64(SATURATED)
+
+
+@device_function
+def _scan_block(value: int) -> tuple[int, int]:
+    """The sum of `value` over the threads before this one, and over all."""
+    lane, warp = thread_index() % 32, thread_index() // 32
+    for step in unrolled(5):
+        lower = from_lower_lane(value, 1 << step)
+        value = _plus(value, lower) if lane >= 1 << step else value
+    warp_sums = shared_memory("int64")
+    if lane == 31:
+        warp_sums[warp] = value
+    sync_block()
+    before, total = i64(0), i64(0)
+    for other in unrolled(WARPS):
+        before = total if other == warp else before
+        total = _plus(total, warp_sums[other])
+    sync_block()
+    lower = from_lower_lane(value, 1)
+    return _plus(before, lower) if lane > 0 else before, total
+
+
+def chunk_scanner(items: int) -> device_function:
+    @device_function
+    def scan_chunk(counts: Counts, start: int, carried: int, ends: Any) -> int:
+        """Write where each of `THREADS * items` counts ends, but never beyond `counts.total`; return the new carry."""
+        first = start + thread_index() * items
+        sums = registers(items, "int64")
+        own = i64(0)
+        for i in unrolled(items):
+            own = _plus(own, _count_at(counts, first + i, counts.length))
+            sums[i] = own
+        before, total = _scan_block(own)
+        before = _plus(before, carried)
+        for i in unrolled(items):
+            sums[i] = min(sums[i] + before, counts.total)
+        if first < counts.length:
+            move(ends + first, sums, items)
+        return _plus(carried, total)
+
+    return scan_chunk
+
+
+@device_function
+def check_total(counts: Counts, total: int) -> None:
+    if (total != counts.total) & (thread_index() == 0):
+        counts.fault.flag[0] = counts.fault.number
+
+
+def sum_segments(config: None) -> Any:
+    @cuda.jit
+    def kernel(counts: Counts, per_segment: int, sums: Any) -> None:
+        start = block_index() * per_segment
+        stop = min(start + per_segment, counts.length)
+        own = i64(0)
+        for first in range(start + thread_index(), stop, THREADS * SCAN_ITEMS):
+            for i in unrolled(SCAN_ITEMS):
+                own = _plus(own, _count_at(counts, first + i * THREADS, stop))
+        total = _scan_block(own)[1]
+        if thread_index() == 0:
+            sums[block_index()] = total
+
+    return kernel
+
+
+def scan_segments(config: None) -> Any:
+    scan_chunk = chunk_scanner(SCAN_ITEMS)
+
+    @cuda.jit
+    def kernel(counts: Counts, per_segment: int, sums: Any, ends: Any) -> None:
+        own = i64(0)
+        for earlier in range(thread_index(), block_index(), THREADS):
+            own = _plus(own, sums[earlier])
+        carried = _scan_block(own)[1]
+        start = block_index() * per_segment
+        for chunk in range(start, min(start + per_segment, counts.length), THREADS * SCAN_ITEMS):
+            carried = scan_chunk(counts, chunk, carried, ends)
+        if block_index() == block_count() - 1:
+            check_total(counts, carried)
+
+    return kernel

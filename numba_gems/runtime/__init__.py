@@ -1,0 +1,1 @@
+"""Runs planned calls: array libraries, streams, compiling, the disk cache and launching."""

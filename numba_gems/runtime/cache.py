@@ -1,0 +1,79 @@
+"""Compiled kernels on disk. Whatever goes wrong here costs a recompile and nothing else."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from ..plan.gpu import Target
+from ..plan.program import Binary, Kernel
+from .gpus import driver_version
+
+_TOOLCHAIN = (
+    *("numba", "numba-cuda", "llvmlite"),
+    *("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12"),
+)
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("NUMBA_GEMS_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "numba_gems")
+
+
+@functools.cache
+def toolchain_versions() -> dict[str, str]:
+    versions = {}
+    for name in _TOOLCHAIN:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+@functools.cache
+def _origin() -> bytes:
+    """A digest of all that decides a kernel's code, other than its own description."""
+    digest = hashlib.sha256(repr((toolchain_versions(), driver_version())).encode())
+    for layer in ("plan", "device", "kernels"):
+        for source in sorted((Path(__file__).parents[1] / layer).rglob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def _path(kernel: Kernel, target: Target) -> Path:
+    key = hashlib.sha256(_origin() + repr((kernel, target)).encode()).hexdigest()[:32]
+    return folder() / "kernels" / f"{kernel.name}-{key}.zip"
+
+
+def load(kernel: Kernel, target: Target) -> Binary | None:
+    path = _path(kernel, target)
+    try:
+        with zipfile.ZipFile(path) as archive:  # checks each member against its CRC
+            cubin, ptx, report = (archive.read(f"{path.stem}.{part}") for part in Binary._fields)
+            return Binary(cubin, ptx.decode(), report.decode())
+    except Exception:  # damage shows as any of half a dozen errors
+        return None
+
+
+def store(kernel: Kernel, target: Target, binary: Binary) -> None:
+    path = _path(kernel, target)
+    with contextlib.suppress(OSError), replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        for part, content in binary._asdict().items():
+            archive.writestr(f"{path.stem}.{part}", content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write that then takes the place of `path` in one step, so that no reader sees half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,168 @@
+"""Sends a call to where its data is. The path for a repeated call on a GPU is kept short: it is the host time."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from ..plan.array import DTYPES, Array
+from ..plan.program import MAILBOX, WORKSPACE, Program
+from ..reference import checks
+from . import foreign, gpus, libraries, mailbox, simulator
+from .launching import Launcher
+from .libraries import HOST, Library
+from .operation import Call, Operation, frozen, inspector
+
+_MAX_PREPARED = 2048
+_PLAIN = frozenset({int, str, type(None)})
+
+
+class Prepared:
+    """A program with its kernels loaded, for one library on one device."""
+
+    def __init__(self, call: Call, program: Program, library: Library, device: gpus.Device) -> None:
+        self.library, self.device = library, device
+        self.check_overlap = call.overlap_check() if program.outs else None
+        self.allocators = [] if program.outs else [library.allocator(r, device.index) for r in program.results]
+        workspace = Array((program.workspace_bytes,), (1,), DTYPES["uint8"])
+        self.allocate_workspace = library.allocator(workspace, device.index) if workspace.size else None
+        self.uses_mailbox = program.uses_mailbox
+        with device.current():
+            self.launchers = [Launcher(launch, device) for launch in program.launches]
+
+    def __call__(self, addresses: list[int], borrowed: list[foreign.Foreign]) -> list[Any]:
+        """`addresses` has room for the workspace and the mailbox, then the operands' and those of `out`."""
+        library = self.library
+        if self.check_overlap:
+            self.check_overlap(addresses)
+        results = [allocate() for allocate in self.allocators]
+        addresses += map(library.address, results)
+        if self.allocate_workspace:
+            workspace = self.allocate_workspace()  # both libraries reuse it only for later work on this stream
+            addresses[WORKSPACE] = library.address(workspace)
+        if self.uses_mailbox:
+            addresses[MAILBOX] = mailbox.mapped().address
+        stream = library.stream(self.device.index)
+        if borrowed:
+            foreign.wait_for_producers(borrowed, stream)
+        for launch in self.launchers:
+            launch(addresses, stream)
+        if borrowed:
+            foreign.hand_back(borrowed, stream)
+        return results
+
+
+prepared_calls: dict[Hashable, Prepared] = {}
+
+
+def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, results: int = 1) -> Any:
+    """The first operand decides where the call runs and what it returns. Later ones may be None."""
+    if mailbox.mine.all:
+        mailbox.raise_pending_fault()
+    if foreign.in_use:
+        foreign.release_finished()
+    outs = () if out is None else checks.out_tuple(out, results)
+    first = operands[0]
+    library = libraries.by_type.get(type(first)) or libraries.library_of(first)
+    if library is None:
+        library, device = home_of(operation.operands[0], first)
+    else:
+        device = library.device(first)
+    if library is None or device == HOST:
+        return _run_on_host(operation, operands, options, outs)
+
+    arrays = [*operands, *outs]
+    key: list[Any] = [operation, library, *[option if type(option) in _PLAIN else frozen(option) for option in options]]
+    addresses, borrowed = [0, 0], []
+    for i, array in enumerate(arrays):
+        if array is None:
+            seen = 0, None
+        elif libraries.by_type.get(type(array)) is not library or not (seen := library.fingerprint(array)):
+            # Rare enough to go the long way even for a tensor that only needs its negation applied.
+            other = arrays[i] = _borrow(operation, i, array, library)
+            borrowed.append(other)
+            seen = other.address, (other.layout, other.device)
+        addresses.append(seen[0])
+        key.append(seen[1])
+
+    inspect = inspector.get()
+    prepared = prepared_calls.get(hashable := tuple(key))
+    if prepared is None or inspect:
+        layouts = tuple(_layout(operation, i, array, library, device) for i, array in enumerate(arrays))
+        call = Call(operation, gpus.device_at(device).gpu, layouts, options)
+        if inspect:
+            return inspect(call)
+        if len(prepared_calls) >= _MAX_PREPARED:
+            prepared_calls.clear()
+        prepared = prepared_calls[hashable] = Prepared(call, call.plan(), library, gpus.device_at(device))
+
+    if prepared.device.is_current():
+        made = prepared(addresses, borrowed)
+    else:
+        with prepared.device.current():
+            made = prepared(addresses, borrowed)
+    delivered = outs or made
+    return delivered[0] if len(delivered) == 1 else tuple(delivered)
+
+
+def home_of(name: str, array: Any) -> tuple[Library | None, int]:
+    """The library that makes the results of a call whose first operand is `array`, and the device."""
+    if library := libraries.library_of(array):
+        return library, library.device(array)
+    if not foreign.is_on_device(array):
+        return None, HOST
+    cupy = libraries.cupy()
+    device = foreign.borrow(name, array, cupy).device
+    return cupy, cupy.module.cuda.get_device_id() if device is None else device
+
+
+def _name(operation: Operation, position: int) -> str:
+    return operation.operands[position] if position < len(operation.operands) else "out"
+
+
+def _borrow(operation: Operation, position: int, array: Any, library: Library) -> foreign.Foreign:
+    other = foreign.borrow(_name(operation, position), array, library)
+    if other.read_only and position >= len(operation.operands):
+        raise ValueError("out must be writable, but it is read-only")
+    return other
+
+
+def _layout(operation: Operation, position: int, array: Any, library: Library, device: int) -> Array | None:
+    if array is None:
+        if position < operation.required or position >= len(operation.operands):
+            raise TypeError(f"{_name(operation, position)} must be an array, got None")
+        return None
+    other = array if isinstance(array, foreign.Foreign) else _borrow(operation, position, array, library)
+    if other.device not in (device, None):
+        raise ValueError(f"{_name(operation, position)} is on GPU {other.device}, but {operation.operands[0]} is on GPU {device}")
+    return other.layout
+
+
+def on_host(name: str, array: Any) -> Any:
+    """A CPU tensor as a NumPy array, and anything else as it is."""
+    return libraries.torch().to_numpy(libraries.torch().plain(name, array)) if libraries.library_of(array) else array
+
+
+def _run_on_host(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+    arrays = []
+    for i, array in enumerate((*operands, *outs)):
+        if array is None and i < operation.required:
+            raise TypeError(f"{_name(operation, i)} must be an array, got None")
+        if foreign.is_on_device(array):
+            raise TypeError(f"{_name(operation, i)} is on a GPU, but {operation.operands[0]} is on the host; move one of them")
+        arrays.append(on_host(_name(operation, i), array))
+    inputs, targets = tuple(arrays[: len(operands)]), tuple(arrays[len(operands) :])
+    gives_tensors = libraries.library_of(operands[0]) is not None
+
+    gpu, inspect = None if gives_tensors else simulator.simulated_gpu.get(), inspector.get()
+    if gpu:
+        made = simulator.run(operation, gpu, inputs, options, targets)
+    elif inspect:
+        made = inspect(None)
+    else:
+        made = operation.reference(*inputs, *options, targets[0] if len(targets) == 1 else targets or None)
+    if inspect:
+        return made
+    if outs:
+        return outs[0] if len(outs) == 1 else outs
+    if not gives_tensors:
+        return made
+    return tuple(map(libraries.torch().from_numpy, made)) if isinstance(made, tuple) else libraries.torch().from_numpy(made)

@@ -1,0 +1,160 @@
+"""CuPy and torch: how to read their arrays quickly, find their current stream and allocate through them.
+
+Neither is imported here until the caller has imported it, or hands us an array that needs CuPy for its result.
+"""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol
+
+import ml_dtypes
+import numpy as np
+
+from ..plan.array import Array
+
+HOST = -1  # the device index of an array that is not on a GPU
+
+
+class Library(Protocol):
+    module: Any
+
+    def device(self, array: Any) -> int: ...
+
+    def stream(self, device: int) -> int: ...
+
+    def fingerprint(self, array: Any) -> tuple[int, Hashable] | None:
+        """The address, and all else that a plan depends on; None if the array must go through `plain` first."""
+
+    def plain(self, name: str, array: Any) -> Any: ...
+
+    def layout(self, array: Any) -> Array: ...
+
+    def allocator(self, layout: Array, device: int) -> Callable[[], Any]: ...
+
+    def address(self, array: Any) -> int: ...
+
+    def upload(self, array: np.ndarray, device: int) -> Any: ...
+
+
+class CuPy:
+    def __init__(self) -> None:
+        try:
+            self.module: Any = importlib.import_module("cupy")
+        except ImportError as error:
+            raise ImportError(
+                "the result for this kind of array is a CuPy array: install numba-gems[cu13] or numba-gems[cu12]"
+            ) from error
+        self._current_stream = self.module.cuda.get_current_stream
+
+    def device(self, array: Any) -> int:
+        return int(array.data.device_id)
+
+    def stream(self, device: int) -> int:
+        return int(self._current_stream(device).ptr)
+
+    def fingerprint(self, array: Any) -> tuple[int, Hashable]:
+        data = array.data
+        return data.ptr, (array.shape, array.strides, array.dtype, data.ptr & 15, data.device_id)
+
+    def plain(self, name: str, array: Any) -> Any:
+        return array
+
+    def layout(self, array: Any) -> Array:
+        return Array(array.shape, array.strides, array.dtype, array.data.ptr & 15)
+
+    def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
+        new, allocate, size = self.module.ndarray, self.module.cuda.alloc, layout.size * layout.itemsize
+        if layout.size == 0 or layout.is_contiguous:
+            return functools.partial(new, layout.shape, layout.dtype)
+        return lambda: new(layout.shape, layout.dtype, allocate(size), layout.strides)
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def upload(self, array: np.ndarray, device: int) -> Any:
+        with self.module.cuda.Device(device):
+            return self.module.asarray(array)
+
+
+class Torch:
+    def __init__(self) -> None:
+        self.module: Any = sys.modules["torch"]
+        self.device = self.module.Tensor.get_device
+        self.address = self.module.Tensor.data_ptr
+        self._torch_dtypes: dict[np.dtype, Any] = {}
+
+    def stream(self, device: int) -> int:
+        # torch.cuda.current_stream() would take as long as the launch.
+        return self.module._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+
+    def fingerprint(self, array: Any) -> tuple[int, Hashable] | None:
+        if (array.requires_grad and self.module.is_grad_enabled()) or array.is_neg() or array.is_conj():
+            return None
+        try:
+            address = array.data_ptr()
+            return address, (array.shape, array.stride(), array.dtype, address & 15, array.get_device())
+        except RuntimeError:  # it has no storage or no strides
+            return None
+
+    def plain(self, name: str, array: Any) -> Any:
+        """The tensor with its values in its memory, or an error."""
+        torch = self.module
+        if array.layout != torch.strided or array.is_nested or array.is_quantized or not (array.is_cuda or array.is_cpu):
+            raise TypeError(f"{name} must be a dense tensor on the CPU or a CUDA device, got {array.layout} on {array.device}")
+        if array.requires_grad and torch.is_grad_enabled():
+            raise TypeError(
+                f"{name} requires gradients, which numba_gems does not record; pass {name}.detach() or use torch.no_grad()"
+            )
+        if name == "out" and (array.is_neg() or array.is_conj()):
+            raise ValueError("out must not be a lazily negated or conjugated view")
+        return array.resolve_neg().resolve_conj()
+
+    def numpy_dtype(self, dtype: Any) -> np.dtype:
+        name = str(dtype).removeprefix("torch.")
+        known = getattr(np, name, None) or getattr(ml_dtypes, name, None)
+        translated = np.dtype(known or [(name, f"V{dtype.itemsize}")])
+        self._torch_dtypes[translated] = dtype
+        return translated
+
+    def torch_dtype(self, dtype: np.dtype) -> Any:
+        return self._torch_dtypes.get(dtype) or getattr(self.module, dtype.name)
+
+    def layout(self, array: Any) -> Array:
+        self.plain("an operand", array)
+        strides = tuple(step * array.element_size() for step in array.stride())
+        return Array(tuple(array.shape), strides, self.numpy_dtype(array.dtype), array.data_ptr() & 15)
+
+    def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
+        steps = tuple(stride // layout.itemsize for stride in layout.strides)
+        dtype, place = self.torch_dtype(layout.dtype), self.module.device("cuda", device)
+        return functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
+
+    def upload(self, array: np.ndarray, device: int) -> Any:
+        return self.from_numpy(np.array(array)).to(self.module.device("cuda", device))
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        """Shares the tensor's memory, also for dtypes that `Tensor.numpy` refuses."""
+        dtype = self.numpy_dtype(array.dtype)
+        bits = array.detach() if dtype.isbuiltin == 1 else array.detach().view(getattr(self.module, f"int{8 * dtype.itemsize}"))
+        return np.asarray(bits.numpy().view(dtype))
+
+    def from_numpy(self, array: np.ndarray) -> Any:
+        bits = array if array.dtype.isbuiltin == 1 and array.dtype.kind not in "iu" else array.view(f"i{array.itemsize}")
+        return self.module.from_numpy(bits).view(self.torch_dtype(array.dtype))
+
+
+cupy = functools.cache(CuPy)
+torch = functools.cache(Torch)
+by_type: dict[type, Library] = {}
+
+
+def library_of(array: Any) -> Library | None:
+    kind = type(array)
+    if kind not in by_type:
+        if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
+            by_type[kind] = torch()
+        elif isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+            by_type[kind] = cupy()
+    return by_type.get(kind)

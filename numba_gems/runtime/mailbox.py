@@ -1,0 +1,62 @@
+"""Host memory that kernels can write to, a few bytes for each thread, to report bad data or give an answer."""
+
+import ctypes
+import threading
+
+from cuda.bindings import driver
+
+from ..plan.program import FAULTS, MAILBOX_BYTES
+from . import gpus
+
+_PAGE_BYTES = 65536
+_unused: list[int] = []
+
+
+class Mailbox:
+    def __init__(self, address: int, owner: object = None) -> None:
+        self.address, self._owner = address, owner
+        self.fault = ctypes.c_int32.from_address(address)
+        self.answer = ctypes.c_int64.from_address(address + 8)
+
+
+class _ThreadsMailboxes(threading.local):
+    """Faults are raised in the thread that made the call."""
+
+    mapped: Mailbox | None = None
+    simulated: Mailbox | None = None
+    all: tuple[Mailbox, ...] = ()
+
+
+mine = _ThreadsMailboxes()
+
+
+def mapped() -> Mailbox:
+    """Needs a current context. A mailbox is never reused, since a captured graph may outlive its thread."""
+    while mine.mapped is None:
+        try:
+            mine.mapped = Mailbox(_unused.pop())
+            mine.all += (mine.mapped,)
+        except IndexError:
+            flags = driver.CU_MEMHOSTALLOC_DEVICEMAP | driver.CU_MEMHOSTALLOC_PORTABLE
+            page = int(gpus.checked(driver.cuMemHostAlloc(_PAGE_BYTES, flags)))
+            ctypes.memset(page, 0, _PAGE_BYTES)
+            _unused.extend(range(page, page + _PAGE_BYTES, MAILBOX_BYTES))
+    return mine.mapped
+
+
+def simulated() -> Mailbox:
+    if mine.simulated is None:
+        words = (ctypes.c_int64 * (MAILBOX_BYTES // 8))()
+        mine.simulated = Mailbox(ctypes.addressof(words), words)
+        mine.all += (mine.simulated,)
+    return mine.simulated
+
+
+def raise_pending_fault() -> None:
+    for mailbox in mine.all:
+        if number := mailbox.fault.value:
+            try:
+                gpus.wait_for_all_devices()  # or a kernel that is still running could report it again
+            finally:
+                mailbox.fault.value = 0
+            raise ValueError(f"{FAULTS[number]}. The device found this in an earlier call, whose result is not valid.")

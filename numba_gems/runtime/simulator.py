@@ -1,0 +1,120 @@
+"""Runs the real kernels on NumPy arrays, in Numba's simulator."""
+
+import contextlib
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..device import emulation
+from ..plan.arguments import Address
+from ..plan.array import Array
+from ..plan.gpu import SIMULATOR, Gpu
+from ..plan.program import MAILBOX_BYTES, Launch
+from ..reference import host
+from . import compiling, mailbox
+from .operation import Call, Operation, inspector
+
+_FROM_ENVIRONMENT = SIMULATOR if os.environ.get("NUMBA_ENABLE_CUDASIM", "").strip() not in ("", "0") else None
+simulated_gpu: contextvars.ContextVar[Gpu | None] = contextvars.ContextVar("simulated_gpu", default=_FROM_ENVIRONMENT)
+_one_launch_at_a_time = threading.Lock()  # Numba keeps the running kernel in a global
+
+
+@contextlib.contextmanager
+def simulating(gpu: Gpu | None = SIMULATOR) -> Iterator[None]:
+    """Has the effect of NUMBA_ENABLE_CUDASIM=1 on our operations, and leaves Numba able to compile."""
+    token = simulated_gpu.set(gpu)
+    try:
+        yield
+    finally:
+        simulated_gpu.reset(token)
+
+
+def _layout(array: np.ndarray) -> Array:
+    return Array(array.shape, array.strides, array.dtype, array.ctypes.data & 15)
+
+
+def _memory(array: np.ndarray) -> emulation.Memory:
+    low, high = _layout(array).extent
+    return emulation.Memory(array.ctypes.data + low, array.ctypes.data + high, array)
+
+
+def _allocate(layout: Array) -> np.ndarray:
+    poisoned = np.full(layout.size * layout.itemsize, 0xFF, np.uint8)
+    return np.ndarray(layout.shape, layout.dtype, poisoned, strides=layout.strides)
+
+
+def _as_on_a_gpu(array: np.ndarray) -> np.ndarray:
+    return array if array.flags.aligned and array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def run(operation: Operation, gpu: Gpu, operands: tuple[Any, ...], options: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+    arrays = [
+        None if operand is None else _as_on_a_gpu(host.as_array(name, operand))
+        for name, operand in zip(operation.operands, operands, strict=True)
+    ]
+    results = [_as_on_a_gpu(host.writable(out)) for out in outs]
+    call = Call(operation, gpu, tuple(None if array is None else _layout(array) for array in arrays + results), options)
+    if inspect := inspector.get():
+        return inspect(call)
+    program = call.plan()
+    results = results or [_allocate(layout) for layout in program.results]
+    workspace, box = emulation.Memory.fresh(program.workspace_bytes), mailbox.simulated().address
+    buffers = [(workspace, workspace.low), (emulation.Memory(box, box + MAILBOX_BYTES), box)]
+    buffers += [(emulation.Memory.fresh(0), 0) if a is None else (_memory(a), a.ctypes.data) for a in arrays + results]
+    call.overlap_check()([address for _, address in buffers])
+    for launch in program.launches:
+        _launch(launch, buffers)
+    for out, result in zip(outs, results, strict=False):
+        if out is not result:
+            out[...] = result
+    delivered = outs or tuple(results)
+    return delivered[0] if len(delivered) == 1 else delivered
+
+
+def _bound(argument: Any, buffers: list[tuple[emulation.Memory, int]]) -> Any:
+    if isinstance(argument, Address):
+        memory, address = buffers[argument.buffer]
+        return emulation.Pointer(memory, address + argument.offset, argument.dtype)
+    if isinstance(argument, tuple):
+        return getattr(argument, "_make", tuple)(_bound(item, buffers) for item in argument)
+    return argument
+
+
+def _launch(launch: Launch, buffers: list[tuple[emulation.Memory, int]]) -> None:
+    from numba.cuda.simulator.kernel import FakeCUDAKernel
+
+    body, arguments = compiling.python_kernel(launch.kernel).py_func, _bound(launch.arguments, buffers)
+    threads = launch.kernel.threads
+    running: dict[int, emulation.Block] = {}
+    errors: list[BaseException] = []
+    starting = threading.Lock()
+
+    def one_thread() -> None:
+        thread = emulation.this_thread()
+        with starting:
+            if thread.blockIdx.x not in running:
+                running.clear()  # blocks run one after another
+                running[thread.blockIdx.x] = emulation.Block(threads, launch.shared_bytes, launch.blocks)
+            thread.block, thread.copies = running[thread.blockIdx.x], [[]]
+        try:
+            with np.errstate(all="ignore"):
+                body(*arguments)
+        except BaseException as error:
+            errors.append(error)
+            thread.block.abort()
+
+    with _one_launch_at_a_time:
+        # Numba polls for the end of a block in a busy loop, which would hold the GIL for 5 ms at a time.
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1e-4)
+        try:
+            FakeCUDAKernel(one_thread, False)[launch.blocks, threads]()
+        finally:
+            sys.setswitchinterval(interval)
+    if errors:
+        raise errors[0]
