@@ -1,0 +1,74 @@
+"""Every kernel compiles with no GPU, stays in registers and does no float64 arithmetic by accident."""
+
+import importlib
+import pkgutil
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import numba_gems as ng
+from numba_gems import kernels
+from numba_gems.ops.plans import inspected
+from numba_gems.plan.array import DTYPES
+from numba_gems.plan.gpu import Gpu
+from numba_gems.runtime import compiling
+from numba_gems.runtime.simulator import simulating
+
+TURING, AMPERE, HOPPER = Gpu("T4", (7, 5), 40, 65536), Gpu("A100", (8, 0), 108, 166912), Gpu("H100", (9, 0), 132, 232448)
+
+
+def empty(*shape, dtype="float16", channels_last=False):
+    if channels_last:
+        return np.moveaxis(empty(shape[0], *shape[2:], shape[1], dtype=dtype), -1, 1)
+    return np.empty(shape, DTYPES[dtype])
+
+
+def backward(shape, pooled, *window, **kind):
+    arrays = empty(*pooled, **kind), empty(*shape, **kind), empty(*pooled, **kind | {"dtype": "int64"})
+    return getattr(ng, f"max_pool{len(shape) - 2}d_backward"), (*arrays, *window)
+
+
+CALLS = {
+    "general pooling": (ng.max_pool2d_with_indices, (empty(1, 9, 9, dtype="bfloat16"), (4, 5))),
+    "general pooling of uint64": (ng.max_pool2d, (empty(1, 9, 9, dtype="uint64"), (4, 5))),
+    "general gradient": backward((1, 1, 9, 9), (1, 1, 2, 1), (4, 5), dtype="float32"),
+    "strips": (ng.max_pool2d_with_indices, (empty(8, 64, 112, 112), 3, 2, 1)),
+    "strips of bytes": (ng.max_pool2d, (empty(8, 64, 56, 56, dtype="uint8", channels_last=True), 2)),
+    "staged strips": (ng.max_pool2d_with_indices, (empty(64, 64, 7, 7, dtype="bfloat16"), 3, 1, 1, 2)),
+    "strips in three axes": (ng.max_pool3d_with_indices, (empty(2, 8, 16, 56, 56, dtype="float32"), 3, 2, 1)),
+    "gradient strips": backward((8, 64, 40, 40), (8, 64, 40, 40), 5, 1, 2, channels_last=True),
+    "staged gradient strips": backward((64, 64, 7, 7), (64, 64, 4, 4), 3, 2, 1, dtype="float32"),
+    "unpooling": (ng.max_unpool2d, (empty(8, 64, 56, 56), empty(8, 64, 56, 56, dtype="int64"), 2)),
+    "one count": (ng.repeat_interleave, (empty(4096, 4096), 3)),
+    "one count, strided": (ng.repeat_interleave, (empty(50, 30, 7, dtype="int8").T, 3, 1)),
+    "counts": (ng.repeat_interleave, (empty(2, 9000, 3, dtype="float32"), np.ones(9000, np.int64), 1)),
+    "few counts alone": (ng.repeat_interleave, (np.ones(4000, np.int32),)),
+    "huge counts": (ng.repeat_interleave, (empty(3, dtype="int8"), np.array([1, 2**33, 2], np.uint64))),
+}
+
+
+def kernels_of(name, gpu):
+    with simulating(replace(gpu, is_simulated=True)):
+        call = inspected(*CALLS[name], {})
+    return {launch.kernel for launch in replace(call, gpu=gpu).plan().launches}
+
+
+@pytest.mark.parametrize("gpu", [TURING, AMPERE, HOPPER], ids=lambda gpu: "sm_{}{}".format(*gpu.capability))
+@pytest.mark.parametrize("name", CALLS)
+def test_compiles_cleanly(name, gpu):
+    for kernel in kernels_of(name, gpu):
+        binary = compiling.binary_for(kernel, gpu.target)
+        assert binary.cubin.startswith(b"\x7fELF")
+        assert ".local" not in binary.ptx
+        assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", binary.report)) == {"0"}, binary.report
+        assert "float64" in name or ".f64" not in binary.ptx
+
+
+def test_the_calls_above_reach_every_kernel():
+    declared = 0
+    for module in pkgutil.walk_packages(kernels.__path__, "numba_gems.kernels."):
+        with open(importlib.import_module(module.name).__file__) as source:
+            declared += len(re.findall(r"^ +@cuda\.jit", source.read(), re.MULTILINE))
+    assert len({kernel.name for name in CALLS for gpu in (TURING, HOPPER) for kernel in kernels_of(name, gpu)}) == declared
