@@ -1,0 +1,68 @@
+"""The `host` suite: what a call costs the CPU when warm, the first time, and at import."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import numba_gems
+
+from . import timing
+from .measure import Row
+
+_FIRST_CALL = """
+import time, cupy, numba_gems
+x = cupy.zeros({shape}, "float16")
+began = time.perf_counter()
+numba_gems.{call}
+numba_gems.synchronize()
+print(time.perf_counter() - began)
+"""
+_FIRST_CALLS = {"max_pool2d_with_indices(x, 3, 2, 1)": (16, 64, 56, 56), "repeat_interleave(x, 3)": (1024, 1024)}
+_IMPORT = "import time; began = time.perf_counter(); import numba_gems; print(time.perf_counter() - began)"
+
+
+def _small_calls() -> dict[str, tuple[Callable[..., Any], tuple[Any, ...]]]:
+    """torch's function and the arguments, by the name of ours."""
+    image = torch.randn(1, 4, 8, 8, device="cuda").half()
+    pooled, indices = F.max_pool2d_with_indices(image, 2)
+    backward = torch.ops.aten.max_pool2d_with_indices_backward
+    return {
+        "max_pool2d": (F.max_pool2d, (image, 3, 2, 1)),
+        "max_pool2d_with_indices": (F.max_pool2d_with_indices, (image, 3, 2, 1)),
+        "max_pool2d_backward": (lambda g, x, i, k: backward(g, x, k, k, 0, 1, False, i), (pooled, image, indices, 2)),
+        "max_unpool2d": (F.max_unpool2d, (pooled, indices, 2)),
+        "repeat_interleave": (torch.repeat_interleave, (image, 3)),
+    }
+
+
+def warm_calls() -> list[Row]:
+    import cupy
+
+    rows = []
+    for name, (theirs, arguments) in _small_calls().items():
+        as_cupy = [cupy.from_dlpack(a) if torch.is_tensor(a) else a for a in arguments]
+        for library, given in {"torch": arguments, "cupy": as_cupy}.items():
+            ours = timing.host_us(functools.partial(getattr(numba_gems, name), *given))
+            rows.append({"op": name, "arrays": library, "ours us": ours, "torch us": timing.host_us(functools.partial(theirs, *arguments))})
+    return rows
+
+
+def first_calls() -> dict[str, float]:
+    """Seconds, each in a new process."""
+    with tempfile.TemporaryDirectory() as cache:
+
+        def seconds(script: str) -> float:
+            return float(subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"NUMBA_GEMS_CACHE_DIR": cache}))
+
+        times = {"import numba_gems": seconds(_IMPORT)}
+        for call, shape in _FIRST_CALLS.items():
+            for state in ("empty", "full"):
+                times[f"{call}, {state} cache"] = seconds(_FIRST_CALL.format(call=call, shape=shape))
+    return times

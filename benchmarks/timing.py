@@ -1,0 +1,83 @@
+"""Clocks for the device and the host."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+Calls = Sequence[Callable[[], Any]]
+REPLAYS = 7
+ROTATED_BYTES = 200_000_000  # four times an H100's L2 cache
+
+
+def copies(input_bytes: int, moved_bytes: int) -> int:
+    """How many sets of inputs to rotate among, so that none is still in the L2 cache when its turn comes."""
+    return 1 if moved_bytes > 10 * ROTATED_BYTES else max(2, min(64, ROTATED_BYTES // max(input_bytes, 1) + 1))
+
+
+def _median_us(work: Callable[[], Any], calls: int) -> float:
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
+    work()
+    for event in events[:-1]:
+        event.record()
+        work()
+    events[-1].record()
+    events[-1].synchronize()
+    return statistics.median(events[i].elapsed_time(events[i + 1]) for i in range(REPLAYS)) * 1e3 / calls
+
+
+def device_us(calls: Calls) -> float:
+    """Microseconds a call, from replaying one CUDA graph of them all. Results are kept, so they rotate too."""
+    calls[0]()
+    graph, stream = torch.cuda.CUDAGraph(), _capture_stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        graph.capture_begin()
+        try:
+            kept = [call() for call in calls]
+        finally:
+            graph.capture_end()
+    microseconds = _median_us(graph.replay, len(calls))
+    del kept, graph
+    if torch.cuda.memory_reserved() > torch.cuda.get_device_properties().total_memory // 4:
+        torch.cuda.empty_cache()
+    return microseconds
+
+
+@functools.cache
+def _capture_stream() -> Any:
+    return torch.cuda.Stream()
+
+
+def eager_us(calls: Calls) -> float:
+    """For calls that cannot be captured. On a small problem this is their host time."""
+    return _median_us(lambda: [call() is None for call in calls], len(calls))
+
+
+def floor_us(moved_bytes: int, sets: int) -> float:
+    """The time of an elementwise kernel that moves as many bytes, half in and half out."""
+    blocks = [torch.empty(max(moved_bytes // 32, 1) * 4, device="cuda").normal_() for _ in range(sets)]
+    return device_us([block.neg for block in blocks])
+
+
+def host_us(call: Callable[[], Any], count: int = 500) -> float:
+    """The median over batches of calls too small to keep the GPU busy."""
+    batches = []
+    for _ in range(REPLAYS):
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        for _ in range(count):
+            call()
+        batches.append((time.perf_counter() - began) / count * 1e6)
+    return statistics.median(batches)
+
+
+def peak_bytes(call: Callable[[], Any]) -> int:
+    """The most device memory that `call` holds through torch, its result included."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return torch.cuda.max_memory_allocated() - before
