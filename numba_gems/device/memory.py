@@ -31,6 +31,12 @@ def viewed_as(pointer: Pointer, dtype: str) -> Pointer:
 
 
 @builtin
+def stepped(pointer: Pointer, count: int) -> Pointer:
+    """`pointer + count` in one instruction. LLVM would regroup a chain of such sums into 64-bit arithmetic."""
+    return pointer + count
+
+
+@builtin
 def misalignment(pointer: Pointer) -> int:
     """How many elements lie between the last 16-byte boundary and `pointer`."""
     return pointer.address % 16 // ((pointer + 1).address - pointer.address)

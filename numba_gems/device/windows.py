@@ -6,6 +6,7 @@ from ..plan.images import Strided, Walk
 from ..plan.window import RuntimeAxis
 from .arithmetic import divide_wide
 from .declare import device_function
+from .memory import stepped
 
 
 @device_function
@@ -30,6 +31,12 @@ def coordinates(index: int, walk: Walk) -> tuple[int, int, int, int, int]:
 def element(image: Strided, batch: int, channel: int, z: int, y: int, x: int) -> Any:
     steps = image.steps
     return image.data + (batch * image.batch + channel * image.channel + z * steps[0] + y * steps[1] + x * steps[2])
+
+
+@device_function
+def at(plane: Any, z: int, y: int, x: int) -> Any:
+    """For a plane given as its pointer and its three 32-bit steps."""
+    return stepped(stepped(plane[0], y * plane[2] + x * plane[3]), z * plane[1])
 
 
 @device_function

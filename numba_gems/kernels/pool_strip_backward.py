@@ -9,6 +9,7 @@ from typing import Any
 from ..device.arithmetic import divide, i32, inside, unrolled
 from ..device.declare import device_function
 from ..device.memory import move, registers
+from ..device.windows import at
 from ..plan.array import compute_type
 from ..plan.pool_strips import Geometry, Pass, Strips
 
@@ -36,9 +37,9 @@ def backward_strip(config: Strips) -> device_function:
                 for tap_x in unrolled(last.kernel):
                     x = dx * last.stride - last.before + tap_x * last.dilation
                     if inside(z, depth) & inside(y, height) & inside(x, width):
-                        at = ((z * height + y) * width + x) * lanes
-                        kept, updated = cell[at], value if unpooling else cell[at] + value
-                        cell[at] = updated if index == z * shape.pitch[0] + y * shape.pitch[1] + x else kept
+                        tap = ((z * height + y) * width + x) * lanes
+                        kept, updated = cell[tap], value if unpooling else cell[tap] + value
+                        cell[tap] = updated if index == z * shape.pitch[0] + y * shape.pitch[1] + x else kept
 
     @device_function
     def is_own_tap(index: int, out_z: int, out_y: int, out_x: int, shape: Geometry) -> bool:
@@ -65,8 +66,8 @@ def backward_strip(config: Strips) -> device_function:
                     # A window that does not exist reads its neighbour, which keeps the loads free of branches.
                     at_z, at_y, at_x = _clamp(out_z, shape.output[0]), _clamp(out_y, shape.output[1]), _clamp(out_x, shape.output[2])
                     exists = (at_z == out_z) & (at_y == out_y) & (at_x == out_x)
-                    move(value, pooled[0] + (at_z * pooled[1] + at_y * pooled[2] + at_x * pooled[3]), lanes)
-                    move(chosen, indices[0] + (at_z * indices[1] + at_y * indices[2] + at_x * indices[3]), lanes)
+                    move(value, at(pooled, at_z, at_y, at_x), lanes)
+                    move(chosen, at(indices, at_z, at_y, at_x), lanes)
                     for lane in unrolled(lanes):
                         index = i32(chosen[lane]) if exists & inside(chosen[lane], 2**31 - 1) else i32(-1)
                         hand_out(cell + lane, index - corner, value[lane], dz, dy, dx, shape)
@@ -80,7 +81,7 @@ def backward_strip(config: Strips) -> device_function:
                 for part in unrolled(width // run):
                     at_z, at_y, at_x = strip * depth + dz, y * height + dy, x * width + part * run
                     if (at_z < shape.size[0]) & (at_y < shape.size[1]) & (at_x < shape.size[2]):
-                        target = image[0] + (at_z * image[1] + at_y * image[2] + at_x * image[3])
+                        target = at(image, at_z, at_y, at_x)
                         move(target, cell + ((dz * height + dy) * width + part * run) * lanes, run_values)
 
     return gather_strip

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..device.arithmetic import i32, unrolled
 from ..device.declare import device_function
-from ..device.memory import move, registers
+from ..device.memory import move, registers, stepped
+from ..device.windows import at
 from ..plan.array import compute_type
 from ..plan.pool_strips import Geometry, Pass, Strips
 from ..plan.window import Axis
@@ -50,7 +51,7 @@ def forward_strip(config: Strips) -> device_function:
             z = _tap(strip * windows, row, first, shape.size[0])
             best, where = row_best + row * lanes, row_where + row * lanes
             for tap in unrolled(taps):
-                move(value, image[0] + (z * image[1] + tap_offsets[tap]), lanes)
+                move(value, stepped(stepped(image[0], z * image[1]), tap_offsets[tap]), lanes)
                 for lane in unrolled(lanes):
                     wins = (tap == 0) | beats(value[lane], best[lane])
                     _keep(wins, best + lane, value[lane], where + lane, tap_indices[tap])
@@ -61,14 +62,14 @@ def forward_strip(config: Strips) -> device_function:
         for window in unrolled(windows):
             for tap in unrolled(first.kernel):
                 for lane in unrolled(lanes):
-                    at = (window * first.stride + tap * first.dilation) * lanes + lane
-                    wins = (tap == 0) | beats(row_best[at], best[lane])
-                    _keep(wins, best + lane, row_best[at], where + lane, row_where[at])
+                    row = (window * first.stride + tap * first.dilation) * lanes + lane
+                    wins = (tap == 0) | beats(row_best[row], best[lane])
+                    _keep(wins, best + lane, row_best[row], where + lane, row_where[row])
             z = strip * windows + window
             if z < shape.output[0]:
-                move(pooled[0] + (z * pooled[1] + y * pooled[2] + x * pooled[3]), best, lanes)
+                move(at(pooled, z, y, x), best, lanes)
                 if with_indices:
-                    move(indices[0] + (z * indices[1] + y * indices[2] + x * indices[3]), where, lanes)
+                    move(at(indices, z, y, x), where, lanes)
 
     return pool_strip
 

@@ -6,7 +6,7 @@ from numba import cuda
 
 from ..device.arithmetic import divide, divide_wide, i32, i64, unrolled
 from ..device.declare import device_function
-from ..device.memory import move, registers, shared_memory
+from ..device.memory import move, registers, shared_memory, stepped
 from ..device.threads import block_index, count_lanes, sync_block, thread_index
 from ..plan.repeat import SCAN_SHARED_BYTES, THREADS, Counts, Repeat, Split, Units
 from .prefix_sum import check_total, chunk_scanner
@@ -20,7 +20,7 @@ def _locator(axes: int, words: int) -> device_function:
     def locate(array: Units, first: int, offset: int) -> Any:
         """The unit with the flat index `first + offset`."""
         if axes == 0:
-            return array.data + first * words + offset * words
+            return stepped(array.data + first * words, offset * words)
         index, place = first + offset, i64(0)
         for axis in unrolled(axes - 1):
             index, position = divide_wide(index, array.sizes[axis])

@@ -9,7 +9,6 @@ from unittest import mock
 
 import numpy as np
 from cuda.bindings import nvjitlink
-from llvmlite import ir
 from numba.cuda import compiler, dispatcher, types
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.descriptor import cuda_target
@@ -21,7 +20,7 @@ from ...plan.program import Binary, Kernel
 @contextlib.contextmanager
 def _row_stack() -> Iterator[None]:
     """numba-cuda 0.30 reads `np.row_stack` as its modules load, and NumPy 2.5 has removed it."""
-    with contextlib.nullcontext() if "row_stack" in vars(np) else mock.patch.dict(vars(np), row_stack=np.vstack):
+    with mock.patch.object(np, "row_stack", vars(np).get("row_stack", np.vstack), create=True):
         yield
 
 
@@ -29,7 +28,7 @@ with global_compiler_lock, _row_stack():
     cuda_target.typing_context.refresh()
     cuda_target.target_context.refresh()
 
-from . import emitters, kernel_types  # noqa: E402, F401  (importing them registers our types)
+from . import emitters, kernel_types, loops  # noqa: E402, F401  (importing them registers our types)
 
 _SCALARS = {"i32": kernel_types.int32, "i64": kernel_types.int64, "f32": types.float32, "f64": types.float64}
 
@@ -42,20 +41,6 @@ def _numba_type(described: Any) -> Any:
     return types.BaseTuple.from_types([_numba_type(field) for field in fields], container)
 
 
-def _force_unrolling(module: Any) -> None:
-    """Numba has no unroll pragma, so put LLVM's on the branches back to each `unrolled` loop's head."""
-    for function in module.functions:
-        for head in function.blocks:
-            if not any(kernel_types.UNROLL_MARK in instruction.name for instruction in head.instructions):
-                continue
-            pragma = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.full")])
-            loop = module.add_metadata([ir.MetaDataString(module, f"{function.name} {head.name}"), pragma])
-            loop.operands = (loop, pragma)  # a loop's identity is a node that names itself
-            for block in function.blocks:
-                if head in block.terminator.operands:
-                    block.terminator.set_metadata("llvm.loop", loop)
-
-
 def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
     signature = tuple(_numba_type(described) for described in kernel.signature)
     device = SimpleNamespace(compute_capability=target[:2])  # device functions would ask the driver
@@ -65,9 +50,7 @@ def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
             function.py_func, signature, device=False, abi="numba", debug=False, opt=True, cc=target, launch_bounds=bounds
         )
         for module in library.modules:
-            if not hasattr(module, "unrolling_forced"):
-                _force_unrolling(module)
-                module.unrolling_forced = True
+            loops.close_all(module)
         return str(library.get_asm_str(cc=target))
 
 

@@ -15,6 +15,7 @@ from numba.cuda.typing.templates import AbstractTemplate
 from ...plan.array import DTYPES
 from ..declare import Assembly, Declared, device_function
 from . import kernel_types as kt
+from .loops import Loop, new_loop
 
 Emit = Callable[..., Any]  # (context, builder, *arguments) -> value
 Typed = tuple[Any, Emit]  # the result's type, and how to compute it
@@ -37,10 +38,10 @@ class _Builtins:
 
     @staticmethod
     def unrolled(count: Any) -> Typed:
-        loop = kt.Loop(kt.int32, True)
+        loop = Loop(kt.int32, True)
 
         def emit(context: Any, builder: Any, stop: Any) -> Any:
-            return kt.new_loop(context, builder, loop, kt.I32(0), context.cast(builder, stop, count, kt.int32), kt.I32(1))
+            return new_loop(context, builder, loop, kt.I32(0), context.cast(builder, stop, count, kt.int32), kt.I32(1))
 
         return loop, emit
 
@@ -80,6 +81,16 @@ class _Builtins:
     def viewed_as(given: Any, dtype: Any) -> Typed:
         pointer = kt.Pointer(dtype.literal_value, given.space)
         return pointer, lambda context, builder, value, _: builder.bitcast(value, context.get_value_type(pointer))
+
+    @staticmethod
+    def stepped(given: Any, count: Any) -> Typed:
+        def emit(context: Any, builder: Any, pointer: Any, offset: Any) -> Any:
+            if given.space != kt.GLOBAL or count != kt.int32:
+                return builder.gep(pointer, [context.cast(builder, offset, count, kt.common_int(count, kt.int32))])
+            text = f"mad.wide.s32 $0, $1, {DTYPES[given.element].itemsize}, $2;"
+            return kt.pure_asm(builder, text, "=l,r,l", pointer.type, offset, pointer)
+
+        return given, emit
 
     @staticmethod
     def misalignment(given: Any) -> Typed:

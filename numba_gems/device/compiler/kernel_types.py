@@ -1,12 +1,11 @@
-"""Teaches Numba our integers, pointers and loops. Its own types and a user's kernels are untouched."""
+"""Teaches Numba our integers and pointers. Its own types and a user's kernels are untouched."""
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.cuda import cgutils, types
-from numba.cuda.core.imputils import RefType, iternext_impl
+from numba.cuda import types
 from numba.cuda.extending import lower_builtin, lower_cast, models, register_model
 from numba.cuda.typing.templates import AbstractTemplate, infer_global
 
@@ -14,7 +13,6 @@ from ...plan.array import DTYPES
 from ..declare import since_sm80
 
 GLOBAL, SHARED, PRIVATE = 1, 3, 0  # LLVM address spaces
-UNROLL_MARK = "unroll_me"
 I16, I32, I64, F32 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 
 
@@ -31,12 +29,6 @@ class Pointer(types.Type):
     def __init__(self, element: str, space: int) -> None:
         self.element, self.space = element, space
         super().__init__(f"pointer_{element}_{space}")
-
-
-class Loop(types.SimpleIteratorType):
-    def __init__(self, counter: Int, unroll: bool) -> None:
-        self.unroll = unroll
-        super().__init__(f"loop_{counter}_{unroll}", counter)
 
 
 int32, int64 = Int(32), Int(64)
@@ -104,12 +96,6 @@ def narrowed(context: Any, builder: Any, value: Any, given: Any, element: str) -
     return value if "float" in element else builder.trunc(value, storage_type(element))
 
 
-def new_loop(context: Any, builder: Any, loop: Loop, start: Any, stop: Any, step: Any) -> Any:
-    state = cgutils.create_struct_proxy(loop)(context, builder)
-    state.counter, state.stop, state.step = cgutils.alloca_once_value(builder, start), stop, step
-    return state._getvalue()
-
-
 @register_model(Int)
 class _IntModel(models.PrimitiveModel):
     def __init__(self, manager: Any, given: Int) -> None:
@@ -120,13 +106,6 @@ class _IntModel(models.PrimitiveModel):
 class _PointerModel(models.PrimitiveModel):
     def __init__(self, manager: Any, given: Pointer) -> None:
         super().__init__(manager, given, storage_type(given.element).as_pointer(given.space))
-
-
-@register_model(Loop)
-class _LoopModel(models.StructModel):
-    def __init__(self, manager: Any, given: Loop) -> None:
-        counter = given.yield_type
-        super().__init__(manager, given, [("counter", types.CPointer(counter)), ("stop", counter), ("step", counter)])
 
 
 @lower_cast(Int, Int)
@@ -151,7 +130,7 @@ def _cast_to_bool(context: Any, builder: Any, given: Any, wanted: Any, value: An
     return builder.icmp_signed("!=", value, value.type(0))
 
 
-def _typing(function: Any, rule: Callable[..., Any]) -> None:
+def typing_rule(function: Any, rule: Callable[..., Any]) -> None:
     def generic(self: Any, args: Any, kws: Any) -> Any:
         return rule(*args)
 
@@ -168,7 +147,7 @@ def _integer_operator(functions: list[Any], emit: Callable[..., Any], compares: 
         return emit(builder, *(context.cast(builder, v, t, common) for v, t in zip(args, signature.args, strict=True)))
 
     for function in functions:
-        _typing(function, rule)
+        typing_rule(function, rule)
         for other in (types.Integer, types.Boolean):
             lower_builtin(function, Int, other)(lower)
             lower_builtin(function, other, Int)(lower)
@@ -195,8 +174,8 @@ def _define_integer_operators() -> None:
 
 
 _define_integer_operators()
-_typing(operator.neg, lambda a: a(a) if isinstance(a, Int) else None)
-_typing(bool, lambda a: types.boolean(a) if isinstance(a, Int) else None)
+typing_rule(operator.neg, lambda a: a(a) if isinstance(a, Int) else None)
+typing_rule(bool, lambda a: types.boolean(a) if isinstance(a, Int) else None)
 
 
 @lower_builtin(operator.neg, Int)
@@ -230,9 +209,9 @@ def _writing(pointer: Any, index: Any, value: Any) -> Any:
 
 
 for _function in (operator.add, operator.iadd, operator.sub, operator.isub):
-    _typing(_function, _stepping)
-_typing(operator.getitem, _reading)
-_typing(operator.setitem, _writing)
+    typing_rule(_function, _stepping)
+typing_rule(operator.getitem, _reading)
+typing_rule(operator.setitem, _writing)
 
 
 @lower_builtin(operator.add, Pointer, Int)
@@ -267,31 +246,3 @@ def _choose_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     for i in range(1, signature.args[0].count):
         chosen = builder.select(builder.icmp_signed("==", index, index.type(i)), builder.extract_value(items, i), chosen)
     return chosen
-
-
-def _counting(*bounds: Any) -> Any:
-    counter = common_int(*bounds)
-    return counter and Loop(counter, False)(*[counter] * len(bounds))
-
-
-_typing(range, _counting)
-
-
-@lower_builtin(range, Int)
-@lower_builtin(range, Int, Int)
-@lower_builtin(range, Int, Int, Int)
-def _range(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """Counts upwards only."""
-    start, stop = (args[0].type(0), args[0]) if len(args) == 1 else args[:2]
-    return new_loop(context, builder, signature.return_type, start, stop, args[2] if len(args) == 3 else stop.type(1))
-
-
-@lower_builtin("iternext", Loop)
-@iternext_impl(RefType.UNTRACKED)
-def _next(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
-    loop = signature.args[0]
-    state = cgutils.create_struct_proxy(loop)(context, builder, args[0])
-    counter = builder.load(state.counter, name=UNROLL_MARK if loop.unroll else "")
-    builder.store(builder.add(counter, state.step, flags=["nsw"]), state.counter)
-    result.set_valid(builder.icmp_signed("<", counter, state.stop))
-    result.yield_(counter)
