@@ -17,6 +17,7 @@ class Operand:
     shape: tuple[int, ...]
     dtype: str
     channels_last: bool = False
+    values: np.ndarray | None = None  # in place of random ones
 
     def _in_memory_order(self, make: Callable[[tuple[int, ...]], Any], move_axis: Callable[..., Any]) -> Any:
         if not self.channels_last:
@@ -28,10 +29,12 @@ class Operand:
             tensor = torch.empty(shape, dtype=getattr(torch, self.dtype), device="cuda")
             return tensor.normal_() if tensor.is_floating_point() else tensor.random_(0, 100)
 
-        return self._in_memory_order(make, torch.movedim)
+        return self._in_memory_order(make, torch.movedim) if self.values is None else torch.tensor(self.values).cuda()
 
     def stand_in(self) -> np.ndarray:
         """Enough to plan a call with. Its pages are never touched."""
+        if self.values is not None:
+            return self.values
         return self._in_memory_order(lambda shape: np.empty(shape, DTYPES[self.dtype]), np.moveaxis)
 
 

@@ -42,9 +42,8 @@ def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
 
     return Case(
         labels,
-        (*inputs, Operand(counts.shape, dtype)),
+        (*inputs, Operand(counts.shape, dtype, values=counts.astype(dtype))),
         lambda *tensors: numba_gems.repeat_interleave(*tensors, **options),
         lambda *tensors: torch.repeat_interleave(*tensors, **options),
-        fill=lambda *tensors: (*tensors[:-1], tensors[-1].copy_(torch.from_numpy(counts))),
         cupy=with_cupy,
     )

@@ -5,6 +5,8 @@ kernels receive are instead of two types of our own, `i32` and `i64`. They keep 
 one wins, and plain Python integers adapt to them. `//` and `%` are for values that are not negative.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..plan.arguments import Divisor
@@ -36,6 +38,12 @@ def unrolled(count: int) -> range:
 def inside(index: int, size: int) -> bool:
     """`0 <= index < size`, in one comparison."""
     return 0 <= index < size
+
+
+@builtin
+def select(condition: bool, if_true: Any, if_false: Any) -> Any:
+    """A conditional expression that never becomes a branch, which would keep loads from overlapping."""
+    return if_true if condition else if_false
 
 
 @ptx(

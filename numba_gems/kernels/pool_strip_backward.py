@@ -6,7 +6,7 @@ So sums have one order, there are no atomics, and an index that is no tap of its
 
 from typing import Any
 
-from ..device.arithmetic import divide, i32, inside, unrolled
+from ..device.arithmetic import divide, i32, inside, select, unrolled
 from ..device.declare import device_function
 from ..device.memory import move, registers
 from ..device.windows import at
@@ -38,8 +38,8 @@ def backward_strip(config: Strips) -> device_function:
                     x = dx * last.stride - last.before + tap_x * last.dilation
                     if inside(z, depth) & inside(y, height) & inside(x, width):
                         tap = ((z * height + y) * width + x) * lanes
-                        kept, updated = cell[tap], value if unpooling else cell[tap] + value
-                        cell[tap] = updated if index == z * shape.pitch[0] + y * shape.pitch[1] + x else kept
+                        is_chosen = index == z * shape.pitch[0] + y * shape.pitch[1] + x
+                        cell[tap] = select(is_chosen, value if unpooling else cell[tap] + value, cell[tap])
 
     @device_function
     def is_own_tap(index: int, out_z: int, out_y: int, out_x: int, shape: Geometry) -> bool:
@@ -68,8 +68,9 @@ def backward_strip(config: Strips) -> device_function:
                     exists = (at_z == out_z) & (at_y == out_y) & (at_x == out_x)
                     move(value, at(pooled, at_z, at_y, at_x), lanes)
                     move(chosen, at(indices, at_z, at_y, at_x), lanes)
+                    limit = select(exists, i32(2**31 - 1), 0)
                     for lane in unrolled(lanes):
-                        index = i32(chosen[lane]) if exists & inside(chosen[lane], 2**31 - 1) else i32(-1)
+                        index = select(inside(chosen[lane], limit), i32(chosen[lane]), -1)
                         hand_out(cell + lane, index - corner, value[lane], dz, dy, dx, shape)
                         if unpooling and inside(dz, windows) & (dy == 0) & (dx == 0):
                             has_stray |= exists & (not is_own_tap(index, out_z, out_y, out_x, shape))

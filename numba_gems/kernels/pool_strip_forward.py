@@ -5,7 +5,7 @@ Windows that overlap share rows, so each row's maximum is taken once, and then e
 
 from typing import Any
 
-from ..device.arithmetic import i32, unrolled
+from ..device.arithmetic import i32, select, unrolled
 from ..device.declare import device_function
 from ..device.memory import move, registers, stepped
 from ..device.windows import at
@@ -76,4 +76,4 @@ def forward_strip(config: Strips) -> device_function:
 
 @device_function
 def _keep(wins: bool, best: Any, value: Any, where: Any, index: int) -> None:
-    best[0], where[0] = (value, index) if wins else (best[0], where[0])
+    best[0], where[0] = select(wins, value, best[0]), select(wins, index, where[0])

@@ -55,6 +55,16 @@ class _Builtins:
         return types.boolean, emit
 
     @staticmethod
+    def select(condition: Any, first: Any, second: Any) -> Typed:
+        common = kt.common_int(first, second) or types.unliteral(second if kt.is_integer(first) else first)
+
+        def emit(context: Any, builder: Any, flag: Any, a: Any, b: Any) -> Any:
+            options = context.cast(builder, a, first, common), context.cast(builder, b, second, common)
+            return builder.select(context.cast(builder, flag, condition, types.boolean), *options)
+
+        return common, emit
+
+    @staticmethod
     def registers(count: Any, dtype: Any) -> Typed:
         def emit(context: Any, builder: Any, *_: Any) -> Any:
             with builder.goto_entry_block():
