@@ -37,7 +37,7 @@ def test_reference_against_torch(arguments):
 
 PATHS = {
     "as planned": {"THREADS": plan.THREADS},
-    "separate scan": {"MAX_FUSED_COUNTS": 0, "choose_tile": lambda program, stores, searches, lanes: (2, 1 + searches)},
+    "separate scan": {"FUSED_ITEMS": (), "choose_tile": lambda program, stores, searches, lanes: (2, 1 + searches)},
     "64-bit positions": {"NARROW_LIMIT": 0},
 }
 
@@ -58,7 +58,7 @@ def test_kernels_against_reference(kernels, path, arguments, give_size, out_layo
 
 
 @pytest.mark.parametrize(
-    ("length", "scan"), [(200, []), (3000, []), (4200, ["sum_segments", "scan_segments"]), (20000, ["sum_segments", "scan_segments"])]
+    ("length", "scan"), [(200, []), (3000, []), (4400, ["sum_segments", "scan_segments"]), (20000, ["sum_segments", "scan_segments"])]
 )
 def test_runs_of_zeros_and_a_large_count(kernels, length, scan):
     counts = np.random.default_rng(length).integers(0, 3, length).astype(np.int32) * (np.arange(length) % 1000 < 50)
@@ -67,6 +67,13 @@ def test_runs_of_zeros_and_a_large_count(kernels, length, scan):
     assert [kernel.name for kernel in planned.kernels] == [*scan, "repeat_by_counts"]
     assert planned.workspace_bytes <= 8 * length
     assert_same(kernels.call(repeat_interleave, counts), np.repeat(np.arange(length, dtype=np.int32), counts))
+
+
+@pytest.mark.parametrize(("shape", "most"), [((9, 100), 8), ((700, 3), 3), ((2, 40, 3), 300), ((1, 900, 1), 30)])
+def test_short_rows_along_an_inner_axis(kernels, shape, most):
+    input = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    counts = np.random.default_rng(1).integers(0, most, shape[1])
+    assert_same(kernels.call(repeat_interleave, input, counts, 1), np.repeat(input, counts, 1))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])

@@ -44,3 +44,15 @@ def from_lower_lane(value: int, distance: int) -> int:
 def count_lanes(condition: bool) -> int:
     """In how many lanes of the warp `condition` holds."""
     return int(across_warp(condition, sum))
+
+
+@ptx(
+    "{ .reg .pred p; .reg .b32 lanes, below; setp.ne.u32 p, $value, 0; vote.sync.ballot.b32 lanes, p, -1;"
+    " mov.u32 below, %lanemask_lt; and.b32 lanes, lanes, below; setp.eq.u32 p, lanes, 0; bfind.u32 lanes, lanes;"
+    " shfl.sync.idx.b32 $result, $value, lanes, 31, -1; @p mov.b32 $result, 0; }",
+    result="r",
+    value="r",
+)
+def from_nearest_lower_lane(value: int) -> int:
+    """The `value` of the nearest lane below that has one other than zero, or else zero."""
+    return next((int(offer) for offer in across_warp(value)[: lane()][::-1] if offer), 0)

@@ -7,7 +7,7 @@ So sums have one order, there are no atomics, and an index that is no tap of its
 from typing import Any
 
 from ..device.arithmetic import divide, i32, inside, select, unrolled
-from ..device.declare import device_function
+from ..device.declare import device_function, ptx
 from ..device.memory import move, registers
 from ..device.windows import at
 from ..plan.array import compute_type
@@ -65,15 +65,15 @@ def backward_strip(config: Strips) -> device_function:
                     out_z, out_y, out_x = strip * windows + dz, y + dy, x + dx
                     # A window that does not exist reads its neighbour, which keeps the loads free of branches.
                     at_z, at_y, at_x = _clamp(out_z, shape.output[0]), _clamp(out_y, shape.output[1]), _clamp(out_x, shape.output[2])
-                    exists = (at_z == out_z) & (at_y == out_y) & (at_x == out_x)
+                    exists = _ones_if_inside(out_z, shape.output[0]) & _ones_if_inside(out_y, shape.output[1])
+                    exists &= _ones_if_inside(out_x, shape.output[2])
                     move(value, at(pooled, at_z, at_y, at_x), lanes)
                     move(chosen, at(indices, at_z, at_y, at_x), lanes)
-                    limit = select(exists, i32(2**31 - 1), 0)
                     for lane in unrolled(lanes):
-                        index = select(inside(chosen[lane], limit), i32(chosen[lane]), -1)
+                        index = select(inside(chosen[lane], exists & (2**31 - 1)), i32(chosen[lane]), -1)
                         hand_out(cell + lane, index - corner, value[lane], dz, dy, dx, shape)
                         if unpooling and inside(dz, windows) & (dy == 0) & (dx == 0):
-                            has_stray |= exists & (not is_own_tap(index, out_z, out_y, out_x, shape))
+                            has_stray |= (exists != 0) & (not is_own_tap(index, out_z, out_y, out_x, shape))
         if has_stray:
             strays[0] = 1
 
@@ -86,6 +86,12 @@ def backward_strip(config: Strips) -> device_function:
                         move(target, cell + ((dz * height + dy) * width + part * run) * lanes, run_values)
 
     return gather_strip
+
+
+@ptx("set.lt.u32.u32 $result, $position, $size;", pure=True, result="r", position="r", size="r")
+def _ones_if_inside(position: int, size: int) -> int:
+    """Given a boolean, LLVM clones the strip for each outcome. And ptxas 13.0 miscompiles `_clamp(p, n) == p`."""
+    return -(0 <= position < size)
 
 
 @device_function

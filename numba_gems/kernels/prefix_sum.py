@@ -4,11 +4,11 @@ from typing import Any
 
 from numba import cuda
 
-from ..device.arithmetic import i64, inside, unrolled
+from ..device.arithmetic import i32, i64, inside, select, unrolled
 from ..device.declare import device_function
 from ..device.memory import move, registers, shared_memory
 from ..device.threads import block_count, block_index, from_lower_lane, sync_block, thread_index
-from ..plan.repeat import SATURATED, SCAN_ITEMS, THREADS, Counts
+from ..plan.repeat import SATURATED, SCAN_ITEMS, SCAN_SHARED_BYTES, THREADS, Counts
 
 WARPS = THREADS // 32
 
@@ -21,7 +21,7 @@ def _plus(a: int, b: int) -> int:
 @device_function
 def _count_at(counts: Counts, index: int, stop: int) -> int:
     count = i64(counts.data[index * counts.step]) if index < stop else i64(0)
-    return count if inside(count, SATURATED) else i64(SATURATED)
+    return select(inside(count, SATURATED), count, SATURATED)
 
 
 @device_function
@@ -44,31 +44,55 @@ def _scan_block(value: int) -> tuple[int, int]:
     return _plus(before, lower) if lane > 0 else before, total
 
 
-def chunk_scanner(items: int) -> device_function:
-    @device_function
-    def scan_chunk(counts: Counts, start: int, carried: int, ends: Any) -> int:
-        """Write where each of `THREADS * items` counts ends, but never beyond `counts.total`; return the new carry."""
-        first = start + thread_index() * items
-        sums = registers(items, "int64")
-        own = i64(0)
-        for i in unrolled(items):
-            own = _plus(own, _count_at(counts, first + i, counts.length))
-            sums[i] = own
-        before, total = _scan_block(own)
-        before = _plus(before, carried)
-        for i in unrolled(items):
-            sums[i] = min(sums[i] + before, counts.total)
-        if first < counts.length:
-            move(ends + first, sums, items)
-        return _plus(carried, total)
-
-    return scan_chunk
+@device_function
+def _scan_chunk(counts: Counts, start: int, carried: int, ends: Any) -> int:
+    """Write where each count of a chunk ends, but never beyond `counts.total`; return the new carry."""
+    first = start + thread_index() * SCAN_ITEMS
+    sums = registers(SCAN_ITEMS, "int64")
+    own = i64(0)
+    for i in unrolled(SCAN_ITEMS):
+        own = sums[i] = _plus(own, _count_at(counts, first + i, counts.length))
+    before, total = _scan_block(own)
+    before = _plus(before, carried)
+    for i in unrolled(SCAN_ITEMS):
+        sums[i] = min(sums[i] + before, counts.total)
+    if first < counts.length:
+        move(ends + first, sums, SCAN_ITEMS)
+    return _plus(carried, total)
 
 
 @device_function
-def check_total(counts: Counts, total: int) -> None:
+def _check_total(counts: Counts, total: int) -> None:
     if (total != counts.total) & (thread_index() == 0):
         counts.fault.flag[0] = counts.fault.number
+
+
+def block_scanner(items: int) -> device_function:
+    """Lets one block scan `items` counts a thread, or none if that was done before. An odd number suits the banks."""
+
+    @device_function
+    def scanned_before(counts: Counts, ends: Any) -> Any:
+        return ends
+
+    @device_function
+    def scanned_here(counts: Counts, unused: Any) -> Any:
+        ends = shared_memory("int32") + SCAN_SHARED_BYTES // 4
+        for i in unrolled(items):
+            index = i * THREADS + thread_index()
+            ends[index] = min(_count_at(counts, i64(index), counts.length), counts.total + 1)
+        sync_block()
+        own, own_sum = ends + thread_index() * items, i64(0)
+        for i in unrolled(items):
+            own_sum += own[i]
+        before, total = _scan_block(own_sum)
+        _check_total(counts, total)
+        end = i32(min(before, counts.total))
+        for i in unrolled(items):
+            end = own[i] = min(end + own[i], i32(counts.total))
+        sync_block()
+        return ends
+
+    return scanned_here if items else scanned_before
 
 
 def sum_segments(config: None) -> Any:
@@ -88,8 +112,6 @@ def sum_segments(config: None) -> Any:
 
 
 def scan_segments(config: None) -> Any:
-    scan_chunk = chunk_scanner(SCAN_ITEMS)
-
     @cuda.jit
     def kernel(counts: Counts, per_segment: int, sums: Any, ends: Any) -> None:
         own = i64(0)
@@ -98,8 +120,8 @@ def scan_segments(config: None) -> Any:
         carried = _scan_block(own)[1]
         start = block_index() * per_segment
         for chunk in range(start, min(start + per_segment, counts.length), THREADS * SCAN_ITEMS):
-            carried = scan_chunk(counts, chunk, carried, ends)
+            carried = _scan_chunk(counts, chunk, carried, ends)
         if block_index() == block_count() - 1:
-            check_total(counts, carried)
+            _check_total(counts, carried)
 
     return kernel

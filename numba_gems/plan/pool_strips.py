@@ -20,6 +20,7 @@ from .window import Axis, Window
 # (kernel, stride) on every axis. Other windows get a variant of their own only for a large problem.
 COMMON_WINDOWS = {(2, 2), (3, 2), (3, 1), (2, 1), (3, 3), (4, 4)}
 LARGE = 1 << 16  # elements; a launch costs more than pooling fewer, whatever the kernel
+MIN_BLOCKS = 4  # or the assembler spends every register on starting loads early
 MAX_UNROLLED = 1400  # comparisons in one thread, which bounds the time to compile
 
 
@@ -214,12 +215,12 @@ class StripPlan:
         if per_block:
             stages, shared_bytes = problem.stages(rows, per_block)
             grid = Grid(batch * channels * counts[1], *map(divisor, counts))
-            kernel = Kernel("pool_strips", "pool_staged_strips", config, threads)
+            kernel = Kernel("pool_strips", "pool_staged_strips", config, threads, MIN_BLOCKS)
             arguments = (*images, geometry, grid, stages, per_block, strays)
             program.launch(kernel, ceil_div(grid.total, per_block), *arguments, shared_bytes=shared_bytes)
         else:
             grid = Grid(batch * math.prod(counts), *map(divisor, counts))
-            kernel = Kernel("pool_strips", "pool_strips", config, threads)
+            kernel = Kernel("pool_strips", "pool_strips", config, threads, MIN_BLOCKS)
             program.launch(kernel, ceil_div(grid.total, threads), *images, geometry, grid, strays)
 
 

@@ -19,7 +19,9 @@ from .program import Fault, Kernel, Program
 THREADS = 256
 SCAN_ITEMS = 4  # counts that a thread scans at a time, which make one vector of sums
 SCAN_SHARED_BYTES = 128
-MAX_FUSED_COUNTS = 16 * THREADS
+FUSED_ITEMS = (1, 5, 17)
+SEGMENT = 128  # rows of a tile's table that one warp completes at a time
+TABLE_BYTES = 32768
 SATURATED = 2**62 - 1  # what a sum becomes if it overflows or meets a negative count
 NARROW_LIMIT = 2**30  # below this, counts and positions within a tile are 32-bit
 
@@ -140,24 +142,31 @@ def _expand(program: Program, input: Array | None, result: Array, axis: int, cou
     whole_vectors = not target_axes and result.alignment(()) == 16 and units * unit >= 16
     lanes = 16 // unit if whole_vectors else 1
     period = counts if isinstance(counts, int) else counts.total  # in rows
-    wide = max(row, period, 0 if isinstance(counts, int) else counts.length) >= NARROW_LIMIT
+    has_outer_axes = math.prod(result.shape[:axis]) > 1
+    source_rows = 0 if isinstance(counts, int) else counts.length * (1 + has_outer_axes * (1 + TABLE_BYTES // period))
+    wide = max(row, period, source_rows) >= NARROW_LIMIT
     vectors, passes = choose_tile(program, units // lanes, not isinstance(counts, int), lanes)
-    blocks = ceil_div(units, THREADS * lanes * vectors * passes)
+    tile = THREADS * lanes * vectors
     config = Repeat(word, max(unit // 8, 1), lanes, vectors, wide, row == 1, source_axes if input else 0, target_axes)
     shared = (source, target, Wide(units), _split(row, wide), _split(period, wide))
     if isinstance(counts, int):
         program.algorithm, program.config = "one count", config
-        program.launch(Kernel("repeat", "repeat_evenly", config, THREADS), blocks, *shared)
+        program.launch(Kernel("repeat", "repeat_evenly", config, THREADS), ceil_div(units, tile), *shared)
         return
 
+    entry_bytes = 8 if wide else 4
+    tile = min(tile * passes, TABLE_BYTES // entry_bytes * row)
+    blocks, table_rows = ceil_div(units, tile), round_up(ceil_div(tile, row) + (row > 1), SEGMENT)
     # A second launch costs more than a few blocks that each scan a few counts.
-    fused = not wide and counts.length <= MAX_FUSED_COUNTS and blocks * round_up(counts.length, THREADS) <= 2**20
-    items = (1 if counts.length <= THREADS else MAX_FUSED_COUNTS // THREADS) if fused else 0
-    config = config._replace(has_outer_axes=math.prod(result.shape[:axis]) > 1, gives_indices=input is None, fused_items=items)
-    ends = counts.fault.flag if fused else _prefix_sums(program, counts, "int64" if wide else "int32")
-    program.algorithm, program.config = "counts, scanned by each block" if fused else "counts", config
-    kernel = Kernel("repeat", "repeat_by_counts", config, THREADS)
-    program.launch(kernel, blocks, *shared, counts, ends, passes, shared_bytes=SCAN_SHARED_BYTES + 4 * THREADS * items)
+    items = next((items for items in FUSED_ITEMS if counts.length <= items * THREADS), 0)
+    if wide or blocks * items * THREADS > 2**20:
+        items = 0
+    config = config._replace(has_outer_axes=has_outer_axes, gives_indices=input is None, fused_items=items)
+    ends = counts.fault.flag if items else _prefix_sums(program, counts, "int64" if wide else "int32")
+    program.algorithm, program.config = "counts, scanned by each block" if items else "counts", config
+    kernel = Kernel("repeat_counts", "repeat_by_counts", config, THREADS)
+    shared_bytes = SCAN_SHARED_BYTES + 4 * THREADS * items + entry_bytes * table_rows
+    program.launch(kernel, blocks, *shared, counts, _split(counts.length, wide), ends, tile, shared_bytes=shared_bytes)
 
 
 def repeat_evenly(program: Program, input: Array, repeats: int, dim: Any, output_size: Any) -> None:

@@ -1,6 +1,8 @@
 """Launches kernels through the driver, with all that can be packed beforehand packed."""
 
 import ctypes
+import functools
+import os
 import struct
 import threading
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from ..plan.arguments import Address, flattened
+from ..plan.gpu import Gpu
 from ..plan.program import Kernel, Launch
 from . import compiling
 from .gpus import Device, checked
@@ -60,6 +63,20 @@ def _packed(value: Any) -> bytes:
     return struct.pack("q", 0 if isinstance(value, Address) else value)
 
 
+def _config(launch: Launch, gpu: Gpu, stream: int) -> Any:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = launch.kernel.threads, 1, 1
+    config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
+    if gpu.capability >= (9, 0) and not os.environ.get("NO_PDL"):
+        # Our blocks may be placed while the kernel before them drains. They wait for it before touching memory.
+        early = driver.CUlaunchAttribute()
+        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
+        config.attrs, config.numAttrs = [early], 1
+    return config
+
+
 class Launcher:
     """One launch of a program, ready but for its addresses and its stream."""
 
@@ -68,7 +85,8 @@ class Launcher:
         self._template = b"".join(map(_packed, values))
         self._filled = slice(len(self._template))
         self._pointers = [(i, v.buffer, v.offset) for i, v in enumerate(values) if isinstance(v, Address)]
-        self._shape = (loaded(launch.kernel, device), launch.blocks, 1, 1, launch.kernel.threads, 1, 1, launch.shared_bytes)
+        self._function = loaded(launch.kernel, device)
+        self._config_for = functools.lru_cache(8)(functools.partial(_config, launch, device.gpu))
 
     def __call__(self, addresses: list[int], stream: int) -> None:
         raw, words, maps, table = _parameters.views
@@ -76,6 +94,6 @@ class Launcher:
         for word, buffer, offset in self._pointers:
             words[word] = addresses[buffer] + offset
         table += 8
-        returned = driver.cuLaunchKernel(*self._shape, stream, table, 0)
+        returned = driver.cuLaunchKernelEx(self._config_for(stream), self._function, table, 0)
         if returned[0]:
             checked(returned)

@@ -55,10 +55,13 @@ def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
 
 
 def _finish_ptx(text: str, kernel: Kernel, target: Target) -> str:
-    """Add what Numba cannot say: a readable name, tensor maps by value, and a cluster size."""
+    """Add what Numba cannot say: a readable name, tensor maps by value, a cluster size and an early start."""
     text = re.sub(r"/\*sm80\*/(.*?)/\*otherwise\*/(.*?)/\*end\*/", r"\1" if target >= (8, 0) else r"\2", text)
     text = re.sub(r"^\.common \.global .*NumbaEnv.*\n", "", text, flags=re.MULTILINE)
     text = text.replace(re.findall(r"\.entry (\w+)\(", text)[0], kernel.name)
+    if target >= (9, 0):  # see `runtime.launching`
+        waits = "" if "griddepcontrol.wait" in text else "griddepcontrol.wait; griddepcontrol.launch_dependents;"
+        text = re.sub(r"(\.entry [^{]*\{)", rf"\1\n\t{waits}", text)
     maps = f"\n\t.param .align 64 .b8 tensor_maps[{128 * kernel.tensor_maps}]," if kernel.tensor_maps else ""
     cluster = f"\n.reqnctapercluster {kernel.cluster}, 1, 1" if kernel.cluster > 1 else ""
     return re.sub(r"(\.entry \w+\()([^)]*\))", lambda entry: entry[1] + maps + entry[2] + cluster, text)
