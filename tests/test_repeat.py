@@ -37,7 +37,7 @@ def test_reference_against_torch(arguments):
 
 PATHS = {
     "as planned": {"THREADS": plan.THREADS},
-    "separate scan": {"FUSED_ITEMS": (), "choose_tile": lambda program, stores, searches, lanes: (2, 1 + searches)},
+    "separate scan": {"FUSED_ITEMS": (), "choose_tile": lambda program, stores, searches, short_rows: (2, 1 + searches)},
     "64-bit positions": {"NARROW_LIMIT": 0},
 }
 

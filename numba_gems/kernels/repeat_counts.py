@@ -78,7 +78,7 @@ def _tabulator(config: Repeat) -> device_function:
         sync_block()
         low, high = narrowed(bounds[0]), narrowed(bounds[1])
 
-        if may_mark and rows > THREADS and high - low < 4 * rows:
+        if may_mark and rows > THREADS and 2 < high - low < 4 * rows:
             # Each count marks the row where its copies begin.
             for source in range(low + thread_index(), high + 1, THREADS):
                 outer, owner = unwrapped(source, length)
@@ -89,7 +89,7 @@ def _tabulator(config: Repeat) -> device_function:
                     mark = (mark | SEGMENT - 1) + 1
             sync_block()
             _spread_marks(viewed_as(table, "int32"), rows)
-        else:  # there are few rows, or many zero counts among them
+        else:  # there are few rows, few counts, or many zeros among the counts
             if high >= length.value:
                 low, high = narrowed(0), length.value - 1
             for row in range(thread_index(), rows, THREADS):

@@ -20,6 +20,17 @@ class Address(NamedTuple):
     dtype: str
 
 
+class TensorMap(NamedTuple):
+    """An array as Hopper's copy engine sees it, innermost axis first. A launch passes these before its arguments."""
+
+    address: Address
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, from the second axis on
+    box: tuple[int, int]  # what one copy moves: a row, which is swizzled as a whole, and the number of rows
+    traversal: tuple[int, ...] = (1, 1, 1)
+    corners: tuple[tuple[int, ...], ...] = ()  # im2col mode: how far the first and last window lie from the edges
+
+
 class Divisor(NamedTuple):
     """A number to divide by, with the constants that make the division a multiplication and a shift."""
 

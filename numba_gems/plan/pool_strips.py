@@ -20,6 +20,7 @@ from .window import Axis, Window
 # (kernel, stride) on every axis. Other windows get a variant of their own only for a large problem.
 COMMON_WINDOWS = {(2, 2), (3, 2), (3, 1), (2, 1), (3, 3), (4, 4)}
 LARGE = 1 << 16  # elements; a launch costs more than pooling fewer, whatever the kernel
+THREADS = 128
 MIN_BLOCKS = 4  # or the assembler spends every register on starting loads early
 MAX_UNROLLED = 1400  # comparisons in one thread, which bounds the time to compile
 
@@ -164,9 +165,27 @@ class StripProblem:
 
 
 def choose_tiling(gpu: Gpu, problem: StripProblem) -> Tiling:
-    lanes = min(problem.max_lanes, 8 if problem.direction is Pass.VALUES else 2)
-    staged = problem.extents[2] * problem.extents[1] < 16 or not (problem.direction.is_forward or problem.can_join or problem.axes[2].stride == 1)
-    return Tiling(4, lanes, 128, 16384 if staged else 0)
+    """Longer strips share more rows and setup; shorter ones fill the GPU sooner."""
+    (first, _, last), direction = problem.axes, problem.direction
+    moved = sum(array.size * array.itemsize for array in problem.arrays[: 2 if direction is Pass.VALUES else 3])
+    share = moved // (8 * gpu.multiprocessors)  # bytes for each block that can run at once
+    dense = first.stride == 1 and first.kernel > 1  # every row is in several windows
+
+    if problem.channels_inner:
+        lanes = {Pass.VALUES: 8, Pass.INDICES: 4 if dense else 2}.get(direction, 4)
+        rows = (8 if direction.is_forward else 4) if dense else 4 if direction is Pass.VALUES else 2
+        return Tiling(rows if share > 16384 else rows // 2, min(lanes, problem.max_lanes), THREADS, 0)
+
+    # Straight from global memory, neighbours reread each other's taps, and strided stores fill no sector.
+    rereads = last.stride == 1 and last.kernel > 1
+    scatters = not (direction.is_forward or problem.can_join or last.stride == 1)
+    if share > 8192 and (rereads or scatters):
+        most = 4 if not dense else 5 if direction.is_forward and first.kernel < 5 else 7
+        rows = ceil_div(problem.extents[0], ceil_div(problem.extents[0], most))
+        return Tiling(rows, 1, THREADS, min(max(share * 7 // 8, 16384), 40000 if scatters else 27000))
+    if share > 65536 and problem.axes[1] == Axis() and (dense or direction is Pass.VALUES):
+        return Tiling(8, 1, THREADS, 0)
+    return Tiling(4 if dense or share > 24576 else 2, 1, THREADS, 0)
 
 
 @dataclass(frozen=True)

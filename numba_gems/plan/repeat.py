@@ -125,11 +125,14 @@ def sum_counts(program: Program, counts: Array) -> None:
     program.launch(kernel, 1, described, described.length, program.answer(), shared_bytes=SCAN_SHARED_BYTES)
 
 
-def choose_tile(program: Program, stores: int, searches: bool, lanes: int) -> tuple[int, int]:
-    """How many vectors a thread has in flight, and how many times it does that."""
+def choose_tile(program: Program, stores: int, searches: bool, short_rows: bool) -> tuple[int, int]:
+    """How many vectors a thread has in flight, and how many times it does that. A search wants a large tile."""
     waves = stores // (8 * THREADS * program.gpu.multiprocessors)
-    vectors = 1 if waves < 1 else 2 if lanes > 4 or waves < 4 else 4
-    return vectors, 2 if searches and waves >= 32 else 1
+    if waves < 2:
+        return 1, 1
+    if searches and short_rows:
+        return 2, min(8, max(waves // 4, 1))
+    return 4 if searches and waves >= 4 else 2, 1
 
 
 def _expand(program: Program, input: Array | None, result: Array, axis: int, counts: int | Counts) -> None:
@@ -145,7 +148,7 @@ def _expand(program: Program, input: Array | None, result: Array, axis: int, cou
     has_outer_axes = math.prod(result.shape[:axis]) > 1
     source_rows = 0 if isinstance(counts, int) else counts.length * (1 + has_outer_axes * (1 + TABLE_BYTES // period))
     wide = max(row, period, source_rows) >= NARROW_LIMIT
-    vectors, passes = choose_tile(program, units // lanes, not isinstance(counts, int), lanes)
+    vectors, passes = choose_tile(program, units // lanes, not isinstance(counts, int), row < 64)
     tile = THREADS * lanes * vectors
     config = Repeat(word, max(unit // 8, 1), lanes, vectors, wide, row == 1, source_axes if input else 0, target_axes)
     shared = (source, target, Wide(units), _split(row, wide), _split(period, wide))

@@ -7,7 +7,6 @@ import os
 import uuid
 import zipfile
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 
 from ..plan.gpu import Target
@@ -28,6 +27,8 @@ def folder() -> Path:
 
 @functools.cache
 def toolchain_versions() -> dict[str, str]:
+    from importlib import metadata  # slow to import
+
     versions = {}
     for name in _TOOLCHAIN:
         with contextlib.suppress(metadata.PackageNotFoundError):

@@ -13,8 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from cuda import pathfinder
-
 from ..plan.gpu import Target
 from ..plan.program import Binary, Kernel
 from . import cache
@@ -32,6 +30,8 @@ def python_kernel(kernel: Kernel) -> Any:
 
 @functools.cache
 def require_toolchain() -> None:
+    from cuda import pathfinder
+
     advice = f'pip install "numba-gems[{"cu12" if driver_version() // 1000 == 12 else "cu13"}]"'
     if "numba-cuda" not in cache.toolchain_versions():
         raise RuntimeError(f"compiling kernels needs numba-cuda: {advice}")

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver
 
 from ..plan.array import DTYPES, Array, dense_strides
-from .gpus import checked, is_capturing
+from .gpus import checked, driver, is_capturing
 from .libraries import HOST, Library, library_of
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13

@@ -2,12 +2,21 @@
 
 import contextlib
 import functools
+import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from cuda.bindings import driver
-
 from ..plan.gpu import Gpu
+
+
+class _Driver:
+    """cuda.bindings.driver, imported on first use because that takes as long as importing NumPy."""
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, getattr(importlib.import_module("cuda.bindings.driver"), name))
+
+
+driver: Any = _Driver()
 
 
 def checked(returned: tuple[Any, ...]) -> Any:

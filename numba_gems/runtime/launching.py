@@ -2,22 +2,19 @@
 
 import ctypes
 import functools
-import os
 import struct
 import threading
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver
 
-from ..plan.arguments import Address, flattened
+from ..plan.arguments import Address, Wide, flattened
 from ..plan.gpu import Gpu
 from ..plan.program import Kernel, Launch
-from . import compiling
-from .gpus import Device, checked
+from . import compiling, tensor_maps
+from .gpus import Device, checked, driver
 
-_MAX_PARAMETERS, _MAX_TENSOR_MAPS = 384, 4
-_TENSOR_MAP_BYTES = 128
+_MAX_PARAMETER_BYTES = 4096
 _functions: dict[tuple[Kernel, int], Any] = {}
 
 
@@ -39,28 +36,24 @@ def loaded(kernel: Kernel, device: Device) -> Any:
 
 
 class _Parameters(threading.local):
-    """Eight bytes for each parameter, and the table of their addresses that the driver reads.
-
-    Each thread has its own, because the driver reads them with the GIL released.
-    """
+    """A kernel's parameters in one buffer. Each thread has its own, as the driver reads it with the GIL released."""
 
     def __init__(self) -> None:
-        self._words = (ctypes.c_uint64 * _MAX_PARAMETERS)()
-        self._maps = (ctypes.c_uint8 * (_MAX_TENSOR_MAPS * _TENSOR_MAP_BYTES))()
-        first = ctypes.addressof(self._words)
-        places = [ctypes.addressof(self._maps), *range(first, first + 8 * _MAX_PARAMETERS, 8)]
-        self._table = (ctypes.c_void_p * len(places))(*places)
+        self._words = (ctypes.c_uint64 * (1 + _MAX_PARAMETER_BYTES // 8))()  # their size, then themselves
+        size = ctypes.addressof(self._words)
+        keys = driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT
+        self._extra = (ctypes.c_void_p * 5)(keys[0], size + 8, keys[1], size, driver.CU_LAUNCH_PARAM_END_AS_INT)
         raw = memoryview(self._words).cast("B")
-        self.views = raw, raw.cast("Q"), memoryview(self._maps).cast("B"), ctypes.addressof(self._table)
+        self.views = raw, raw.cast("Q"), ctypes.addressof(self._extra)
 
 
-_parameters = _Parameters()
+_parameters = functools.cache(_Parameters)
 
 
 def _packed(value: Any) -> bytes:
     if isinstance(value, np.floating):
-        return value.tobytes().ljust(8, b"\0")
-    return struct.pack("q", 0 if isinstance(value, Address) else value)
+        return value.tobytes()
+    return bytes(8) if isinstance(value, Address) else struct.pack("q" if isinstance(value, Wide) else "i", value)
 
 
 def _config(launch: Launch, gpu: Gpu, stream: int) -> Any:
@@ -68,7 +61,7 @@ def _config(launch: Launch, gpu: Gpu, stream: int) -> Any:
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.kernel.threads, 1, 1
     config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
-    if gpu.capability >= (9, 0) and not os.environ.get("NO_PDL"):
+    if gpu.capability >= (9, 0):
         # Our blocks may be placed while the kernel before them drains. They wait for it before touching memory.
         early = driver.CUlaunchAttribute()
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
@@ -81,19 +74,28 @@ class Launcher:
     """One launch of a program, ready but for its addresses and its stream."""
 
     def __init__(self, launch: Launch, device: Device) -> None:
-        values = list(flattened(launch.arguments))
-        self._template = b"".join(map(_packed, values))
-        self._filled = slice(len(self._template))
-        self._pointers = [(i, v.buffer, v.offset) for i, v in enumerate(values) if isinstance(v, Address)]
-        self._function = loaded(launch.kernel, device)
+        self._parameters, self._function = _parameters(), loaded(launch.kernel, device)
+        packed = bytearray(8 + (checked(driver.cuFuncGetParamInfo(self._function, 0)) if launch.tensor_maps else 0))
+        self._maps, self._pointers = [], []
+        for described in launch.tensor_maps:
+            self._maps.append((slice(len(packed), len(packed) + tensor_maps.BYTES), tensor_maps.Encoder(described)))
+            packed += bytes(tensor_maps.BYTES)
+        for value in flattened(launch.arguments):
+            field = _packed(value)
+            packed += bytes(-len(packed) % len(field))
+            if isinstance(value, Address):
+                self._pointers.append((len(packed) // 8, value.buffer, value.offset))
+            packed += field
+        self._template, self._filled = struct.pack("q", len(packed) - 8) + packed[8:], slice(len(packed))
         self._config_for = functools.lru_cache(8)(functools.partial(_config, launch, device.gpu))
 
     def __call__(self, addresses: list[int], stream: int) -> None:
-        raw, words, maps, table = _parameters.views
+        raw, words, extra = self._parameters.views
         raw[self._filled] = self._template
         for word, buffer, offset in self._pointers:
             words[word] = addresses[buffer] + offset
-        table += 8
-        returned = driver.cuLaunchKernelEx(self._config_for(stream), self._function, table, 0)
+        for place, encode in self._maps:
+            raw[place] = encode(addresses)
+        returned = driver.cuLaunchKernelEx(self._config_for(stream), self._function, 0, extra)
         if returned[0]:
             checked(returned)

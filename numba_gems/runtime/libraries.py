@@ -129,6 +129,10 @@ class Torch:
     def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
         steps = tuple(stride // layout.itemsize for stride in layout.strides)
         dtype, place = self.torch_dtype(layout.dtype), self.module.device("cuda", device)
+        # What Inductor calls takes a third of the time, but knows only the current device.
+        quick = getattr(self.module._C._dynamo.guards, "_empty_strided_cuda", None)
+        if quick and self.module.cuda.device_count() == 1:
+            return functools.partial(quick, layout.shape, steps, dtype)
         return functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
 
     def upload(self, array: np.ndarray, device: int) -> Any:

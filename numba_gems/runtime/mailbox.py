@@ -3,10 +3,9 @@
 import ctypes
 import threading
 
-from cuda.bindings import driver
-
 from ..plan.program import FAULTS, MAILBOX_BYTES
 from . import gpus
+from .gpus import driver
 
 _PAGE_BYTES = 65536
 _unused: list[int] = []

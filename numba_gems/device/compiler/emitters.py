@@ -216,8 +216,8 @@ def _assembly(declared: Assembly, *given: Any) -> Typed:
             operands,
             not declared.pure,
         )
-        if not declared.pure:
-            call.attributes.add("convergent")  # barriers and warp-wide instructions must not be cloned into branches
+        # Barriers and warp-wide instructions must not be cloned into branches.
+        call.attributes.add("readnone" if declared.pure else "convergent")
         results = [builder.extract_value(call, i) for i in range(len(outputs))] if len(outputs) > 1 else [call]
         for (_, _, place), result in zip(outputs, results, strict=False):
             if place is not None:

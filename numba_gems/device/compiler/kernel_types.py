@@ -64,7 +64,9 @@ def resized(builder: Any, value: Any, wanted: Any, signed: bool) -> Any:
 
 
 def pure_asm(builder: Any, text: str, constraints: str, result: Any, *operands: Any) -> Any:
-    return builder.asm(ir.FunctionType(result, [o.type for o in operands]), text, constraints, operands, False)
+    call = builder.asm(ir.FunctionType(result, [o.type for o in operands]), text, constraints, operands, False)
+    call.attributes.add("readnone")
+    return call
 
 
 def widened(builder: Any, stored: Any, element: str) -> Any:
@@ -87,9 +89,17 @@ _ROUND_TO_16_BITS = {
 }
 
 
+_ROUND_TO_ODD = (  # which rounding to fewer bits afterwards cannot tell from the exact value
+    "{ .reg .b32 t; .reg .f64 back; .reg .pred p; cvt.rz.f32.f64 t, $1; cvt.f64.f32 back, t;"
+    " setp.ne.f64 p, back, $1; @p or.b32 t, t, 1; mov.b32 $0, t; }"
+)
+
+
 def narrowed(context: Any, builder: Any, value: Any, given: Any, element: str) -> Any:
     if element == "float16" and given == types.float64:
         return pure_asm(builder, "cvt.rn.f16.f64 $0, $1;", "=h,d", I16, value)
+    if element == "bfloat16" and given == types.float64:
+        value, given = pure_asm(builder, _ROUND_TO_ODD, "=f,d", F32, value), types.float32
     value = context.cast(builder, value, given, value_type(element))
     if element in _ROUND_TO_16_BITS:
         return pure_asm(builder, _ROUND_TO_16_BITS[element], "=h,f", I16, value)

@@ -1,0 +1,53 @@
+"""Encodes the descriptors through which Hopper's copy engine (TMA) sees an array."""
+
+import ctypes
+from typing import Any
+
+from ..plan.arguments import TensorMap
+from ..plan.array import DTYPES
+from .gpus import checked, driver
+
+BYTES = 128
+_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "TFLOAT32"}  # the last rounds as it loads
+
+
+def _encoded(described: TensorMap, address: int) -> Any:
+    def each(kind: Any, values: tuple[int, ...]) -> list[Any]:
+        return [kind(value) for value in values]
+
+    array = (
+        driver.CUtensorMapDataType["CU_TENSOR_MAP_DATA_TYPE_" + _TYPES[described.address.dtype]],
+        len(described.sizes),
+        address,
+        each(driver.cuuint64_t, described.sizes),
+        each(driver.cuuint64_t, described.strides),
+    )
+    row_bytes = described.box[0] * DTYPES[described.address.dtype].itemsize
+    manner = (
+        each(driver.cuuint32_t, described.traversal),
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{row_bytes}B"],
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    if described.corners:
+        return checked(driver.cuTensorMapEncodeIm2col(*array, *map(list, described.corners), *described.box, *manner))
+    return checked(driver.cuTensorMapEncodeTiled(*array, each(driver.cuuint32_t, (*described.box, 1)), *manner))
+
+
+class Encoder:
+    """One descriptor, at whatever address its buffer has in each call."""
+
+    def __init__(self, described: TensorMap) -> None:
+        self.described = described
+        self._known: dict[int, bytes] = {}
+
+    def __call__(self, addresses: list[int]) -> bytes:
+        address = addresses[self.described.address.buffer]
+        return self._known.get(address) or self._encode(address)
+
+    def _encode(self, address: int) -> bytes:
+        encoded = _encoded(self.described, address + self.described.address.offset)
+        if len(self._known) >= 128:
+            self._known.clear()
+        return self._known.setdefault(address, ctypes.string_at(encoded.getPtr(), BYTES))
