@@ -38,7 +38,9 @@ def save(path: Path, header: dict[str, Any], rows: list[dict[str, Any]]) -> None
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time numba_gems beside torch and CuPy.")
     parser.add_argument("suites", nargs="+", choices=[*suites.NAMES, "host"], metavar="SUITE", help="%(choices)s")
-    parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results"), help="folder for the JSON files")
+    parser.add_argument(
+        "--results", type=Path, default=Path(__file__).with_name("results"), help="folder for the JSON files"
+    )
     parser.add_argument("--no-cupy", action="store_true", help="leave out the CuPy baselines")
     options = parser.parse_args()
     if not torch.cuda.is_available():
@@ -56,7 +58,9 @@ def main() -> None:
         else:
             rows = [measure(case, not options.no_cupy) for case in tqdm(chosen[name], name, leave=False, mininterval=2)]
         save(options.results / f"{name}.json", header, rows)
-        print(f"\n{name} on {gpu.name}; each ratio is their time over ours\n\n{report.table(rows)}\n\n{report.summary(rows)}")
+        print(
+            f"\n{name} on {gpu.name}; each ratio is their time over ours\n\n{report.table(rows)}\n\n{report.summary(rows)}"
+        )
         for what, seconds in header.get("seconds", {}).items():
             print(f"{seconds:6.2f} s  {what}")
 

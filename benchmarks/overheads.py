@@ -1,5 +1,6 @@
 """The `host` suite: what a call costs the CPU when warm, the first time, and at import."""
 
+import compileall
 import functools
 import os
 import subprocess
@@ -50,7 +51,14 @@ def warm_calls() -> list[Row]:
         as_cupy = [cupy.from_dlpack(a) if torch.is_tensor(a) else a for a in arguments]
         for library, given in {"torch": arguments, "cupy": as_cupy}.items():
             ours = timing.host_us(functools.partial(getattr(numba_gems, name), *given))
-            rows.append({"op": name, "arrays": library, "ours us": ours, "torch us": timing.host_us(functools.partial(theirs, *arguments))})
+            rows.append(
+                {
+                    "op": name,
+                    "arrays": library,
+                    "ours us": ours,
+                    "torch us": timing.host_us(functools.partial(theirs, *arguments)),
+                }
+            )
     return rows
 
 
@@ -59,8 +67,14 @@ def first_calls() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as cache:
 
         def seconds(script: str) -> float:
-            return float(subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"NUMBA_GEMS_CACHE_DIR": cache}))
+            return float(
+                subprocess.check_output(
+                    [sys.executable, "-c", script], env=os.environ | {"NUMBA_GEMS_CACHE_DIR": cache}
+                )
+            )
 
+        compileall.compile_dir(os.path.dirname(numba_gems.__file__), quiet=1)  # as pip does
+        compileall.compile_dir(os.path.dirname(numba_gems.reference.__file__), quiet=1)
         times = {"import numba_gems": seconds(_IMPORT)}
         for call, shape in _FIRST_CALLS.items():
             for state in ("empty", "full"):

@@ -21,7 +21,11 @@ def _counts(description: str, length: int) -> np.ndarray:
 
 def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
     shape, repeats, dim = tuple(spec["input"]), spec["repeats"], spec.get("dim")
-    labels = {"op": op, "dtype": dtype, "case": f"{'x'.join(map(str, shape))} by {repeats}" + f" dim {dim}" * (dim is not None)}
+    labels = {
+        "op": op,
+        "dtype": dtype,
+        "case": f"{'x'.join(map(str, shape))} by {repeats}" + f" dim {dim}" * (dim is not None),
+    }
     if isinstance(repeats, int):
         return Case(
             labels,

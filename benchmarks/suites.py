@@ -19,7 +19,9 @@ NAMES = [name for name in WORKLOADS if name.split("_")[0] in _BUILDERS]
 
 def cases(name: str) -> list[Case]:
     suite = WORKLOADS[name]
-    combinations = itertools.product(suite["ops"], suite["dtypes"], suite.get("layouts", ["contiguous"]), suite["cases"])
+    combinations = itertools.product(
+        suite["ops"], suite["dtypes"], suite.get("layouts", ["contiguous"]), suite["cases"]
+    )
     return [_BUILDERS[name.split("_")[0]](*combination) for combination in combinations]
 
 

@@ -2,8 +2,10 @@
 
 from . import reference
 from .ops import pooling as _pooling
+from .ops import products as _products
 from .ops import repeat as _repeat
-from .ops.plans import Plan, explain, synchronize
+from .ops.plans import Plan, autotune, candidates, explain, synchronize
+from .reference import product_signatures as _product_signatures
 from .reference import signatures as _signatures
 
 __version__ = "0.1.0"
@@ -19,6 +21,12 @@ max_pool1d_backward, max_pool2d_backward, max_pool3d_backward = (
 )
 max_unpool1d, max_unpool2d, max_unpool3d = (_signatures.max_unpool(_pooling.max_unpool, n) for n in _RANKS)
 repeat_interleave = _signatures.repeat_interleave(_repeat.repeat)
+mm = _product_signatures.mm(_products.multiply)
+addmm = _product_signatures.addmm(_products.multiply)
+bmm = _product_signatures.bmm(_products.multiply)
+baddbmm = _product_signatures.baddbmm(_products.multiply)
+matmul = _product_signatures.matmul(_products.multiply)
+linear = _product_signatures.linear(_products.multiply)
 
-__all__ = ["Plan", "explain", "reference", "synchronize"]
+__all__ = ["Plan", "autotune", "candidates", "explain", "reference", "synchronize"]
 __all__ += reference.__all__

@@ -1,6 +1,7 @@
 """Every operation of numba_gems in pure NumPy, under the same names. Arrays on the host run on these."""
 
-from . import pooling, repeat, signatures
+from . import product_signatures, pooling, repeat, signatures
+from .products import multiply
 
 _RANKS = (1, 2, 3)
 
@@ -13,8 +14,19 @@ max_pool1d_backward, max_pool2d_backward, max_pool3d_backward = (
 )
 max_unpool1d, max_unpool2d, max_unpool3d = (signatures.max_unpool(pooling.max_unpool, n) for n in _RANKS)
 repeat_interleave = signatures.repeat_interleave(repeat.repeat)
+mm = product_signatures.mm(multiply)
+addmm = product_signatures.addmm(multiply)
+bmm = product_signatures.bmm(multiply)
+baddbmm = product_signatures.baddbmm(multiply)
+matmul = product_signatures.matmul(multiply)
+linear = product_signatures.linear(multiply)
 
 __all__ = [
+    "addmm",
+    "baddbmm",
+    "bmm",
+    "linear",
+    "matmul",
     "max_pool1d",
     "max_pool1d_backward",
     "max_pool1d_with_indices",
@@ -27,5 +39,6 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "mm",
     "repeat_interleave",
 ]

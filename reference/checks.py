@@ -92,6 +92,11 @@ def real_numbers(name: str, array: Shaped) -> None:
         raise TypeError(f"{name} must have an integer dtype or one of {', '.join(FLOATS)}; got {array.dtype}")
 
 
+def floats(name: str, array: Shaped) -> None:
+    if array.dtype.name not in FLOATS:
+        raise TypeError(f"{name} must have one of the dtypes {', '.join(FLOATS)}; got {array.dtype}")
+
+
 def has_shape(name: str, array: Shaped, shape: Sequence[int]) -> None:
     if array.shape != tuple(shape):
         raise ValueError(f"{name} must have shape {tuple(shape)}, got {array.shape}")

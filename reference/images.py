@@ -55,7 +55,9 @@ class Axes:
         """A standard result in the caller's format, with the memory layout of `images`."""
         shaped = result.transpose(np.argsort(self.to_standard))
         order = self.memory_order(*images)
-        return np.ascontiguousarray((shaped if self.batched else shaped[0]).transpose(order)).transpose(np.argsort(order))
+        return np.ascontiguousarray((shaped if self.batched else shaped[0]).transpose(order)).transpose(
+            np.argsort(order)
+        )
 
 
 def _has_channels_last_memory(image: checks.Shaped, rank: int) -> bool:

@@ -11,7 +11,11 @@ from . import checks, host
 def chosen_axis(input: checks.Shaped, dim: Any) -> int | None:
     if not 1 <= input.dtype.itemsize <= 16:
         raise TypeError(f"input must have a dtype of 1 to 16 bytes, got {input.dtype}")
-    return None if dim is None else int(np.lib.array_utils.normalize_axis_index(checks.integer("dim", dim), len(input.shape), "dim"))
+    return (
+        None
+        if dim is None
+        else int(np.lib.array_utils.normalize_axis_index(checks.integer("dim", dim), len(input.shape), "dim"))
+    )
 
 
 def length_along(input: checks.Shaped, axis: int | None) -> int:
@@ -30,9 +34,13 @@ def counts_for(counts: checks.Shaped, length: int | None) -> None:
         if len(counts.shape) != 1:
             raise ValueError(f"repeats must have one axis when it is given alone, got shape {counts.shape}")
         if counts.shape[0] - 1 > np.iinfo(counts.dtype).max:
-            raise ValueError(f"the indices of {counts.shape[0]} counts do not fit their dtype {counts.dtype}; widen repeats")
+            raise ValueError(
+                f"the indices of {counts.shape[0]} counts do not fit their dtype {counts.dtype}; widen repeats"
+            )
     elif counts.shape not in ((), (1,), (length,)):
-        raise ValueError(f"repeats must be one count or {length}, one for each element to repeat; got shape {counts.shape}")
+        raise ValueError(
+            f"repeats must be one count or {length}, one for each element to repeat; got shape {counts.shape}"
+        )
 
 
 def host_counts(repeats: Any) -> np.ndarray:

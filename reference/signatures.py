@@ -44,7 +44,17 @@ def max_pool(implementation: Function, rank: int) -> Function:
         array([3, 5])
         """
         return implementation(
-            input, rank, kernel_size, stride, padding, dilation, ceil_mode, return_indices, index_dtype, data_format, out
+            input,
+            rank,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            ceil_mode,
+            return_indices,
+            index_dtype,
+            data_format,
+            out,
         )
 
     return published(function, implementation, f"max_pool{rank}d", rank)
@@ -70,7 +80,9 @@ def max_pool_with_indices(implementation: Function, rank: int) -> Function:
         >>> max_pool{N}d_with_indices(x, 2, ceil_mode=True)[1].ravel()
         array([0, 3])
         """
-        return implementation(input, rank, kernel_size, stride, padding, dilation, ceil_mode, True, index_dtype, data_format, out)
+        return implementation(
+            input, rank, kernel_size, stride, padding, dilation, ceil_mode, True, index_dtype, data_format, out
+        )
 
     return published(function, implementation, f"max_pool{rank}d_with_indices", rank)
 

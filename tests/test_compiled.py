@@ -16,7 +16,11 @@ from numba_gems.plan.gpu import Gpu
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
 
-TURING, AMPERE, HOPPER = Gpu("T4", (7, 5), 40, 65536), Gpu("A100", (8, 0), 108, 166912), Gpu("H100", (9, 0), 132, 232448)
+TURING, AMPERE, HOPPER = (
+    Gpu("T4", (7, 5), 40, 65536),
+    Gpu("A100", (8, 0), 108, 166912),
+    Gpu("H100", (9, 0), 132, 232448),
+)
 
 
 def empty(*shape, dtype="float16", channels_last=False):
@@ -36,10 +40,10 @@ CALLS = {
     "general gradient": backward((1, 1, 9, 9), (1, 1, 2, 1), (4, 5), dtype="float32"),
     "strips": (ng.max_pool2d_with_indices, (empty(8, 64, 112, 112), 3, 2, 1)),
     "strips of bytes": (ng.max_pool2d, (empty(8, 64, 56, 56, dtype="uint8", channels_last=True), 2)),
-    "staged strips": (ng.max_pool2d_with_indices, (empty(64, 64, 7, 7, dtype="bfloat16"), 3, 1, 1, 2)),
+    "staged strips": (ng.max_pool2d_with_indices, (empty(128, 512, 7, 7, dtype="bfloat16"), 3, 1, 1, 2)),
     "strips in three axes": (ng.max_pool3d_with_indices, (empty(2, 8, 16, 56, 56, dtype="float32"), 3, 2, 1)),
     "gradient strips": backward((8, 64, 40, 40), (8, 64, 40, 40), 5, 1, 2, channels_last=True),
-    "staged gradient strips": backward((64, 64, 7, 7), (64, 64, 4, 4), 3, 2, 1, dtype="float32"),
+    "staged gradient strips": backward((128, 512, 7, 7), (128, 512, 4, 4), 3, 2, 1, dtype="float32"),
     "unpooling": (ng.max_unpool2d, (empty(8, 64, 56, 56), empty(8, 64, 56, 56, dtype="int64"), 2)),
     "one count": (ng.repeat_interleave, (empty(4096, 4096), 3)),
     "one count, strided": (ng.repeat_interleave, (empty(50, 30, 7, dtype="int8").T, 3, 1)),
@@ -71,4 +75,6 @@ def test_the_calls_above_reach_every_kernel():
     for module in pkgutil.walk_packages(kernels.__path__, "numba_gems.kernels."):
         with open(importlib.import_module(module.name).__file__) as source:
             declared += len(re.findall(r"^ +@cuda\.jit", source.read(), re.MULTILINE))
-    assert len({kernel.name for name in CALLS for gpu in (TURING, HOPPER) for kernel in kernels_of(name, gpu)}) == declared
+    assert (
+        len({kernel.name for name in CALLS for gpu in (TURING, HOPPER) for kernel in kernels_of(name, gpu)}) == declared
+    )

@@ -32,7 +32,10 @@ def forced(path, rows=2, staged_bytes=4096):
 
 
 def cases_for(path, **options):
-    favoured = {"staged strips": ["contiguous", "misaligned"], "strips": ["channels_last", "contiguous", "sliced", "reversed"]}
+    favoured = {
+        "staged strips": ["contiguous", "misaligned"],
+        "strips": ["channels_last", "contiguous", "sliced", "reversed"],
+    }
     return pool_cases(**options, **({"layouts": favoured[path]} if path in favoured else {}))
 
 
@@ -47,7 +50,10 @@ def check(kernels, data, path, name, *arguments, **options):
 @given(data=st.data())
 def test_forward(kernels, path, data):
     case = data.draw(cases_for(path))
-    options = {"return_indices": data.draw(st.integers(0, 3)) < 3, "index_dtype": data.draw(st.sampled_from(["int64", "int32"]))}
+    options = {
+        "return_indices": data.draw(st.integers(0, 3)) < 3,
+        "index_dtype": data.draw(st.sampled_from(["int64", "int32"])),
+    }
     check(kernels, data, path, f"max_pool{case.rank}d", case.input, **case.window, **options)
 
 
@@ -56,7 +62,9 @@ def test_forward(kernels, path, data):
 def test_backward(kernels, path, data):
     case = data.draw(cases_for(path))
     index_dtype = data.draw(st.sampled_from(["int64", "int32"]))
-    gradient, indices = case.function(reference, "max_pool{}d_with_indices")(case.input, **case.window, index_dtype=index_dtype)
+    gradient, indices = case.function(reference, "max_pool{}d_with_indices")(
+        case.input, **case.window, index_dtype=index_dtype
+    )
     gradient[...] = small_integers(case.seed, gradient.shape, gradient.dtype.name, 100)
     random = np.random.default_rng(case.seed)
     strays = random.random(indices.shape) < 0.2

@@ -48,7 +48,9 @@ def test_unpool(case):
     values, indices = case.function(F, "max_pool{}d_with_indices")(as_tensor(case.input), **case.window)
     arguments = [case.window[name] for name in ("kernel_size", "stride", "padding")] + [case.input.shape[-case.rank :]]
     expected = case.function(F, "max_unpool{}d")(values, indices, *arguments)
-    assert_same(case.function(reference, "max_unpool{}d")(values.numpy(), indices.numpy(), *arguments), expected.numpy())
+    assert_same(
+        case.function(reference, "max_unpool{}d")(values.numpy(), indices.numpy(), *arguments), expected.numpy()
+    )
 
 
 @many

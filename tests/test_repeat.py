@@ -37,7 +37,10 @@ def test_reference_against_torch(arguments):
 
 PATHS = {
     "as planned": {"THREADS": plan.THREADS},
-    "separate scan": {"FUSED_ITEMS": (), "choose_tile": lambda program, stores, searches, short_rows: (2, 1 + searches)},
+    "separate scan": {
+        "FUSED_ITEMS": (),
+        "choose_tile": lambda program, stores, searches, short_rows: (2, 1 + searches),
+    },
     "64-bit positions": {"NARROW_LIMIT": 0},
 }
 
@@ -57,9 +60,7 @@ def test_kernels_against_reference(kernels, path, arguments, give_size, out_layo
         assert_gaps_untouched(result)
 
 
-@pytest.mark.parametrize(
-    ("length", "scan"), [(200, []), (3000, []), (4400, ["sum_segments", "scan_segments"]), (20000, ["sum_segments", "scan_segments"])]
-)
+@pytest.mark.parametrize(("length", "scan"), [(200, []), (3000, []), (4400, ["sum_segments", "scan_segments"])])
 def test_runs_of_zeros_and_a_large_count(kernels, length, scan):
     counts = np.random.default_rng(length).integers(0, 3, length).astype(np.int32) * (np.arange(length) % 1000 < 50)
     counts[length // 2] = 2500

@@ -38,13 +38,27 @@ def ptx(text: str, *, pure: bool = False, **operands: str) -> Callable[[Body], A
     """Declare a short PTX sequence; the decorated function says in Python what it does.
 
     `$name` in the text stands for the argument of that name, and `$result` for the returned value.
-    Each is described by its constraint letter: h, r, l (16, 32, 64 bits), f or d. A count after the
-    letter makes it a run of `registers`, which is read, written ("=f4") or updated ("+f4").
+    They are listed in the arguments' order, and each is described by its constraint letter: h, r, l (16, 32, 64 bits), f or d. A count after the
+    letter makes it a run of `registers`, which is read, written ("=f4") or updated ("+f4");
+    `$name0` is its first.
     A `pure` sequence touches no memory, so the compiler may move or drop it.
     """
     return lambda body: Assembly(body, text, operands, pure)
 
 
+def instruction(text: str, *, pure: bool = False, **operands: str) -> Assembly:
+    """`ptx` that the simulator cannot run."""
+
+    def body(*arguments: Any) -> Any:
+        raise NotImplementedError(f"the simulator cannot run {text}")
+
+    return Assembly(body, text, operands, pure)
+
+
 def since_sm80(text: str, otherwise: str) -> str:
     """PTX that is settled when the target is known, since device functions are compiled only once."""
-    return f"/*sm80*/{text}/*otherwise*/{otherwise}/*end*/"
+    return f"/*sm8*/{text}/*otherwise*/{otherwise}/*end*/"
+
+
+def since_sm90(text: str, otherwise: str) -> str:
+    return f"/*sm9*/{text}/*otherwise*/{otherwise}/*end*/"

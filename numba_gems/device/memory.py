@@ -3,10 +3,13 @@
 Kernels see all three as pointers: `p + n` steps by elements and `p[n]` reads or writes one.
 """
 
+import functools
 import threading
 from typing import Any
 
-from .declare import builtin, ptx, since_sm80
+import numpy as np
+
+from .declare import Assembly, builtin, ptx, since_sm80
 from .emulation import Pointer, Registers, this_thread
 
 _atomic = threading.Lock()
@@ -23,6 +26,11 @@ def shared_memory(dtype: str) -> Pointer:
     """The start of the block's shared memory, whose size the launch gives."""
     memory = this_thread().block.shared
     return Pointer(memory, memory.low, dtype)
+
+
+@ptx("mov.b32 $result, $pointer;", pure=True, result="r", pointer="r")
+def shared_address(pointer: Pointer) -> int:
+    return pointer.address - pointer.memory.low
 
 
 @builtin
@@ -67,6 +75,27 @@ def start_copy(target: Pointer, source: Pointer) -> None:
     this_thread().copies[-1].append((viewed_as(target, "uint8").elements(16), viewed_as(source, "uint8").elements(16)))
 
 
+def _partial_copy(size: int) -> Assembly:
+    @ptx(
+        f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$target], [$source], {size}, $real;",
+        target="r",
+        source="l",
+        real="r",
+    )
+    def start_partial_copy(target: Pointer, source: Pointer, real: int) -> None:
+        """`start_copy` of which only the first `real` bytes are read, and the rest are zero. Needs sm_80."""
+        data = np.zeros(size, np.uint8)
+        if real:
+            assert source.address % size == 0, "misaligned copy"
+            data[:real] = [viewed_as(source, "uint8")[i] for i in range(real)]
+        this_thread().copies[-1].append((viewed_as(target, "uint8").elements(size), data))
+
+    return start_partial_copy
+
+
+START_PARTIAL_COPY = {size: _partial_copy(size) for size in (4, 8, 16)}
+
+
 def land_copies(groups: list[list[Any]]) -> None:
     """The simulator delays each copy until it is awaited, so that a missing wait shows."""
     for group in groups:
@@ -80,6 +109,24 @@ def await_copies() -> None:
     thread = this_thread()
     land_copies(thread.copies)
     thread.copies = [[]]
+
+
+@ptx(since_sm80("cp.async.commit_group;", ""))
+def commit_copies() -> None:
+    """Close a group of copies."""
+    this_thread().copies.append([])
+
+
+@functools.cache
+def copies_awaiter(pending: int) -> Assembly:
+    @ptx(since_sm80(f"cp.async.wait_group {pending};", ""))
+    def await_older_copies() -> None:
+        """Wait for all groups but the last `pending`."""
+        groups = this_thread().copies
+        land_copies(groups[: -1 - pending])
+        del groups[: -1 - pending]
+
+    return await_older_copies
 
 
 def _keep_larger(target: Pointer, value: int) -> None:

@@ -24,6 +24,11 @@ def sync_block() -> None:
     this_thread().block.barrier.wait()
 
 
+@ptx("bar.warp.sync -1;")
+def sync_warp() -> None:
+    across_warp(None)
+
+
 @ptx(
     "{ .reg .b32 low, high; mov.b64 {low, high}, $value; shfl.sync.up.b32 low, low, $distance, 0, -1;"
     " shfl.sync.up.b32 high, high, $distance, 0, -1; mov.b64 $result, {low, high}; }",

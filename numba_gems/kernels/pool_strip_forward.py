@@ -36,7 +36,9 @@ def forward_strip(config: Strips) -> device_function:
     row_values = rows * lanes
 
     @device_function
-    def pool_strip(image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, strays: Any) -> None:
+    def pool_strip(
+        image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, strays: Any
+    ) -> None:
         """Each array comes as its plane's pointer and its three steps."""
         tap_offsets, tap_indices = registers(taps, "int32"), registers(taps, "int32")
         for tap in unrolled(taps):

@@ -89,7 +89,14 @@ def pool_staged_strips(config: Strips) -> Any:
 
     @cuda.jit
     def kernel(
-        image: Strided, pooled: Strided, indices: Strided, shape: Geometry, grid: Grid, stages: Any, per_block: int, strays: Any
+        image: Strided,
+        pooled: Strided,
+        indices: Strided,
+        shape: Geometry,
+        grid: Grid,
+        stages: Any,
+        per_block: int,
+        strays: Any,
     ) -> None:
         """For contiguous arrays, where a run of strips reads one run of memory and writes another."""
         first = block_index() * per_block

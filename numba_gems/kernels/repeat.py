@@ -54,7 +54,9 @@ def repeat_evenly(config: Repeat) -> Any:
         def source_of(unit: int) -> Any:
             rows, column = row_and_column(narrowed(first_column) + unit, row)
             source_rows = divide_in_tile(narrowed(first_copy) + rows, repeats.in_tile)[0]
-            return in_source(source, source_start, source_rows if rows_are_units else source_rows * row.in_tile.value + column)
+            return in_source(
+                source, source_start, source_rows if rows_are_units else source_rows * row.in_tile.value + column
+            )
 
         in_vectors = count - count % lanes
         if in_vectors > 0:

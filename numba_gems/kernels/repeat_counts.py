@@ -111,7 +111,15 @@ def repeat_by_counts(config: Repeat) -> Any:
 
     @cuda.jit
     def kernel(
-        source: Units, target: Units, units: int, row: Split, total: Split, counts: Counts, length: Split, ends: Any, tile: int
+        source: Units,
+        target: Units,
+        units: int,
+        row: Split,
+        total: Split,
+        counts: Counts,
+        length: Split,
+        ends: Any,
+        tile: int,
     ) -> None:
         start = i64(block_index()) * tile
         count = i32(min(units - start, tile))
@@ -137,7 +145,11 @@ def repeat_by_counts(config: Repeat) -> Any:
                     move(source_rows, table + first, lanes)
                 for lane in unrolled(lanes):
                     at, column = row_and_column(narrowed(first_column) + first + lane, row)
-                    fetch(data + (vector * lanes + lane) * words, source_rows[lane] if rows_are_units else table[at], column)
+                    fetch(
+                        data + (vector * lanes + lane) * words,
+                        source_rows[lane] if rows_are_units else table[at],
+                        column,
+                    )
             for vector in unrolled(vectors):
                 first = own + vector * THREADS * lanes
                 if first < in_vectors:

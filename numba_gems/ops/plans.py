@@ -1,10 +1,11 @@
 """Asking what a call would do, and waiting for calls to finish."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..runtime import compiling, foreign, gpus, mailbox
+from ..runtime import compiling, foreign, gpus, mailbox, tuning
 from ..runtime.operation import Call, inspector
 
 
@@ -63,12 +64,39 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     call = inspected(function, args, kwargs)
     if call is None:
         return Plan("reference")
-    program = call.plan()
+    program = tuning.planned(call)
     kernels = tuple(
-        PlannedKernel(launch.kernel.name, "" if call.gpu.is_simulated else compiling.binary_for(launch.kernel, call.gpu.target).ptx)
+        PlannedKernel(
+            launch.kernel.name,
+            "" if call.gpu.is_simulated else compiling.binary_for(launch.kernel, call.gpu.target).ptx,
+        )
         for launch in program.launches
     )
     return Plan(program.algorithm, program.config, program.padding, program.workspace_bytes, kernels)
+
+
+def candidates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Any]:
+    """Every config that `function(*args, **kwargs)` accepts as `config=`, the most promising first.
+
+    >>> candidates(mm, np.ones((2, 2)), np.ones((2, 2)))  # on the host there is nothing to choose
+    []
+    """
+    call = inspected(function, args, kwargs)
+    return [option.config for option in call.plan().options] if call else []
+
+
+@contextlib.contextmanager
+def autotune() -> Iterator[None]:
+    """Inside, in every thread, a call with a new problem times its best candidates. Winners are kept on disk.
+
+    >>> with autotune():
+    ...     product = mm(np.ones((2, 2)), np.ones((2, 2)))
+    """
+    tuning.active.append(entry := object())
+    try:
+        yield
+    finally:
+        tuning.active.remove(entry)
 
 
 def synchronize() -> None:

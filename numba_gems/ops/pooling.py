@@ -9,7 +9,9 @@ from ..runtime.dispatch import run
 from ..runtime.operation import Operation
 
 _FORWARD = Operation(("input",), plan.max_pool, reference.max_pool)
-_BACKWARD = Operation(("grad_output", "input", "indices"), plan.max_pool_backward, reference.max_pool_backward, unread="input")
+_BACKWARD = Operation(
+    ("grad_output", "input", "indices"), plan.max_pool_backward, reference.max_pool_backward, unread="input"
+)
 _UNPOOL = Operation(("input", "indices"), plan.max_unpool, reference.max_unpool)
 
 

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..plan import repeat as plan
 from ..reference import host
 from ..reference import repeat as reference
@@ -39,7 +37,11 @@ def repeat(input: Any, repeats: Any, dim: Any, output_size: Any, out: Any) -> An
 
 def _layout(name: str, array: Any) -> Any:
     library, _ = dispatch.home_of(name, array)
-    return foreign.borrow(name, array, library).layout if foreign.is_on_device(array) and library else host.as_array(name, array)
+    return (
+        foreign.borrow(name, array, library).layout
+        if foreign.is_on_device(array) and library
+        else host.as_array(name, array)
+    )
 
 
 def _length(input: Any, counts: Any, dim: Any) -> int:
@@ -62,7 +64,9 @@ def _size_from_device(input: Any, repeats: Any, dim: Any) -> int:
     with gpus.device_at(device).current():
         stream = library.stream(device)
         if gpus.is_capturing(stream):
-            raise ValueError("to be captured in a CUDA graph, repeat_interleave with an array of counts needs output_size")
+            raise ValueError(
+                "to be captured in a CUDA graph, repeat_interleave with an array of counts needs output_size"
+            )
         token = inspector.set(None)  # even `explain` needs the size
         try:
             run(_SUM, (repeats,), (), None)

@@ -56,7 +56,9 @@ class Array:
         """Strides in elements; zero along an axis that has no second element."""
         if self.alignment(range(self.ndim)) < self.itemsize:
             raise ValueError(f"an array's address and strides {self.strides} must be multiples of its element size")
-        return tuple(stride // self.itemsize if n > 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True))
+        return tuple(
+            stride // self.itemsize if n > 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)
+        )
 
     @property
     def address(self) -> Address:
@@ -89,6 +91,23 @@ class Array:
         shape.insert(position, 1)
         strides.insert(position, 0)
         return replace(self, shape=tuple(shape), strides=tuple(strides))
+
+    def sliced(self, axis: int, start: int, size: int, step: int = 1) -> "Array":
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = size, strides[axis] * step
+        return replace(
+            self, shape=tuple(shape), strides=tuple(strides), offset=self.offset + start * self.strides[axis]
+        )
+
+    def split(self, axis: int, parts: int) -> "Array":
+        """One axis as two, of which the outer has `parts` elements."""
+        size, stride = self.shape[axis] // parts, self.strides[axis]
+        shape = (*self.shape[:axis], parts, size, *self.shape[axis + 1 :])
+        return replace(self, shape=shape, strides=(*self.strides[:axis], size * stride, *self.strides[axis:]))
+
+    def broadcast_to(self, shape: Sequence[int]) -> "Array":
+        strides = (stride if n != 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - self.ndim), *strides))
 
     def viewed_as(self, dtype: str) -> "Array":
         return replace(self, dtype=DTYPES[dtype])

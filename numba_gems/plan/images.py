@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from ..reference.images import Axes
 from .arguments import Divisor, Wide, wide_divisor
 from .array import Array
-from ..reference.images import Axes
 
 
 def standard(image: Array, axes: Axes) -> Array:

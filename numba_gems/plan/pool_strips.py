@@ -137,7 +137,9 @@ class StripProblem:
         first, middle, last = self.axes
         if self.direction.is_forward:
             return lanes * (len(first.inputs_of(rows)) * middle.kernel * last.kernel + rows * first.kernel)
-        windows = len(first.outputs_of(rows * first.stride)) * math.prod(len(a.outputs_of(a.stride)) for a in (middle, last))
+        windows = len(first.outputs_of(rows * first.stride)) * math.prod(
+            len(a.outputs_of(a.stride)) for a in (middle, last)
+        )
         cell = rows * math.prod(a.stride for a in self.axes)
         return lanes * max(windows * math.prod(a.kernel for a in self.axes) // 4, 16 * cell)
 
@@ -226,7 +228,9 @@ class StripPlan:
             threads,
         )
         sizes, outputs = zip(*((axis.size, axis.output) for axis in problem.axes), strict=True)
-        geometry = Geometry(sizes, outputs, problem.pitch, (divisor(problem.pitch[0] or INT32_MAX), divisor(problem.pitch[1])))
+        geometry = Geometry(
+            sizes, outputs, problem.pitch, (divisor(problem.pitch[0] or INT32_MAX), divisor(problem.pitch[1]))
+        )
         batch, channels = problem.image.shape[:2]
         counts = (channels // lanes, ceil_div(problem.extents[0], rows), *problem.extents[1:])
         images = [Strided(a.address, Wide(a.steps[0]), Wide(a.steps[1]), a.steps[2:]) for a in problem.arrays]
@@ -250,7 +254,9 @@ def _in_three_axes(direction: Pass, window: Window, arrays: tuple[Array, Array, 
     if len(axes) == 2:
         return StripProblem(direction, (axes[0], Axis(), axes[1]), (plane, plane), *(a.with_axis(3) for a in arrays))
     if channels_are_innermost(arrays[0]):
-        return StripProblem(direction, (axes[0], Axis(), Axis()), (1, 1), *(a.with_axis(3).with_axis(3) for a in arrays))
+        return StripProblem(
+            direction, (axes[0], Axis(), Axis()), (1, 1), *(a.with_axis(3).with_axis(3) for a in arrays)
+        )
     # A signal's strips run across its channels, which add nothing to an index.
     channels = Axis(size=arrays[0].shape[1], output=arrays[0].shape[1])
     lifted = (a.with_axis(1).with_axis(3) for a in arrays)
@@ -273,7 +279,12 @@ def fit(gpu: Gpu, direction: Pass, window: Window, image: Array, pooled: Array, 
     rows, lanes, threads, staged_bytes = choose_tiling(gpu, problem)
     while problem.unrolled(rows, lanes) > MAX_UNROLLED and rows * lanes > 1:
         rows, lanes = (rows, lanes // 2) if lanes > rows else (rows // 2, lanes)
-    count = math.prod(problem.image.shape[:2]) // lanes * ceil_div(problem.extents[0], rows) * math.prod(problem.extents[1:])
+    count = (
+        math.prod(problem.image.shape[:2])
+        // lanes
+        * ceil_div(problem.extents[0], rows)
+        * math.prod(problem.extents[1:])
+    )
     if problem.unrolled(rows, lanes) > MAX_UNROLLED or count > INT32_MAX - threads:
         return None
     return StripPlan(problem, Tiling(rows, lanes, threads, staged_bytes))

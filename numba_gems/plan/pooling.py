@@ -35,7 +35,9 @@ def _signless(array: Array) -> Array:
     return array.viewed_as(array.dtype.name.removeprefix("u"))
 
 
-def _launch_general(program: Program, name: str, config: GeneralPool, result: Array, window: Window, *arrays: Array) -> None:
+def _launch_general(
+    program: Program, name: str, config: GeneralPool, result: Array, window: Window, *arrays: Array
+) -> None:
     program.algorithm, program.config = "general", config
     kernel = Kernel("pool_general", name, config, THREADS)
     program.launch(kernel, ceil_div(result.size, THREADS), *map(strided, arrays), walk(result), window.at_run_time)
@@ -65,7 +67,9 @@ def max_pool(
     indices = standard(program.result(shape, index_type, order), axes) if with_indices else pooled
     if pooled.size == 0:
         return
-    if strips := pool_strips.fit(program.gpu, Pass.INDICES if with_indices else Pass.VALUES, window, image, pooled, indices):
+    if strips := pool_strips.fit(
+        program.gpu, Pass.INDICES if with_indices else Pass.VALUES, window, image, pooled, indices
+    ):
         strips.launch(program)
     else:
         config = GeneralPool(input.dtype.name, with_indices)
@@ -120,7 +124,9 @@ def max_unpool(
     spatial = pool_arguments.pool_axes(shape[2:], kernel_size, stride, padding, 1)
     natural = tuple(Axis(1, a.kernel, a.stride, a.before).inputs_of(a.size).stop - a.after for a in spatial)
     sizes = pool_arguments.unpooled_sizes(output_size, natural, [a.stride for a in spatial], axes)
-    window = Window(tuple(Axis(n, a.kernel, a.stride, a.before, 1, a.size) for n, a in zip(sizes, spatial, strict=True)))
+    window = Window(
+        tuple(Axis(n, a.kernel, a.stride, a.before, 1, a.size) for n, a in zip(sizes, spatial, strict=True))
+    )
     result = program.result(axes.callers((*shape[:2], *sizes)), input.dtype, axes.memory_order(input))
     bits = f"int{8 * input.itemsize}"
     image, pooled = (standard(array, axes).viewed_as(bits) for array in (result, input))
@@ -131,7 +137,11 @@ def max_unpool(
     winners = program.scratch([image.size], DTYPES["int32" if math.prod(shape[2:]) <= INT32_MAX else "int64"])
     # Indices from pooling lie in their own windows, which strips handle at full speed. They report
     # any other, and only then does the general kernel do its work.
-    strips = pool_strips.fit(program.gpu, Pass.UNPOOL, window, image, pooled, indices) if pool_strips.is_large(image) else None
+    strips = (
+        pool_strips.fit(program.gpu, Pass.UNPOOL, window, image, pooled, indices)
+        if pool_strips.is_large(image)
+        else None
+    )
     strays = Address(WORKSPACE, 0, "int32")
     program.algorithm = "general"
     if strips:

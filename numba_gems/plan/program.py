@@ -1,6 +1,7 @@
 """A planned call: what to allocate and which kernels to launch."""
 
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -59,6 +60,14 @@ class Launch:
     tensor_maps: tuple[Any, ...]
 
 
+class Option(NamedTuple):
+    """One way to do a call. Its config has a `kind`, and a `str` that stays the same between releases."""
+
+    microseconds: float  # an estimate
+    config: Any
+    workspace_bytes: int = 0
+
+
 @dataclass
 class Program:
     """Starts empty, and a planner fills it."""
@@ -66,6 +75,7 @@ class Program:
     gpu: Gpu
     first_result: int
     outs: Sequence[Array] = ()
+    preferred: Any = None  # the config that tuning chose
     algorithm: str = "none"
     config: Any = None
     padding: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -73,6 +83,10 @@ class Program:
     launches: list[Launch] = field(default_factory=list)
     workspace_bytes: int = 0
     uses_mailbox: bool = False
+    problem: str = ""  # all but the layouts that the best option depends on
+    options: Sequence[Option] = ()
+    is_untuned: bool = False
+    _scratch_end: int = 0
 
     def result(self, shape: Sequence[int], dtype: np.dtype, order: Sequence[int] | None = None) -> Array:
         """The next result: the caller's `out`, or a new array whose axes lie in `order`."""
@@ -87,10 +101,30 @@ class Program:
         return array
 
     def scratch(self, shape: Sequence[int], dtype: np.dtype) -> Array:
-        offset = round_up(self.workspace_bytes, 256)
+        offset = round_up(self._scratch_end, 256)
         array = Array(tuple(shape), dense_strides(shape, dtype.itemsize), dtype, buffer=WORKSPACE, offset=offset)
-        self.workspace_bytes = offset + array.size * array.itemsize
+        self._scratch_end = offset + array.size * array.itemsize
+        self.workspace_bytes = max(self.workspace_bytes, self._scratch_end)
         return array
+
+    @contextlib.contextmanager
+    def lending_scratch(self) -> Iterator[None]:
+        """Scratch memory taken inside is free again for the launches that follow."""
+        end = self._scratch_end
+        yield
+        self._scratch_end = end
+
+    def choose(self, problem: str, options: Sequence[Option], given: Any) -> Any:
+        """The caller's config, or else tuning's, or else the first. None if there is nothing to compute."""
+        if given is not None and not any(type(given) is type(o.config) and given == o.config for o in options):
+            raise ValueError(
+                f"config must be one of candidates() for this call, but '{given}' does not suit its GPU, dtypes, "
+                f"sizes, layouts, alignment or limits ({problem})"
+            )
+        self.problem, self.options, self.config = problem, options, given or self.preferred
+        self.is_untuned = self.config is None and len(options) > 1
+        self.config = self.config or (options[0].config if options else None)
+        return self.config
 
     def fault(self, operation: str) -> Fault:
         self.uses_mailbox = True

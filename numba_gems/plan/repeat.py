@@ -66,7 +66,9 @@ class Counts(NamedTuple):
 
 
 def _as_bytes(array: Array) -> Array:
-    return replace(array, shape=(*array.shape, array.itemsize), strides=(*array.strides, 1), dtype=DTYPES["int8"]).merged()
+    return replace(
+        array, shape=(*array.shape, array.itemsize), strides=(*array.strides, 1), dtype=DTYPES["int8"]
+    ).merged()
 
 
 def _unit_bytes(row_bytes: int, arrays: list[Array]) -> int:
@@ -189,7 +191,9 @@ def repeat_by_counts(program: Program, input: Array | None, counts: Array, dim: 
     if counts.size != length or length == 0:  # one count for all, which output_size gives away, or nothing to repeat
         each = total // length if length else 0
         if each * length != total:
-            raise ValueError(f"repeat_interleave: output_size must be a multiple of the {length} elements to repeat, got {total}")
+            raise ValueError(
+                f"repeat_interleave: output_size must be a multiple of the {length} elements to repeat, got {total}"
+            )
         repeat_evenly(program, input or counts, each, dim, total)
         if length:
             _prefix_sums(program, _counts(program, counts, each), "int64")

@@ -31,7 +31,9 @@ class Axis(NamedTuple):
         return range(ceil_div(self.before - self.span + 1, self.stride), (inputs - 1 + self.before) // self.stride + 1)
 
 
-def sliding(size: int, kernel: int, stride: int, before: int, after: int, dilation: int, ceil_mode: bool = False) -> Axis:
+def sliding(
+    size: int, kernel: int, stride: int, before: int, after: int, dilation: int, ceil_mode: bool = False
+) -> Axis:
     room = size + before + after - Axis(size, kernel, dilation=dilation).span
     steps = ceil_div(room, stride) if ceil_mode else room // stride
     if ceil_mode and steps * stride >= size + before:  # no window starts in the padding after the input
@@ -77,6 +79,13 @@ class Window:
     @property
     def at_run_time(self) -> tuple[RuntimeAxis, ...]:
         return tuple(
-            RuntimeAxis(Wide(a.size), Wide(a.kernel), wide_divisor(a.stride), Wide(a.before), wide_divisor(a.dilation), Wide(a.output))
+            RuntimeAxis(
+                Wide(a.size),
+                Wide(a.kernel),
+                wide_divisor(a.stride),
+                Wide(a.before),
+                wide_divisor(a.dilation),
+                Wide(a.output),
+            )
             for a in self.in_three_axes
         )

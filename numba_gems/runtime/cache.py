@@ -63,7 +63,11 @@ def load(kernel: Kernel, target: Target) -> Binary | None:
 
 def store(kernel: Kernel, target: Target, binary: Binary) -> None:
     path = _path(kernel, target)
-    with contextlib.suppress(OSError), replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+    with (
+        contextlib.suppress(OSError),
+        replacing(path) as draft,
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
         for part, content in binary._asdict().items():
             archive.writestr(f"{path.stem}.{part}", content)
 

@@ -13,8 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from ..plan.epilogue import Ending
 from ..plan.gpu import Target
 from ..plan.program import Binary, Kernel
+from ..plan.user_function import UserFunction
 from . import cache
 from .gpus import driver_version
 
@@ -28,11 +30,15 @@ def python_kernel(kernel: Kernel) -> Any:
     return getattr(family, kernel.name)(kernel.config)
 
 
+def install_command() -> str:
+    return f'pip install "numba-gems[{"cu12" if driver_version() // 1000 == 12 else "cu13"}]"'
+
+
 @functools.cache
 def require_toolchain() -> None:
     from cuda import pathfinder
 
-    advice = f'pip install "numba-gems[{"cu12" if driver_version() // 1000 == 12 else "cu13"}]"'
+    advice = install_command()
     if "numba-cuda" not in cache.toolchain_versions():
         raise RuntimeError(f"compiling kernels needs numba-cuda: {advice}")
     for library in ("nvvm", "nvJitLink"):
@@ -51,8 +57,11 @@ def binary_for(kernel: Kernel, target: Target) -> Binary:
 
 def recompile(kernel: Kernel, target: Target) -> Binary:
     require_toolchain()
-    from ..device.compiler.cubin import compile_kernel
+    from ..device.compiler.cubin import check_scalar_function, compile_kernel
 
+    for ending in kernel.config if isinstance(kernel.config, tuple) else ():
+        if isinstance(ending, Ending) and isinstance(ending.activation, UserFunction):
+            check_scalar_function(ending.activation.function, ending.sum_type, target)
     binary = compile_kernel(python_kernel(kernel), kernel, target)
     cache.store(kernel, target, binary)
     return binary
@@ -68,7 +77,9 @@ def precompile(jobs: Iterable[tuple[Kernel, Target]], progress: Callable[[], obj
         if cache.load(*job) is None:
             with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):  # it holds the caller's function
                 waiting.append(pickle.dumps(job))
-    count = min(len(waiting), len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+    count = min(
+        len(waiting), len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16
+    )
     if count < 2:
         return
     # Not multiprocessing: forking a process that uses CUDA is unsafe, and spawning reruns the caller's script.
@@ -96,7 +107,8 @@ def precompile(jobs: Iterable[tuple[Kernel, Target]], progress: Callable[[], obj
 
 def serve() -> None:
     """A worker of `precompile`."""
-    while sys.stdin.buffer.peek(1):
+    jobs: Any = sys.stdin.buffer
+    while jobs.peek(1):
         with contextlib.suppress(Exception):
-            binary_for(*pickle.load(sys.stdin.buffer))
+            binary_for(*pickle.load(jobs))
         print(flush=True)

@@ -6,7 +6,7 @@ from typing import Any
 from ..plan.array import DTYPES, Array
 from ..plan.program import MAILBOX, WORKSPACE, Program
 from ..reference import checks
-from . import foreign, gpus, libraries, mailbox, simulator
+from . import foreign, gpus, libraries, mailbox, simulator, tuning
 from .launching import Launcher
 from .libraries import HOST, Library
 from .operation import Call, Operation, frozen, inspector
@@ -24,7 +24,7 @@ class Prepared:
         self.allocators = [] if program.outs else [library.allocator(r, device.index) for r in program.results]
         workspace = Array((program.workspace_bytes,), (1,), DTYPES["uint8"])
         self.allocate_workspace = library.allocator(workspace, device.index) if workspace.size else None
-        self.uses_mailbox = program.uses_mailbox
+        self.uses_mailbox, self.is_untuned = program.uses_mailbox, program.is_untuned
         with device.current():
             self.launchers = [Launcher(launch, device) for launch in program.launches]
 
@@ -72,6 +72,7 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
     arrays = [*operands, *outs]
     key: list[Any] = [operation, library, *[option if type(option) in _PLAIN else frozen(option) for option in options]]
     addresses, borrowed = [0, 0], []
+    seen: Any
     for i, array in enumerate(arrays):
         if array is None:
             seen = 0, None
@@ -85,14 +86,14 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
 
     inspect = inspector.get()
     prepared = prepared_calls.get(hashable := tuple(key))
-    if prepared is None or inspect:
+    if prepared is None or inspect or (tuning.active and prepared.is_untuned):
         layouts = tuple(_layout(operation, i, array, library, device) for i, array in enumerate(arrays))
         call = Call(operation, gpus.device_at(device).gpu, layouts, options)
         if inspect:
             return inspect(call)
         if len(prepared_calls) >= _MAX_PREPARED:
             prepared_calls.clear()
-        prepared = prepared_calls[hashable] = Prepared(call, call.plan(), library, gpus.device_at(device))
+        prepared = prepared_calls[hashable] = _prepare(call, library, gpus.device_at(device), addresses, borrowed)
 
     if prepared.device.is_current():
         made = prepared(addresses, borrowed)
@@ -101,6 +102,16 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
             made = prepared(addresses, borrowed)
     delivered = outs or made
     return delivered[0] if len(delivered) == 1 else tuple(delivered)
+
+
+def _prepare(call: Call, library: Library, device: gpus.Device, addresses: list[int], borrowed: list[foreign.Foreign]) -> Prepared:
+    program = tuning.planned(call)
+    if tuning.active and program.is_untuned:
+        with device.current():
+            if not gpus.is_capturing(stream := library.stream(device.index)):
+                foreign.wait_for_producers(borrowed, stream)
+                program = tuning.tuned(call, program, library, device, addresses)
+    return Prepared(call, program, library, device)
 
 
 def home_of(name: str, array: Any) -> tuple[Library | None, int]:
@@ -132,7 +143,9 @@ def _layout(operation: Operation, position: int, array: Any, library: Library, d
         return None
     other = array if isinstance(array, foreign.Foreign) else _borrow(operation, position, array, library)
     if other.device not in (device, None):
-        raise ValueError(f"{_name(operation, position)} is on GPU {other.device}, but {operation.operands[0]} is on GPU {device}")
+        raise ValueError(
+            f"{_name(operation, position)} is on GPU {other.device}, but {operation.operands[0]} is on GPU {device}"
+        )
     return other.layout
 
 
@@ -141,13 +154,17 @@ def on_host(name: str, array: Any) -> Any:
     return libraries.torch().to_numpy(libraries.torch().plain(name, array)) if libraries.library_of(array) else array
 
 
-def _run_on_host(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+def _run_on_host(
+    operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], outs: tuple[Any, ...]
+) -> Any:
     arrays = []
     for i, array in enumerate((*operands, *outs)):
         if array is None and i < operation.required:
             raise TypeError(f"{_name(operation, i)} must be an array, got None")
         if foreign.is_on_device(array):
-            raise TypeError(f"{_name(operation, i)} is on a GPU, but {operation.operands[0]} is on the host; move one of them")
+            raise TypeError(
+                f"{_name(operation, i)} is on a GPU, but {operation.operands[0]} is on the host; move one of them"
+            )
         arrays.append(on_host(_name(operation, i), array))
     inputs, targets = tuple(arrays[: len(operands)]), tuple(arrays[len(operands) :])
     gives_tensors = libraries.library_of(operands[0]) is not None
@@ -165,4 +182,8 @@ def _run_on_host(operation: Operation, operands: tuple[Any, ...], options: tuple
         return outs[0] if len(outs) == 1 else outs
     if not gives_tensors:
         return made
-    return tuple(map(libraries.torch().from_numpy, made)) if isinstance(made, tuple) else libraries.torch().from_numpy(made)
+    return (
+        tuple(map(libraries.torch().from_numpy, made))
+        if isinstance(made, tuple)
+        else libraries.torch().from_numpy(made)
+    )

@@ -37,7 +37,9 @@ def is_on_device(array: Any) -> bool:
 def borrow(name: str, array: Any, importer: Library) -> Foreign:
     """Describe an array that does not belong to `importer`, the library of the result."""
     if not is_on_device(array):
-        raise TypeError(f"{name} is on the host ({type(array).__name__}), but another operand is on a GPU; move one of them")
+        raise TypeError(
+            f"{name} is on the host ({type(array).__name__}), but another operand is on a GPU; move one of them"
+        )
     library = library_of(array)
     if library is None and hasattr(array, "__cuda_array_interface__"):
         return _from_interface(name, array)
@@ -45,7 +47,9 @@ def borrow(name: str, array: Any, importer: Library) -> Foreign:
         library, array = importer, importer.module.from_dlpack(array)  # which makes its current stream wait
     array = library.plain(name, array)
     device = library.device(array)
-    return Foreign(library.address(array), library.layout(array), device, library.stream(device) or _LEGACY_STREAM, array)
+    return Foreign(
+        library.address(array), library.layout(array), device, library.stream(device) or _LEGACY_STREAM, array
+    )
 
 
 def _from_interface(name: str, array: Any) -> Foreign:
@@ -69,7 +73,9 @@ def _from_interface(name: str, array: Any) -> Foreign:
         error, device = driver.cuPointerGetAttribute(ordinal, address)
         if error:
             raise ValueError(f"{name} gives the address {address:#x}, which no GPU can reach")
-    return Foreign(address, Array(shape, strides, dtype, address & 15), device, interface.get("stream"), array, read_only)
+    return Foreign(
+        address, Array(shape, strides, dtype, address & 15), device, interface.get("stream"), array, read_only
+    )
 
 
 def _event_after(stream: int) -> Any:

@@ -101,8 +101,15 @@ class Torch:
     def plain(self, name: str, array: Any) -> Any:
         """The tensor with its values in its memory, or an error."""
         torch = self.module
-        if array.layout != torch.strided or array.is_nested or array.is_quantized or not (array.is_cuda or array.is_cpu):
-            raise TypeError(f"{name} must be a dense tensor on the CPU or a CUDA device, got {array.layout} on {array.device}")
+        if (
+            array.layout != torch.strided
+            or array.is_nested
+            or array.is_quantized
+            or not (array.is_cuda or array.is_cpu)
+        ):
+            raise TypeError(
+                f"{name} must be a dense tensor on the CPU or a CUDA device, got {array.layout} on {array.device}"
+            )
         if array.requires_grad and torch.is_grad_enabled():
             raise TypeError(
                 f"{name} requires gradients, which numba_gems does not record; pass {name}.detach() or use torch.no_grad()"
@@ -129,11 +136,19 @@ class Torch:
     def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
         steps = tuple(stride // layout.itemsize for stride in layout.strides)
         dtype, place = self.torch_dtype(layout.dtype), self.module.device("cuda", device)
+        usual = functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
         # What Inductor calls takes a third of the time, but knows only the current device.
-        quick = getattr(self.module._C._dynamo.guards, "_empty_strided_cuda", None)
-        if quick and self.module.cuda.device_count() == 1:
-            return functools.partial(quick, layout.shape, steps, dtype)
-        return functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
+        quick, shape = getattr(self.module._C._dynamo.guards, "_empty_strided_cuda", None), layout.shape
+        if not quick or self.module.cuda.device_count() > 1:
+            return usual
+
+        def allocate() -> Any:
+            try:
+                return quick(shape, steps, dtype)
+            except RuntimeError:  # only the usual way raises torch's OutOfMemoryError
+                return usual()
+
+        return allocate
 
     def upload(self, array: np.ndarray, device: int) -> Any:
         return self.from_numpy(np.array(array)).to(self.module.device("cuda", device))
@@ -141,11 +156,17 @@ class Torch:
     def to_numpy(self, array: Any) -> np.ndarray:
         """Shares the tensor's memory, also for dtypes that `Tensor.numpy` refuses."""
         dtype = self.numpy_dtype(array.dtype)
-        bits = array.detach() if dtype.isbuiltin == 1 else array.detach().view(getattr(self.module, f"int{8 * dtype.itemsize}"))
+        bits = (
+            array.detach()
+            if dtype.isbuiltin == 1
+            else array.detach().view(getattr(self.module, f"int{8 * dtype.itemsize}"))
+        )
         return np.asarray(bits.numpy().view(dtype))
 
     def from_numpy(self, array: np.ndarray) -> Any:
-        bits = array if array.dtype.isbuiltin == 1 and array.dtype.kind not in "iu" else array.view(f"i{array.itemsize}")
+        bits = (
+            array if array.dtype.isbuiltin == 1 and array.dtype.kind not in "iu" else array.view(f"i{array.itemsize}")
+        )
         return self.module.from_numpy(bits).view(self.torch_dtype(array.dtype))
 
 

@@ -16,7 +16,7 @@ from ..plan.array import Array
 from ..plan.gpu import SIMULATOR, Gpu
 from ..plan.program import MAILBOX_BYTES, Launch
 from ..reference import host
-from . import compiling, mailbox
+from . import compiling, mailbox, tuning
 from .operation import Call, Operation, inspector
 
 _FROM_ENVIRONMENT = SIMULATOR if os.environ.get("NUMBA_ENABLE_CUDASIM", "").strip() not in ("", "0") else None
@@ -52,7 +52,9 @@ def _as_on_a_gpu(array: np.ndarray) -> np.ndarray:
     return array if array.flags.aligned and array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def run(operation: Operation, gpu: Gpu, operands: tuple[Any, ...], options: tuple[Any, ...], outs: tuple[Any, ...]) -> Any:
+def run(
+    operation: Operation, gpu: Gpu, operands: tuple[Any, ...], options: tuple[Any, ...], outs: tuple[Any, ...]
+) -> Any:
     arrays = [
         None if operand is None else _as_on_a_gpu(host.as_array(name, operand))
         for name, operand in zip(operation.operands, operands, strict=True)
@@ -61,7 +63,7 @@ def run(operation: Operation, gpu: Gpu, operands: tuple[Any, ...], options: tupl
     call = Call(operation, gpu, tuple(None if array is None else _layout(array) for array in arrays + results), options)
     if inspect := inspector.get():
         return inspect(call)
-    program = call.plan()
+    program = tuning.planned(call)
     results = results or [_allocate(layout) for layout in program.results]
     workspace, box = emulation.Memory.fresh(program.workspace_bytes), mailbox.simulated().address
     buffers = [(workspace, workspace.low), (emulation.Memory(box, box + MAILBOX_BYTES), box)]

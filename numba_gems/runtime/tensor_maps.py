@@ -5,7 +5,7 @@ from typing import Any
 
 from ..plan.arguments import TensorMap
 from ..plan.array import DTYPES
-from .gpus import checked, driver
+from .gpus import checked, driver, driver_version
 
 BYTES = 128
 _TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "TFLOAT32"}  # the last rounds as it loads
@@ -40,6 +40,8 @@ class Encoder:
 
     def __init__(self, described: TensorMap) -> None:
         self.described = described
+        reaches = ((size - 1) * stride for size, stride in zip(described.sizes[1:], described.strides, strict=True))
+        self._is_small = sum(reaches) + described.sizes[0] * DTYPES[described.address.dtype].itemsize < 2**17
         self._known: dict[int, bytes] = {}
 
     def __call__(self, addresses: list[int]) -> bytes:
@@ -50,4 +52,7 @@ class Encoder:
         encoded = _encoded(self.described, address + self.described.address.offset)
         if len(self._known) >= 128:
             self._known.clear()
-        return self._known.setdefault(address, ctypes.string_at(encoded.getPtr(), BYTES))
+        words = bytearray(ctypes.string_at(encoded.getPtr(), BYTES))
+        if self._is_small and driver_version() <= 13010:
+            words[10] &= ~0x20  # these drivers may set a bit that is valid only for arrays of 128 KiB or more
+        return self._known.setdefault(address, bytes(words))

@@ -41,13 +41,26 @@ def _numba_type(described: Any) -> Any:
     return types.BaseTuple.from_types([_numba_type(field) for field in fields], container)
 
 
-def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
-    signature = tuple(_numba_type(described) for described in kernel.signature)
+@contextlib.contextmanager
+def _compiling_for(target: Target) -> Iterator[None]:
     device = SimpleNamespace(compute_capability=target[:2])  # device functions would ask the driver
     with global_compiler_lock, mock.patch.object(dispatcher, "get_current_device", lambda: device):
+        yield
+
+
+def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
+    signature = tuple(_numba_type(described) for described in kernel.signature)
+    with _compiling_for(target):
         bounds = (kernel.threads, kernel.min_blocks) if kernel.min_blocks else kernel.threads
         library, _ = compiler._compile_pyfunc_with_fixup(
-            function.py_func, signature, device=False, abi="numba", debug=False, opt=True, cc=target, launch_bounds=bounds
+            function.py_func,
+            signature,
+            device=False,
+            abi="numba",
+            debug=False,
+            opt=True,
+            cc=target,
+            launch_bounds=bounds,
         )
         for module in library.modules:
             loops.close_all(module)
@@ -56,7 +69,9 @@ def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
 
 def _finish_ptx(text: str, kernel: Kernel, target: Target) -> str:
     """Add what Numba cannot say: a readable name, tensor maps by value, a cluster size and an early start."""
-    text = re.sub(r"/\*sm80\*/(.*?)/\*otherwise\*/(.*?)/\*end\*/", r"\1" if target >= (8, 0) else r"\2", text)
+    text = re.sub(
+        r"/\*sm(\d)\*/(.*?)/\*otherwise\*/(.*?)/\*end\*/", lambda m: m[2] if target[0] >= int(m[1]) else m[3], text
+    )
     text = re.sub(r"^\.common \.global .*NumbaEnv.*\n", "", text, flags=re.MULTILINE)
     text = text.replace(re.findall(r"\.entry (\w+)\(", text)[0], kernel.name)
     if target >= (9, 0):  # see `runtime.launching`
@@ -85,6 +100,17 @@ def _link(text: str, target: Target) -> Binary:
         raise RuntimeError(f"linking a kernel failed: {log.decode(errors='replace')}") from error
     finally:
         nvjitlink.destroy(linker)
+
+
+def check_scalar_function(function: Any, dtype: str, target: Target) -> None:
+    """Compile a caller's function alone, so that the error is about it and not about our kernel."""
+    try:
+        with _compiling_for(target):
+            returned = compiler.compile_cuda(function, None, (getattr(types, dtype),), cc=target).signature.return_type
+    except Exception as error:  # Numba has no one base class for what it refuses
+        raise TypeError(f"Numba cannot compile the activation {function.__name__}: {error}") from error
+    if not isinstance(returned, types.Float | types.Integer | types.Boolean):
+        raise TypeError(f"the activation {function.__name__} must return a real number, but returns {returned}")
 
 
 def compile_kernel(function: Any, kernel: Kernel, target: Target) -> Binary:

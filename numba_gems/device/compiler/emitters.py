@@ -1,6 +1,5 @@
 """The GPU form of each declared function: LLVM for a `builtin`, inline assembly for `ptx`."""
 
-import inspect
 import string
 from collections.abc import Callable
 from typing import Any
@@ -50,7 +49,9 @@ class _Builtins:
         common = kt.common_int(index, size, kt.int32)
 
         def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
-            return builder.icmp_unsigned("<", context.cast(builder, a, index, common), context.cast(builder, b, size, common))
+            return builder.icmp_unsigned(
+                "<", context.cast(builder, a, index, common), context.cast(builder, b, size, common)
+            )
 
         return types.boolean, emit
 
@@ -116,7 +117,9 @@ class _Builtins:
             items = _load_run(builder, origin, source, count.literal_value)
             if target.element != source.element:
                 values = [kt.widened(builder, item, source.element) for item in items]
-                items = [kt.narrowed(context, builder, v, kt.value_type(source.element), target.element) for v in values]
+                items = [
+                    kt.narrowed(context, builder, v, kt.value_type(source.element), target.element) for v in values
+                ]
             _store_run(builder, to, target, items)
 
         return types.none, emit
@@ -178,7 +181,7 @@ _REGISTER_TYPES = {"h": types.uint16, "r": kt.int32, "l": kt.int64, "f": types.f
 
 
 def _assembly(declared: Assembly, *given: Any) -> Typed:
-    names = list(inspect.signature(declared.body).parameters)
+    names = [name for name in declared.operands if name != "result"]
     returned = declared.operands.get("result")
 
     def emit(context: Any, builder: Any, *values: Any) -> Any:
@@ -191,7 +194,9 @@ def _assembly(declared: Assembly, *given: Any) -> Typed:
             if not count:
                 is_address = isinstance(kind, kt.Pointer)
                 llvm_type = context.get_value_type(wanted)
-                operand = builder.ptrtoint(value, llvm_type) if is_address else context.cast(builder, value, kind, wanted)
+                operand = (
+                    builder.ptrtoint(value, llvm_type) if is_address else context.cast(builder, value, kind, wanted)
+                )
                 inputs.append((name, letter, operand))
             for place in (builder.gep(value, [kt.I32(i)]) for i in range(int(count or 0))):
                 if described[0] == "+":
@@ -203,8 +208,9 @@ def _assembly(declared: Assembly, *given: Any) -> Typed:
 
         spelled = {}
         for name, described in declared.operands.items():
-            numbers = ", ".join(f"${i}" for i, operand in enumerate(outputs + inputs) if operand[0] == name)
-            spelled[name] = "{" + numbers + "}" if described[-1].isdigit() else numbers
+            numbers = [f"${i}" for i, operand in enumerate(outputs + inputs) if operand[0] == name]
+            spelled[name] = "{" + ", ".join(numbers) + "}" if described[-1].isdigit() else numbers[0]
+            spelled |= {f"{name}{i}": number for i, number in enumerate(numbers)}
         constraints = [f"={letter}" for _, letter, _ in outputs] + [constraint for _, constraint, _ in inputs]
         result_types = [context.get_value_type(_REGISTER_TYPES[letter]) for _, letter, _ in outputs] or [ir.VoidType()]
         result_type = ir.LiteralStructType(result_types) if len(outputs) > 1 else result_types[0]

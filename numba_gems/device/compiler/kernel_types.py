@@ -254,5 +254,7 @@ def _choose_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     items, index = args
     chosen = builder.extract_value(items, 0)
     for i in range(1, signature.args[0].count):
-        chosen = builder.select(builder.icmp_signed("==", index, index.type(i)), builder.extract_value(items, i), chosen)
+        chosen = builder.select(
+            builder.icmp_signed("==", index, index.type(i)), builder.extract_value(items, i), chosen
+        )
     return chosen

@@ -52,7 +52,9 @@ def _next(context: Any, builder: Any, signature: Any, args: Any, result: Any) ->
     loop = signature.args[0]
     state = cgutils.create_struct_proxy(loop)(context, builder, args[0])
     counter = builder.load(state.counter)
-    vars(builder.function).setdefault("open_loops", []).append((builder.block, loop, counter, state.counter, state.step))
+    vars(builder.function).setdefault("open_loops", []).append(
+        (builder.block, loop, counter, state.counter, state.step)
+    )
     result.set_valid(builder.icmp_signed("<", counter, state.stop))
     result.yield_(counter)
 

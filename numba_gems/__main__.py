@@ -1,0 +1,85 @@
+"""`python -m numba_gems` shows what is installed, and checks each operation's kernels against its reference."""
+
+import contextlib
+import platform
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import numba_gems
+
+from .runtime import cache, compiling, gpus, libraries, simulator
+
+
+def _integers(*shape: int, dtype: str = "float32") -> np.ndarray:
+    """Small ones, so that sums are exact."""
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def sample_calls() -> Iterator[tuple[str, tuple[Any, ...]]]:
+    for rank in (1, 2, 3):
+        image = _integers(1, 2, *[5] * rank)
+        pooled, indices = getattr(numba_gems.reference, f"max_pool{rank}d_with_indices")(image, 3, 2, 1)
+        yield f"max_pool{rank}d", (image, 3, 2, 1)
+        yield f"max_pool{rank}d_with_indices", (image, 3, 2, 1)
+        yield f"max_pool{rank}d_backward", (pooled, image, indices, 3, 2, 1)
+        yield f"max_unpool{rank}d", (pooled, indices, 3, 2, 1)
+    yield "repeat_interleave", (_integers(4, 5), np.array([2, 0, 3, 1]), 0)
+    left, right, bias = _integers(2, 9, 21, dtype="float16"), _integers(2, 21, 7, dtype="float16"), _integers(7)
+    yield "mm", (_integers(9, 21), _integers(21, 7))
+    yield "addmm", (bias, left[0], right[0])
+    yield "bmm", (left, right)
+    yield "baddbmm", (bias, left, right)
+    yield "matmul", (left, right[0, :, 0])
+    yield "linear", (left, right[0].T, bias)
+
+
+def _mover(has_gpu: bool) -> tuple[Callable[[np.ndarray], Any], Callable[[Any], np.ndarray]]:
+    """How an array gets to the kernels, and back."""
+    if not has_gpu:
+        return np.asarray, np.asarray
+    compiling.require_toolchain()
+    try:
+        cupy = libraries.cupy().module
+        return cupy.asarray, cupy.asnumpy
+    except ImportError:
+        with contextlib.suppress(ImportError):
+            import torch
+
+            if torch.cuda.is_available():
+                return lambda array: torch.tensor(array, device="cuda"), lambda tensor: tensor.cpu().numpy()
+    raise RuntimeError(f"arrays on the GPU need CuPy or a CUDA build of torch: {compiling.install_command()}")
+
+
+def _as_tuple(returned: Any) -> tuple[Any, ...]:
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+def main() -> int:
+    has_gpu = gpus.gpu_count() > 0 and not simulator.simulated_gpu.get()
+    versions = {"numba-gems": numba_gems.__version__, "Python": platform.python_version(), "NumPy": np.__version__}
+    print(", ".join(f"{name} {version}" for name, version in (versions | cache.toolchain_versions()).items()))
+    print("GPU:", gpus.device_at(0).gpu.name if has_gpu else "none, so the kernels run in Numba's simulator")
+    print("cache:", cache.folder())
+    try:
+        put, get = _mover(has_gpu)
+    except RuntimeError as error:
+        print(error, file=sys.stderr)
+        return 2
+
+    mismatches = 0
+    with simulator.simulating(None) if has_gpu else simulator.simulating():
+        for name, arguments in sample_calls():
+            made = getattr(numba_gems, name)(*(put(a) if isinstance(a, np.ndarray) else a for a in arguments))
+            expected = getattr(numba_gems.reference, name)(*arguments)
+            pairs = zip(_as_tuple(made), _as_tuple(expected), strict=True)
+            matches = all(np.array_equal(get(ours), theirs) for ours, theirs in pairs)
+            mismatches += not matches
+            print(f"{name:32}{'ok' if matches else 'DIFFERS from its reference'}", flush=True)
+    return min(mismatches, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,110 @@
+"""Hopper's barriers, copy engine (TMA) and warpgroup products. The simulator runs none of these."""
+
+import functools
+from typing import Any
+
+from .declare import Assembly, instruction
+
+init_barrier = instruction("mbarrier.init.shared::cta.b64 [$barrier], $count;", barrier="r", count="r")
+publish_barriers = instruction("fence.mbarrier_init.release.cluster;")
+expect_bytes = instruction("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], $size;", barrier="r", size="r")
+arrive = instruction("mbarrier.arrive.shared::cta.b64 _, [$barrier];", barrier="r")
+arrive_in_block = instruction(
+    "{ .reg .b32 t; mapa.shared::cluster.u32 t, $barrier, $rank; mbarrier.arrive.shared::cluster.b64 _, [t]; }",
+    barrier="r",
+    rank="r",
+)
+await_phase = instruction(
+    "{ .reg .pred p; WAIT: mbarrier.try_wait.parity.shared::cta.b64 p, [$barrier], $phase; @!p bra WAIT; }",
+    barrier="r",
+    phase="r",
+)
+sync_cluster = instruction("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+sync_threads = instruction("bar.sync $name, $count;", name="r", count="r")
+signal_threads = instruction("bar.arrive $name, $count;", name="r", count="r")
+
+warp_index = instruction(  # by way of a shuffle, so that the assembler knows it to be the same in all lanes
+    "{ .reg .b32 t; mov.u32 t, %tid.x; shr.u32 t, t, 5; shfl.sync.idx.b32 $result, t, 0, 31, -1; }", result="r"
+)
+is_elected = instruction("{ .reg .pred p; elect.sync _|p, -1; selp.b32 $result, 1, 0, p; }", result="r")
+give_up_registers = instruction("setmaxnreg.dec.sync.aligned.u32 56;")
+take_registers = instruction("setmaxnreg.inc.sync.aligned.u32 224;")
+await_earlier_kernel = instruction("griddepcontrol.wait; griddepcontrol.launch_dependents;")
+
+tensor_map = instruction(
+    "{ .reg .b64 t; mov.b64 t, tensor_maps; cvta.param.u64 t, t; mad.wide.u32 $result, $number, 128, t; }",
+    pure=True,
+    result="l",
+    number="r",
+)
+prefetch_map = instruction("prefetch.tensormap [$map];", map="l")
+publish_shared = instruction("fence.proxy.async.shared::cta;")
+store_box = instruction(
+    "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [$map, $at], [$source];", map="l", at="r3", source="r"
+)
+commit_stores = instruction("cp.async.bulk.commit_group;")
+await_stores_read = instruction("cp.async.bulk.wait_group.read 0;")
+
+
+@functools.cache
+def box_loader(rank: int, to_both_blocks: bool) -> Assembly:
+    """With a `rank`, in im2col mode: `at` is then a channel and a window's corner, and `tap` an offset from it."""
+    mode = f"{rank + 2}d.shared::cluster.global.im2col" if rank else "3d.shared::cluster.global"
+    offsets = [f"t{axis}" for axis in range(rank)]
+    text = "{ .reg .b16 t<3>, both; mov.b16 both, 3;"
+    text += "".join(f" cvt.u16.u32 {name}, $tap{axis};" for axis, name in enumerate(offsets))
+    text += f" cp.async.bulk.tensor.{mode}.mbarrier::complete_tx::bytes{'.multicast::cluster' * to_both_blocks}"
+    text += (
+        " [$target], [$map, $at], [$barrier]" + f", {{{', '.join(offsets)}}}" * bool(rank) + ", both" * to_both_blocks
+    )
+    return instruction(
+        text + "; }", target="r", map="l", at=f"r{max(rank, 1) + 2}", tap=f"r{max(rank, 1)}", barrier="r"
+    )
+
+
+begin_products = instruction("wgmma.fence.sync.aligned;")
+commit_products = instruction("wgmma.commit_group.sync.aligned;")
+await_all_but_last_products = instruction("wgmma.wait_group.sync.aligned 1;")
+
+
+@functools.cache
+def products_awaiter(sums: int) -> Assembly:
+    """Names the registers, so that the compiler does not read them before the wait."""
+    return instruction("wgmma.wait_group.sync.aligned 0;", sums=f"+f{sums}")
+
+
+@functools.cache
+def warpgroup_product(dtype: str, columns: int, *factors: tuple[int, bool]) -> Assembly:
+    """`sums = left @ right.T + (sums if keep else 0)` for 64 rows and a depth of 32 bytes.
+
+    Each factor is described by the bytes of its swizzled rows and by whether it is transposed. Its operand is
+    the low word of a matrix descriptor: the address over 16, and above it the distance between boxes.
+    """
+    shape = {"float16": "k16.f32.f16.f16", "bfloat16": "k16.f32.bf16.bf16", "float32": "k8.f32.tf32.tf32"}[dtype]
+    left, right = ({128: 1, 64: 2, 32: 3}[span] << 30 | span // 2 for span, _ in factors)  # swizzle, 8 rows over 16
+    transposes = "".join(f", {int(transposed)}" for _, transposed in factors) * (dtype != "float32")
+    return instruction(
+        f"{{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, $keep, 0; mov.b64 a, {{$left, {left}}};"
+        f" mov.b64 b, {{$right, {right}}}; wgmma.mma_async.sync.aligned.m64n{columns}{shape} $sums, a, b, p, 1, 1{transposes}; }}",
+        sums=f"+f{columns // 2}",
+        left="r",
+        right="r",
+        keep="r",
+    )
+
+
+STORE_MATRICES = {
+    transposed: instruction(
+        f"stmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.shared.b16 [$row], $words;", row="r", words="r4"
+    )
+    for transposed in (False, True)
+}
+UNPACK: dict[str, Any] = {
+    dtype: instruction(
+        f"{{ .reg .b16 low, high; mov.b32 {{low, high}}, $word; cvt.f32.{suffix} $pair0, low; cvt.f32.{suffix} $pair1, high; }}",
+        pure=True,
+        pair="=f2",
+        word="r",
+    )
+    for dtype, suffix in [("float16", "f16"), ("bfloat16", "bf16")]
+}

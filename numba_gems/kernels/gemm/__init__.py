@@ -1,0 +1,1 @@
+"""The three main loops of the matrix product, which convolutions share, and their operand loaders."""

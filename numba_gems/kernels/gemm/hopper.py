@@ -1,0 +1,178 @@
+"""The wgmma loop, for Hopper. Blocks stay resident: one thread loads stages, and teams of four warps multiply them.
+
+The teams either share each tile's rows, or take tiles in turn, so that one stores while the other multiplies.
+"""
+
+from typing import Any
+
+from numba import cuda
+
+from ...device import hopper
+from ...device.arithmetic import divide, i32, unrolled
+from ...device.declare import device_function
+from ...device.memory import registers, shared_address, shared_memory
+from ...device.threads import block_count, block_index, sync_block, thread_index
+from ...plan.epilogue import Output
+from ...plan.gemm.hopper import Boxing, Sources, Warpgroups
+from ...plan.gemm.problem import Schedule
+from . import boxes, hopper_epilogue
+from .ring import empty, full, next_position, releaser
+from .schedule import work_at
+
+TURN = 3  # the first of two named barriers by which alternating teams hand over
+
+
+def _descriptor(config: Boxing) -> device_function:
+    """The low word of the matrix descriptor for some rows of a tile and one instruction's depth."""
+    row_bytes, between_boxes = config.bytes // config.extent, config.bytes // config.extent * config.width
+    step_bytes = 32 if config.along_depth else 16 * config.span
+
+    @device_function
+    def describe(tile: int, row: int, step: int) -> int:
+        return tile + (row * row_bytes + step * step_bytes) // 16 + (between_boxes // 16 << 16)
+
+    return describe
+
+
+def _producer(config: Warpgroups, load_residual: device_function) -> device_function:
+    rows, columns, depth, cluster = config.left.extent, config.right.extent, config.depth, config.cluster
+    load_left, load_right = boxes.loader(config.left, 0, 1), boxes.loader(config.right, 1, cluster)
+    ring_place, stage_bytes, left_bytes = config.ring_place, config.stage_bytes, config.left.bytes
+    residual_steps, has_outer_depth = config.residual_steps, config.has_outer_depth
+    residual_width = columns // (residual_steps or 1)
+
+    @device_function
+    def produce(schedule: Schedule, sources: Sources) -> None:
+        ring, sharer = shared_memory("uint8") + ring_place, block_index() % cluster
+        stage, phase = i32(0), i32(1)  # in the first round, every stage counts as released
+        for item in range(block_index() // cluster, schedule.items, block_count() // cluster):
+            matrix, batch, row, column, first, stop = work_at(item, schedule)
+            top, left = (row * cluster + sharer) * rows, column * columns
+            for step in range(first, stop):
+                outer, inner = divide(step, sources.inner_steps) if has_outer_depth else (i32(0), step)
+                tiles = ring + stage * stage_bytes
+                hopper.await_phase(empty(stage), phase)
+                hopper.expect_bytes(full(stage), stage_bytes)
+                load_left(tiles, full(stage), sources.left, batch, top, outer, inner * depth, sharer)
+                load_right(tiles + left_bytes, full(stage), sources.right, batch, left, outer, inner * depth, sharer)
+                stage, phase = next_position(stage, phase, sources.stages)
+            for chunk in range(i32(residual_steps)):
+                hopper.await_phase(empty(stage), phase)
+                hopper.expect_bytes(full(stage), 2 * rows * residual_width)
+                load_residual(
+                    ring + stage * stage_bytes,
+                    full(stage),
+                    sources.residual,
+                    matrix,
+                    top,
+                    left + chunk * residual_width,
+                )
+                stage, phase = next_position(stage, phase, sources.stages)
+
+    return produce
+
+
+def _consumer(config: Warpgroups, fetch_bias: device_function, store: device_function) -> device_function:
+    rows, columns, slabs, cluster, alternates = (
+        config.left.extent,
+        config.right.extent,
+        config.slabs,
+        config.cluster,
+        config.alternates,
+    )
+    ring_place, stage_bytes, left_bytes, residual_steps = (
+        config.ring_place,
+        config.stage_bytes,
+        config.left.bytes,
+        config.residual_steps,
+    )
+    factors = ((boxing.span, not boxing.along_depth) for boxing in (config.left, config.right))
+    multiply, count, steps = (
+        hopper.warpgroup_product(config.dtype, columns, *factors),
+        slabs * columns // 2,
+        left_bytes // rows // 32,
+    )
+    describe_left, describe_right = _descriptor(config.left), _descriptor(config.right)
+    await_products, release = hopper.products_awaiter(count), releaser(cluster)
+
+    @device_function
+    def consume(schedule: Schedule, sources: Sources, output: Output, team: int) -> None:
+        sums, bias = registers(count, "float32"), registers(4, "float32")
+        for i in unrolled(count):
+            sums[i] = 0
+        ring, stages = shared_address(shared_memory("uint8") + ring_place) // 16 & 0x3FFF, sources.stages
+        stage, phase, flip, turn = i32(0), i32(0), i32(0), i32(0)
+        own_rows, stride = i32(0) if alternates else team * (64 * slabs), block_count() // cluster
+        for item in range(block_index() // cluster, schedule.items, stride):
+            matrix, _, row, column, first, stop = work_at(item, schedule)
+            turn += 1
+            if alternates and turn % 2 == team:  # the other team's tile
+                passed = stage + (stop - first + residual_steps)
+                stage, phase = passed % stages, phase ^ passed // stages % 2
+                continue
+            place = matrix, (row * cluster + block_index() % cluster) * rows + own_rows, column * columns
+            fetch_bias(bias, output, place)
+            if alternates and turn > 1:
+                hopper.sync_threads(TURN + team, 256)
+
+            previous = stage
+            for step in range(first, stop):
+                tiles = ring + stage * (stage_bytes // 16)
+                hopper.await_phase(full(stage), phase)
+                hopper.begin_products()
+                for part in unrolled(steps):
+                    right = describe_right(tiles + left_bytes // 16, i32(0), part)
+                    for slab in unrolled(slabs):
+                        left = describe_left(tiles, own_rows + 64 * slab, part)
+                        multiply(sums + slab * (columns // 2), left, right, (step > first) | (part > 0))
+                hopper.commit_products()
+                hopper.await_all_but_last_products()
+                if step > first:
+                    release(previous)
+                previous = stage
+                stage, phase = next_position(stage, phase, stages)
+            if alternates and item + stride < schedule.items:
+                hopper.signal_threads(TURN + 1 - team, 256)
+            await_products(sums)
+            release(previous)
+            stage, phase, _, flip = store(sums, bias, output, sources.out, place, team, (stage, phase, stages, flip))
+        hopper.await_stores_read()
+
+    return consume
+
+
+def gemm_warpgroups(config: Warpgroups) -> Any:
+    load_residual, fetch_bias, store = (
+        hopper_epilogue.through_boxes if config.boxed else hopper_epilogue.through_patches
+    )(config)
+    produce, consume = _producer(config, load_residual), _consumer(config, fetch_bias, store)
+    cluster, maps, moves_registers = config.cluster, config.maps, config.teams > 1
+    readers = 4 * cluster * (1 if config.alternates else config.teams)
+
+    @cuda.jit
+    def kernel(schedule: Schedule, sources: Sources, output: Output) -> None:
+        warp = hopper.warp_index()
+        if thread_index() < sources.stages:
+            hopper.init_barrier(full(thread_index()), 1)
+            hopper.init_barrier(empty(thread_index()), readers)
+            hopper.publish_barriers()
+        if warp == 1 and thread_index() % 32 < maps:
+            hopper.prefetch_map(hopper.tensor_map(thread_index() % 32))
+        sync_block()
+        if cluster > 1:
+            hopper.sync_cluster()
+        hopper.await_earlier_kernel()
+
+        if warp < 4:
+            if moves_registers:
+                hopper.give_up_registers()
+            if warp == 0 and hopper.is_elected():
+                produce(schedule, sources)
+        else:
+            if moves_registers:
+                hopper.take_registers()
+            consume(schedule, sources, output, warp // 4 - 1)
+        if cluster > 1:  # the other block may still signal our barriers
+            hopper.sync_cluster()
+
+    return kernel

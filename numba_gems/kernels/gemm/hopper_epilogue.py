@@ -1,0 +1,161 @@
+"""The wgmma loop's two ways out: in boxes through the copy engine, or through the patches that every loop has."""
+
+from typing import Any
+
+from ...device.arithmetic import f32, i32, unrolled
+from ...device.declare import device_function
+from ...device.fragments import LOAD_MATRICES, PACK
+from ...device.hopper import (
+    STORE_MATRICES,
+    UNPACK,
+    await_phase,
+    await_stores_read,
+    box_loader,
+    commit_stores,
+    publish_shared,
+    store_box,
+    sync_threads,
+    tensor_map,
+)
+from ...device.memory import move, registers, shared_memory, viewed_as
+from ...device.threads import thread_index
+from ...device.views import entry, offset_of
+from ...plan.epilogue import Output
+from ...plan.gemm.hopper import BIAS_PLACE, OUT_MAP, RESIDUAL_MAP, STAGING_BYTES, STAGING_PLACE, Warpgroups
+from ...plan.gemm.boxes import Boxes
+from ...plan.gemm.tiled import PATCH_ROWS
+from ..activations import activation_function
+from ..epilogue import fill_patch, patch_drainer
+from .ring import full, next_position, releaser
+
+
+@device_function
+def _nothing(*arguments: Any) -> None:
+    pass
+
+
+def through_patches(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
+    columns, width = config.right.extent, 32 if config.right.extent % 64 else 64
+    drain, patches = patch_drainer(config.ending, width), config.slabs * columns // width
+
+    @device_function
+    def store(sums: Any, bias: Any, output: Output, boxes: Any, place: Any, team: int, position: Any) -> Any:
+        (matrix, top, left), warp = place, thread_index() // 32 % 4
+        patch = viewed_as(shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES), "float32") + warp * (
+            PATCH_ROWS * width
+        )
+        for wanted in range(i32(patches)):  # not unrolled, which would repeat the whole epilogue
+            for each in unrolled(patches):
+                if each == wanted:
+                    fill_patch(patch, sums + each * (width // 2), width)
+            slab, column = wanted * width // columns, wanted * width % columns
+            drain(patch, output, matrix, top + 64 * slab + PATCH_ROWS * warp, left + column)
+        return position
+
+    return _nothing, _nothing, store
+
+
+def through_boxes(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
+    """A box has 64 rows of the tile and `width` of its columns. A residual arrives in the same boxes, by the ring."""
+    assert config.boxed
+    dtype, transposed, width, bias_along, residual_dtype = config.boxed
+    rows, columns, slabs, has_residual = config.left.extent, config.right.extent, config.slabs, bool(residual_dtype)
+    box_bytes, ring_place, stage_bytes = 128 * width, config.ring_place, config.stage_bytes
+    pack, unpack, load_box = PACK[dtype], UNPACK[residual_dtype or dtype], box_loader(0, False)
+    store_matrices, load_matrices, release = (
+        STORE_MATRICES[transposed],
+        LOAD_MATRICES[transposed],
+        releaser(config.cluster),
+    )
+    activate, shares_tile = activation_function(config.ending.activation, "float32"), not config.alternates
+    row_bias, column_bias = bias_along == "rows", bias_along == "columns"
+    residual_scale = device_function((lambda o: o.terms[1].scale) if bias_along else (lambda o: o.terms[0].scale))
+
+    @device_function
+    def corner(boxes: Boxes, matrix: int, row: int, column: int) -> Any:
+        at = registers(3, "int32")
+        at[0], at[1] = (row, column) if transposed else (column, row)
+        at[2] = boxes.first + offset_of(boxes.batch, matrix)
+        return at[0], at[1], at[2]
+
+    @device_function
+    def load_residual(tile: Any, barrier: Any, boxes: Boxes, matrix: int, top: int, left: int) -> None:
+        at = registers(3, "int32")
+        for slab in unrolled(rows // 64):
+            at[0], at[1], at[2] = corner(boxes, matrix, top + 64 * slab, left)
+            load_box(tile + slab * box_bytes, tensor_map(RESIDUAL_MAP), at, at, barrier)
+
+    @device_function
+    def fetch_bias(bias: Any, output: Output, place: Any) -> None:
+        """Before the main loop, which hides the wait."""
+        (matrix, top, left), thread, term = place, thread_index() % 128, output.terms[0]
+        for i in unrolled(2 * slabs if row_bias else 2):
+            row = top + i // 2 * 64 + i % 2 * 8 + thread // 32 * 16 + thread % 32 // 4
+            column = left + 128 * i + thread
+            bias[i] = entry(term.view, matrix, min(row, output.rows - 1), min(column, output.columns - 1))[0]
+
+    bias_scale = device_function((lambda o: o.terms[0].scale) if bias_along else (lambda o: f32(0)))
+    scale_of_residual = residual_scale if has_residual else bias_scale
+
+    @device_function
+    def finish_square(words: Any, sums: Any, residual: Any, of_rows: Any, of_columns: Any, output: Output) -> None:
+        """A warp's 16 x 16 sums, as four 8 x 8 matrices."""
+        extra, values = registers(2, "float32"), registers(2, "float32")
+        if has_residual:
+            load_matrices(words, residual)
+        for quarter in unrolled(4):
+            for i in unrolled(2):
+                values[i] = output.alpha * sums[2 * quarter + i]
+            if column_bias:
+                move(extra, of_columns + quarter // 2 * 8, 2)
+            for i in unrolled(2 if row_bias or column_bias else 0):
+                values[i] += bias_scale(output) * (extra[i] if column_bias else of_rows[quarter % 2])
+            if has_residual:
+                unpack(extra, words[quarter])
+            for i in unrolled(2):
+                value = values[i] + scale_of_residual(output) * extra[i] if has_residual else values[i]
+                values[i] = activate(value, output.parameters[0], output.parameters[1])
+            words[quarter] = pack(values[0], values[1])
+
+    @device_function
+    def store(sums: Any, bias: Any, output: Output, boxes: Boxes, place: Any, team: int, position: Any) -> Any:
+        (matrix, top, left), (stage, phase, stages, flip) = place, position
+        thread, lane, warp = thread_index() % 128, thread_index() % 32, thread_index() // 32 % 4
+        shared, words, at = shared_memory("uint8"), registers(4, "int32"), registers(3, "int32")
+        of_columns = viewed_as(shared + BIAS_PLACE, "float32") + team * 256
+        if column_bias:
+            of_columns[thread], of_columns[thread + 128] = bias[0], bias[1]
+            sync_threads(1 + team, 128)
+        for chunk in unrolled(columns // width):
+            if has_residual:
+                await_phase(full(stage), phase)
+            for slab in unrolled(slabs):
+                staging = shared + (STAGING_PLACE + team * STAGING_BYTES + flip * (STAGING_BYTES // 2))
+                residual = shared + (
+                    ring_place + stage * stage_bytes + (slab + (team * slabs if shares_tile else 0)) * box_bytes
+                )
+                for square in unrolled(width // 16):
+                    line, unit = 16 * warp + lane % 16, 2 * square + lane // 16
+                    if transposed:
+                        line, unit = 16 * square + lane // 16 * 8 + lane % 8, 2 * warp + lane // 8 % 2
+                    own, column = line * 128 + (unit ^ lane % 8) * 16, chunk * width + 16 * square
+                    own_sums = sums + (slab * columns + column) // 2
+                    finish_square(
+                        words, own_sums, residual + own, bias + 2 * slab, of_columns + (column + lane % 4 * 2), output
+                    )
+                    store_matrices(staging + own, words)
+                publish_shared()
+                if thread == 0:
+                    await_stores_read()  # which frees the other half of the staging memory for the next box
+                sync_threads(1 + team, 128)
+                if thread == 0:
+                    at[0], at[1], at[2] = corner(boxes, matrix, top + 64 * slab, left + chunk * width)
+                    store_box(tensor_map(OUT_MAP), at, staging)
+                    commit_stores()
+                flip ^= 1
+            if has_residual:
+                release(stage)
+                stage, phase = next_position(stage, phase, stages)
+        return stage, phase, stages, flip
+
+    return load_residual, fetch_bias if bias_along else _nothing, store

@@ -1,0 +1,44 @@
+"""The matrix products."""
+
+import functools
+from typing import Any
+
+from ..plan import matmul
+from ..reference import products as reference
+from ..runtime import libraries
+from ..runtime.dispatch import run
+from ..runtime.operation import Operation
+
+
+def _operation(name: str) -> Operation:
+    left, right, addend = reference.FORMS[name].names
+
+    def in_one_order(function: Any, *arguments: Any) -> Any:
+        """The addend comes first where it decides the kind of result, and three functions have none."""
+        if addend == "input":
+            return function(name, arguments[1], arguments[2], arguments[0], *arguments[3:])
+        return function(name, *arguments) if addend else function(name, *arguments[:2], None, *arguments[2:])
+
+    def planner(program: Any, *arguments: Any) -> None:
+        in_one_order(functools.partial(matmul.multiply, program), *arguments)
+
+    operands = (addend, left, right) if addend == "input" else (left, right, addend)[: 2 + bool(addend)]
+    on_host = functools.partial(in_one_order, reference.multiply)
+    return Operation(operands, planner, on_host, in_place=addend, optional=int(addend == "bias"))
+
+
+_OPERATIONS = {name: _operation(name) for name in reference.FORMS}
+
+
+def refuse_mixed_tensors(names: tuple[str, ...], left: Any, right: Any) -> None:
+    """NumPy and CuPy arrays promote, but torch's do not."""
+    if all(isinstance(libraries.library_of(a), libraries.Torch) for a in (left, right)) and left.dtype != right.dtype:
+        raise TypeError(f"{names[0]} and {names[1]} must have the same dtype, got {left.dtype} and {right.dtype}")
+
+
+def multiply(name: str, left: Any, right: Any, addend: Any, *arguments: Any) -> Any:
+    operation = _OPERATIONS[name]
+    if getattr(left, "dtype", None) is not getattr(right, "dtype", None):
+        refuse_mixed_tensors(reference.FORMS[name].names, left, right)
+    operands = (left, right, addend) if operation.optional else (addend, left, right) if operation.in_place else (left, right)
+    return run(operation, operands, arguments[:-1], arguments[-1])

@@ -1,0 +1,67 @@
+"""Plans what happens to a sum on its way out: `activation(alpha * sum + scaled terms)`, rounded once."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..reference.epilogue import Activation
+from .matrix import Matrix, View, merged
+from .user_function import UserFunction
+
+
+class Ending(NamedTuple):
+    """What a kernel's epilogue is compiled for."""
+
+    sum_type: str
+    vector: int  # neighbours in a row that a thread finishes together
+    terms: tuple[str, ...]  # how each is read: as a "vector", or as "scalars"
+    activation: str | UserFunction | None
+
+
+class Term(NamedTuple):
+    view: View
+    scale: Any
+
+
+class Output(NamedTuple):
+    """An `Epilogue` as a kernel receives it."""
+
+    view: View
+    rows: int
+    columns: int
+    alpha: Any
+    parameters: tuple[Any, Any]  # the activation's
+    terms: tuple[Any, Any]  # each a Term, or 0
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    out: Matrix
+    alpha: float = 1.0
+    terms: tuple[tuple[Matrix, float], ...] = ()
+    activation: Activation = Activation(None)  # noqa: RUF009
+
+    def changed(self, change: Callable[[Matrix], Matrix]) -> "Epilogue":
+        return replace(self, out=change(self.out), terms=tuple((change(term), scale) for term, scale in self.terms))
+
+    def without_values(self) -> "Epilogue":
+        """All that the choice of a config depends on."""
+        return Epilogue(self.out, 1.0, tuple((term, 1.0) for term, _ in self.terms))
+
+    def vector(self, most: int = 4) -> int:
+        return math.gcd(most, self.out.vector(), *(merged(term.columns)[-1][0] for term, _ in self.terms))
+
+    def ending(self, sum_type: str, vector: int) -> Ending:
+        reads = tuple("vector" if term.vector() >= vector else "scalars" for term, _ in self.terms)
+        kind = self.activation.kind
+        return Ending(sum_type, vector, reads, UserFunction.of(kind) if callable(kind) else kind)
+
+    def output(self, sum_type: str) -> Output:
+        number = np.dtype(sum_type).type
+        with np.errstate(over="ignore"):
+            first, second, *_ = *(Term(term.view, number(scale)) for term, scale in self.terms), 0, 0
+            low, high = map(number, self.activation.parameters)
+            return Output(self.out.view, *self.out.shape[1:], number(self.alpha), (low, high), (first, second))

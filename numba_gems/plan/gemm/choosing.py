@@ -1,0 +1,116 @@
+"""Lists the ways to compute a product, cheapest first, and plans one of them."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..arguments import ceil_div
+from ..array import DTYPES
+from ..copies import Copies
+from ..epilogue import Epilogue
+from ..gpu import Gpu
+from ..matrix import Matrix, merged
+from ..program import Option, Program
+from . import costs, hopper, operands, parts, tiled
+from .problem import Config, Product, Tile
+
+
+class Limits(NamedTuple):
+    """What the caller allows."""
+
+    pad: bool | None = None
+    parts: int | None = None
+
+
+def _copy_choices(product: Product, pad: bool | None, for_boxes: bool) -> Iterator[tuple[str, str]]:
+    """With the fewest and cheapest copies first. A cast is a copy, whatever `pad` says."""
+    each = []
+    for factor in product.factors:
+        kinds, is_aligned = operands.copy_kinds(factor), operands.is_aligned(factor)
+        kinds = kinds if for_boxes else kinds[:1]
+        if factor.origin.dtype != product.dtype or (pad and not is_aligned):
+            each.append(kinds)
+        else:
+            each.append(("",) if pad is False or (is_aligned and not for_boxes) else ("", *kinds))
+    return itertools.product(each[0], each[1])
+
+
+def _worthwhile(tiles: list[Tile], shape: tuple[int, ...]) -> list[Tile]:
+    """Not those of which a half would hold the whole problem."""
+    return [
+        tile
+        for tile in tiles
+        if tile.rows < max(2 * shape[1], 65 if tile.loop == "wgmma" else 33) + 64 * (shape[2] > 1024 >= 16 * tile.columns)
+        and tile.columns < max(2 * shape[2], 33)
+    ]
+
+
+def _splits(tiles: int, slots: int, steps: int, most: int | None) -> set[int]:
+    """Numbers of parts that fill the GPU, none of them empty."""
+    wanted = {slots // (2 * tiles), slots // tiles, 2 * slots // tiles} if steps >= 8 else set()
+    wanted = {min(count, steps // 2) for count in wanted} | {1, min(most or 1, steps, 4 * slots)}
+    return {ceil_div(steps, ceil_div(steps, min(count, most or count))) for count in wanted if count}
+
+
+def _is_padded(product: Product, loop: hopper.Loop | None) -> bool:
+    return loop is not None and loop.shape != product.shape[:3]
+
+
+def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxes: bool) -> Iterator[Option]:
+    for kinds in _copy_choices(product, limits.pad, for_boxes):
+        trial = Program(gpu, 0)
+        ready = operands.with_copies(Copies(trial, plans_only=True), product, kinds)
+        loop = hopper.Loop.of(ready) if for_boxes else None
+        if for_boxes and not (loop and loop.tiles()):
+            continue
+        estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
+        copy_us = costs.pass_us(gpu, 2 * copied) if copied else 0
+        for tile in _worthwhile(loop.tiles() if loop else tiled.tiles(gpu, product), estimator.shape):
+            for count in _splits(estimator.tiles(tile), estimator.slots(tile), estimator.steps(tile), limits.parts):
+                partials = math.prod(parts.partial_shape(estimator.shape, count)) * (count > 1 or _is_padded(ready, loop))
+                workspace = copied + (partials and 256 + partials * DTYPES[product.sum_type].itemsize)
+                yield Option(copy_us + estimator.microseconds(tile, count), Config(tile, swapped, kinds, count), workspace)
+        if for_boxes:
+            return
+
+
+@functools.lru_cache(256)
+def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
+    _, rows, columns, _ = product.shape
+    has_boxes = gpu.capability == (9, 0) and (product.dtype.itemsize == 2 or product.tf32)
+    may_swap = merged(product.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
+    options = [
+        option
+        for swapped in (False, True)[: 1 + may_swap]
+        for for_boxes in (False, True)[: 1 + has_boxes]
+        for option in _options(gpu, product.swapped() if swapped else product, swapped, limits, for_boxes)
+    ]
+    return sorted(options, key=lambda option: option.microseconds)
+
+
+def ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
+    return _ranked(gpu, replace(product, epilogue=product.epilogue.without_values()), limits)
+
+
+def launch(program: Program, product: Product, config: Config) -> None:
+    copies = Copies(program)
+    product = operands.with_copies(copies, product.swapped() if config.swapped else product, config.copies)
+    copies.launch()
+    loop = hopper.Loop.of(product) if config.loop == "wgmma" else None
+    epilogue, is_split = product.epilogue, config.parts > 1 or _is_padded(product, loop)
+    if is_split:
+        shape = parts.partial_shape(loop.shape if loop else product.shape, config.parts)
+        partials = program.scratch(shape, DTYPES[product.sum_type])
+        product = replace(product, epilogue=Epilogue(parts.as_matrix(partials)))
+    if loop:
+        replace(loop, product=product).launch(program, config.tile, config.parts)
+    else:
+        tiled.launch(program, product, config.tile, config.parts)
+    if is_split:
+        (batches, _, _), pitches, matrix_step = epilogue.out.shape, loop.channel_pitches if loop else (0, 0), shape[1] * shape[2]
+        rows = parts.without_padding(epilogue.out.rows, shape[2], pitches[0])
+        first = Matrix(partials, ((batches, matrix_step),), rows, parts.without_padding(epilogue.out.columns, 1, pitches[1]))
+        parts.add_up(program, first, config.parts, batches * matrix_step, epilogue, product.sum_type)

@@ -1,0 +1,57 @@
+"""Plans a call with its stored winner, and inside `autotune()` finds that winner."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ..plan.program import Option, Program
+from . import compiling, gpus, stopwatch, winners
+from .libraries import Library
+from .operation import Call
+
+TRIED = 8
+active: list[object] = []  # an entry for each open `autotune()`, in any thread, since autograd has its own
+
+
+def _key(call: Call, program: Program) -> str:
+    def described(array: Any) -> str:
+        return f"{array.dtype.name}{list(array.shape)}{list(array.steps)}+{array.misalignment}".replace(" ", "")
+
+    return " ".join([program.problem, *(described(array) if array else "-" for array in call.layouts)])
+
+
+def planned(call: Call) -> Program:
+    """With the stored winner, if it is still among the options."""
+    program = call.plan()
+    if program.is_untuned:
+        winner = winners.lookup(call.gpu.name, _key(call, program))
+        for option in program.options if winner else ():
+            if str(option.config) == winner:
+                return call.plan(option.config)
+    return program
+
+
+def shortlist(options: Sequence[Option]) -> list[Any]:
+    """The cheapest, but few of one kind: estimates compare relatives better than strangers."""
+    seen: Counter[Any] = Counter()
+    ranked = []
+    for option in options:
+        ranked.append((option.microseconds * (1 + 0.04 * seen[option.config.kind]), option.config))
+        seen[option.config.kind] += 1
+    ranked.sort(key=lambda pair: pair[0])
+    return [config for time, config in ranked[:TRIED] if time <= 2.5 * ranked[0][0]]
+
+
+def tuned(call: Call, program: Program, library: Library, device: gpus.Device, addresses: list[int]) -> Program:
+    from tqdm import tqdm
+
+    programs = [call.plan(config) for config in shortlist(program.options)]
+    if len(programs) > 1:
+        jobs = {(launch.kernel, call.gpu.target) for each in programs for launch in each.launches}
+        name = f"numba_gems: tuning {program.problem.split()[0]}"
+        with tqdm(desc=name, total=len(jobs), unit="kernel", delay=2, leave=False) as progress:
+            compiling.precompile(jobs, progress.update)
+            times = stopwatch.microseconds(call, programs, library, device, addresses)
+        programs = [programs[times.index(min(times))]]
+    winners.keep(call.gpu.name, _key(call, program), str(programs[0].config))
+    return programs[0]

@@ -1,0 +1,115 @@
+"""What products and convolutions share: their types, and what happens to a sum before it is stored."""
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import checks, host
+
+_WITHOUT_PARAMETERS = ("relu", "gelu", "silu", "sigmoid", "tanh", "hardswish")
+
+
+class Activation(NamedTuple):
+    kind: Any  # a name, the caller's function, or None
+    parameters: tuple[float, float] = (0.0, 0.0)
+
+
+def scalar(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) and not (isinstance(value, np.generic) and "float" in value.dtype.name):
+        raise TypeError(f"{name} must be a real number, got {value!r}")
+    return float(value)
+
+
+def activation_of(given: Any) -> Activation:
+    if given is None or callable(given):
+        return Activation(given)
+    match list(given) if isinstance(given, tuple | list) else [given]:
+        case [str(name)] if name in _WITHOUT_PARAMETERS:
+            return Activation(name)
+        case ["leaky_relu"]:
+            return Activation("leaky_relu", (0.01, 0.0))
+        case ["leaky_relu", slope]:
+            return Activation("leaky_relu", (scalar("leaky_relu's slope", slope), 0.0))
+        case ["clamp", low, high]:
+            bounds = (-math.inf if low is None else low, math.inf if high is None else high)
+            low, high = (scalar("each bound of clamp", bound) for bound in bounds)
+            if not low <= high:
+                raise ValueError(f"activation must clamp to low <= high, got {given!r}")
+            return Activation("clamp", (low, high))
+    raise ValueError(
+        f"activation must be one of {', '.join(_WITHOUT_PARAMETERS)}, leaky_relu, ('leaky_relu', slope), "
+        f"('clamp', low, high) or a function of one number; got {given!r}"
+    )
+
+
+def product_type(operands: dict[str, checks.Shaped]) -> np.dtype:
+    """The type to which the two multiplied operands are promoted."""
+    for name, operand in operands.items():
+        if operand.dtype.kind != "b":
+            checks.real_numbers(name, operand)
+    dtypes = [operand.dtype for operand in operands.values()]
+    if not any(dtype.name in checks.FLOATS for dtype in dtypes):
+        raise TypeError(f"{' or '.join(operands)} must have a float dtype; got {dtypes[0]} and {dtypes[1]}")
+    try:
+        return np.result_type(*dtypes)
+    except np.exceptions.DTypePromotionError:  # bfloat16 with a type that it cannot hold
+        return np.result_type(*(np.float32 if dtype.name == "bfloat16" else dtype for dtype in dtypes))
+
+
+def result_type(out_dtype: Any, product: np.dtype) -> np.dtype:
+    return product if out_dtype is None else checks.named_dtype("out_dtype", out_dtype, checks.FLOATS)
+
+
+def addend_for(name: str, addend: checks.Shaped, shape: Sequence[int]) -> None:
+    checks.floats(name, addend)
+    if len(addend.shape) > len(shape) or any(
+        n not in (1, m) for n, m in zip(addend.shape[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(f"{name} must broadcast to the result's shape {tuple(shape)}, got shape {addend.shape}")
+
+
+def most_parts(split_k: Any) -> int | None:
+    return None if split_k is None else checks.integer("split_k", split_k, 1)
+
+
+def is_tf32(precision: Any, product: np.dtype) -> bool:
+    return checks.choice("precision", precision, ("ieee", "tf32")) == "tf32" and product == np.float32
+
+
+def no_config(config: Any) -> None:
+    if config is not None:
+        raise ValueError(f"config must be None for arrays on the host, where there are no candidates; got {config!r}")
+
+
+def _each(function: Callable[[float], Any], x: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(function, x.flat), np.float64, x.size).reshape(x.shape)
+
+
+_ACTIVATIONS: dict[str | None, Callable[..., np.ndarray]] = {
+    None: lambda x, *_: x,
+    "relu": lambda x, *_: np.maximum(x, 0),
+    "gelu": lambda x, *_: x / 2 * _each(math.erfc, -x / math.sqrt(2)),  # NumPy has no error function
+    "silu": lambda x, *_: x / (1 + np.exp(-x)),
+    "sigmoid": lambda x, *_: 1 / (1 + np.exp(-x)),
+    "tanh": lambda x, *_: np.tanh(x),
+    "hardswish": lambda x, *_: x * np.clip(x + 3, 0, 6) / 6,
+    "leaky_relu": lambda x, slope, _: np.where(x < 0, x * slope, x),
+    "clamp": np.clip,
+}
+
+
+def finished(
+    sums: np.ndarray, alpha: float, terms: list[tuple[Any, float]], activation: Activation, dtype: np.dtype
+) -> np.ndarray:
+    """Scale float64 sums, add each term that is there and has a scale, activate, and round once."""
+    with np.errstate(all="ignore"):
+        exact = np.asarray(sums * alpha)
+        for term, scale in terms:
+            if term is not None and scale != 0:
+                exact += scale * term.astype(np.float64)
+        kind = activation.kind
+        exact = _each(kind, exact) if callable(kind) else np.asarray(_ACTIVATIONS[kind](exact, *activation.parameters))
+    return host.rounded(exact, dtype)

@@ -1,0 +1,50 @@
+"""Whatever is wrong with the cache of compiled kernels costs a recompile and nothing else."""
+
+import errno
+import zipfile
+from unittest import mock
+
+import pytest
+
+from numba_gems.plan.program import Kernel
+from numba_gems.runtime import cache, compiling
+
+JOB = Kernel("unpool", "clear_flag", None, 1, signature=("int32*",)), (8, 0)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_GEMS_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def compiles():
+    """Whether getting the kernel took the compiler."""
+    with mock.patch.object(compiling, "recompile", wraps=compiling.recompile) as recompile:
+        assert compiling.binary_for(*JOB).cubin.startswith(b"\x7fELF")
+    return recompile.called
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:200] + bytes(8) + b[208:]])
+def test_a_damaged_entry_is_replaced(folder, damage):
+    assert [compiles(), compiles()] == [True, False]
+    (entry,) = folder.glob("kernels/*")
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [compiles(), compiles()] == [True, False]
+
+
+def test_other_sources_or_tools_do_not_share_entries():
+    compiles()
+    with mock.patch.object(cache, "_origin", lambda: b"another release"):
+        assert compiles()
+
+
+def test_a_folder_that_cannot_be_written(folder):
+    folder.write_text("a file, since permissions do not stop root")
+    assert [compiles(), compiles()] == [True, True]
+
+
+def test_a_full_disk_leaves_no_drafts(folder):
+    with mock.patch.object(zipfile.ZipFile, "writestr", side_effect=OSError(errno.ENOSPC, "No space left on device")):
+        assert compiles()
+    assert not list(folder.glob("kernels/*"))

@@ -1,0 +1,81 @@
+"""The package as a whole: importing it, its self-check, its documented examples and its example scripts."""
+
+import doctest
+import os
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from skimage import io
+
+import numba_gems as ng
+from numba_gems import __main__ as self_check
+from numba_gems.runtime import cache, compiling
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*arguments, **environment):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_importing_and_running_on_numpy_loads_no_gpu_library():
+    script = "import sys, numba_gems; numba_gems.max_pool1d([[1, 2]], 2); print(*sys.modules)"
+    assert not {"torch", "cupy", "numba", "cuda.bindings.driver"} & set(python("-c", script).split())
+
+
+def test_numbas_own_switch_selects_the_simulator():
+    script = "import numba_gems as ng; a = [[1, 2, 4, 3]], 2; print(ng.explain(ng.max_pool1d, *a).algorithm, ng.max_pool1d(*a))"
+    assert python("-c", script, NUMBA_ENABLE_CUDASIM="1").strip() == "strips [[2 4]]"
+
+
+def test_the_self_check_passes_and_covers_every_operation():
+    assert set(re.findall(r"^(\w+) +ok$", python("-m", "numba_gems"), re.MULTILINE)) == set(ng.reference.__all__)
+
+
+def test_the_self_check_fails_on_a_mismatch(monkeypatch, capsys):
+    monkeypatch.setattr(self_check, "sample_calls", lambda: [("max_pool1d", (np.ones((1, 4)), 2))])
+    monkeypatch.setattr(ng.reference, "max_pool1d", lambda *arguments: np.zeros((1, 2)))
+    assert self_check.main() == 1
+    assert "DIFFERS" in capsys.readouterr().out
+
+
+def test_a_missing_compiler_is_named():
+    with mock.patch.object(cache, "toolchain_versions", dict), pytest.raises(RuntimeError, match=r"numba-gems\[cu1"):
+        compiling.require_toolchain.__wrapped__()
+
+
+@pytest.mark.parametrize("name", ng.reference.__all__)
+def test_operations_pickle(name):
+    for module in (ng, ng.reference):
+        assert pickle.loads(pickle.dumps(getattr(module, name))) is getattr(module, name)
+
+
+@pytest.mark.parametrize("name", sorted(set(ng.__all__) - {"reference"}))
+def test_docstring_examples(name):
+    example = doctest.DocTestParser().get_doctest(getattr(ng, name).__doc__, vars(ng) | {"np": np}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > 0
+    assert failed == 0
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_examples_in_the_manual(page):
+    example = doctest.DocTestParser().get_doctest(page.read_text().replace("```", "\n"), {}, page.name, None, 0)
+    assert doctest.DocTestRunner().run(example).failed == 0
+
+
+def test_pool_and_unpool_example(tmp_path):
+    python("examples/pool_and_unpool.py", str(tmp_path / "pictures.png"))
+    original, enlarged, unpooled = np.hsplit(io.imread(tmp_path / "pictures.png"), 3)
+    assert (enlarged >= original).all()
+    assert ((unpooled == original) | (unpooled == 0)).all()
+    assert unpooled.any()
