@@ -18,7 +18,7 @@ from .measure import measure
 
 
 def compile_ahead(cases: list[Case], gpu: Gpu) -> None:
-    kernels = {launch.kernel for case in cases for launch in suites.planned_call(case, gpu).plan().launches}
+    kernels = {launch.kernel for case in cases for program in suites.programs(case, gpu) for launch in program.launches}
     with tqdm(desc="compiling", leave=False, mininterval=2) as bar:
         compiling.precompile([(kernel, gpu.target) for kernel in kernels], bar.update)
 
@@ -59,7 +59,10 @@ def main() -> None:
             rows = [measure(case, not options.no_cupy) for case in tqdm(chosen[name], name, leave=False, mininterval=2)]
         save(options.results / f"{name}.json", header, rows)
         print(
-            f"\n{name} on {gpu.name}; each ratio is their time over ours\n\n{report.table(rows)}\n\n{report.summary(rows)}"
+            f"\n{name} on {gpu.name}; each ratio is their time over ours",
+            report.table(rows),
+            report.summary(rows),
+            sep="\n\n",
         )
         for what, seconds in header.get("seconds", {}).items():
             print(f"{seconds:6.2f} s  {what}")

@@ -59,12 +59,14 @@ def within(fraction: float) -> Callable[[Tensors, Tensors], None]:
 class Case:
     labels: dict[str, str]
     operands: tuple[Operand, ...]
-    ours: Callable[..., Any]
+    ours: Callable[..., Any]  # of the operands and, if the case is tuned, of `config`
     torch: Callable[..., Any]
     fill: Callable[..., Tensors] | None = None  # turns random operands into meaningful ones
     check: Callable[[Tensors, Tensors], None] = exactly_equal
     unread: tuple[int, ...] = ()  # operands that do not count towards the floor
-    flops: int = 0  # if not 0, the case is bound by arithmetic, and is tuned and has no floor
+    flops: int = 0  # if not 0, the case is tuned and has no floor
+    tf32: bool = False
+    forced: dict[str, str] = field(default_factory=dict)  # further columns: our best candidate whose name begins so
     others: dict[str, Callable[..., Any]] = field(default_factory=dict)  # further calls on the same tensors
     cupy: Callable[..., Any] | None = None  # what CuPy users write today
 

@@ -1,13 +1,17 @@
 """Checks and times one case."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+import numba_gems
+from numba_gems.runtime import tuning
+
 from . import timing
 from .case import Case, Tensors
+from .suites import alternatives, inspect
 
 Row = dict[str, Any]
 
@@ -28,7 +32,7 @@ def rotating_inputs(case: Case) -> tuple[list[Tensors], int]:
     return [first, *([t if i in case.unread else t.clone() for i, t in enumerate(first)] for _ in range(copies))], moved
 
 
-def bound(function: Callable[..., Any], sets: list[Tensors]) -> timing.Calls:
+def bound(function: Callable[..., Any], sets: Sequence[Tensors]) -> timing.Calls:
     return [functools.partial(function, *tensors) for tensors in sets]
 
 
@@ -48,13 +52,28 @@ def _cupy_columns(function: Callable[..., Any], sets: list[Tensors]) -> Row:
 
 
 def measure(case: Case, with_cupy: bool) -> Row:
-    sets, moved = rotating_inputs(case)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = case.tf32
     row: Row = dict(case.labels)
-    for name, function in {"ours": case.ours, "torch": case.torch, **case.others}.items():
-        row[f"{name} us"] = timing.device_us(bound(function, sets))
-    row["floor us"] = timing.floor_us(moved, len(sets))
-    for name, function in {"ours": case.ours, "torch": case.torch}.items():
-        row[f"{name} peak MB"] = timing.peak_bytes(bound(function, sets)[0]) / 1e6
+    with numba_gems.autotune():
+        sets, moved = rotating_inputs(case)
+        call = inspect(case.ours, *sets[0])
+        configs = alternatives(case, call.plan())
+        forced = {name: functools.partial(case.ours, config=config) for name, config in configs.items()}
+        chosen = tuning.planned(call)
+        for name, function in {"ours": case.ours, "torch": case.torch, **forced, **case.others}.items():
+            is_ours = name in configs and configs[name] == chosen.config
+            row[f"{name} us"] = row["ours us"] if is_ours else timing.device_us(bound(function, sets))
+    if case.flops:
+        row |= {
+            "TFLOP/s": case.flops / row["ours us"] / 1e6,
+            "config": str(chosen.config),
+            "workspace MB": chosen.workspace_bytes / 1e6,
+        }
+        row |= {f"{name} MB": call.plan(configs[name]).workspace_bytes / 1e6 for name in case.forced if name in configs}
+    else:
+        row["floor us"] = timing.floor_us(moved, len(sets))
+        for name, function in {"ours": case.ours, "torch": case.torch}.items():
+            row[f"{name} peak MB"] = timing.peak_bytes(bound(function, sets)[0]) / 1e6
     if with_cupy and case.cupy:
         row |= _cupy_columns(case.cupy, sets)
     return row

@@ -25,13 +25,18 @@ numba_gems.{call}
 numba_gems.synchronize()
 print(time.perf_counter() - began)
 """
-_FIRST_CALLS = {"max_pool2d_with_indices(x, 3, 2, 1)": (16, 64, 56, 56), "repeat_interleave(x, 3)": (1024, 1024)}
+_FIRST_CALLS = {
+    "max_pool2d_with_indices(x, 3, 2, 1)": (16, 64, 56, 56),
+    "repeat_interleave(x, 3)": (1024, 1024),
+    "mm(x, x)": (4095, 4095),
+}
 _IMPORT = "import time; began = time.perf_counter(); import numba_gems; print(time.perf_counter() - began)"
 
 
 def _small_calls() -> dict[str, tuple[Callable[..., Any], tuple[Any, ...]]]:
     """torch's function and the arguments, by the name of ours."""
     image = torch.randn(1, 4, 8, 8, device="cuda").half()
+    matrix = torch.randn(64, 64, device="cuda").half()
     pooled, indices = F.max_pool2d_with_indices(image, 2)
     backward = torch.ops.aten.max_pool2d_with_indices_backward
     return {
@@ -40,6 +45,8 @@ def _small_calls() -> dict[str, tuple[Callable[..., Any], tuple[Any, ...]]]:
         "max_pool2d_backward": (lambda g, x, i, k: backward(g, x, k, k, 0, 1, False, i), (pooled, image, indices, 2)),
         "max_unpool2d": (F.max_unpool2d, (pooled, indices, 2)),
         "repeat_interleave": (torch.repeat_interleave, (image, 3)),
+        "mm": (torch.mm, (matrix, matrix)),
+        "addmm": (torch.addmm, (matrix[0], matrix, matrix)),
     }
 
 

@@ -16,7 +16,8 @@ from .case import Case, Operand, within
 def _maximum_filter(window: Window) -> Any:
     """Maxima at every position, then a slice. Returns no indices."""
     footprint = np.zeros([1, 1, *(axis.span for axis in window.axes)], bool)
-    footprint[(..., *(slice(None, None, axis.dilation) for axis in window.axes))] = True
+    taps: Any = (..., *(slice(None, None, axis.dilation) for axis in window.axes))
+    footprint[taps] = True
     picked = (..., *(slice(axis.span // 2 - axis.before, None, axis.stride) for axis in window.axes))
 
     def call(input: Any) -> Any:

@@ -22,7 +22,7 @@ def summary(rows: list[Row]) -> str:
     """The geometric mean and the worst of each ratio, for each operation and over all."""
     groups: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        for group in (row.get("group", row["op"]), "~all"):
+        for group in (str(row.get("group", row["op"])), "~all"):
             for name, ratio in _ratios(row).items():
                 groups[group][name].append(ratio)
     lines = [

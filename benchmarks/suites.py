@@ -4,16 +4,24 @@ import itertools
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from numba_gems.plan.gpu import Gpu
+from numba_gems.plan.program import Program
+from numba_gems.runtime import tuning
 from numba_gems.runtime.operation import Call, inspector
 from numba_gems.runtime.simulator import simulating
 
-from . import pooling, repeat
+from . import pooling, products, repeat
 from .case import Case
 
 WORKLOADS = json.loads(Path(__file__).with_name("workloads.json").read_text())
-_BUILDERS: dict[str, Callable[..., Case]] = {"pool": pooling.case, "unpool": pooling.case, "repeat": repeat.case}
+_BUILDERS: dict[str, Callable[..., Case]] = {
+    "pool": pooling.case,
+    "unpool": pooling.case,
+    "repeat": repeat.case,
+    "gemm": products.case,
+}
 NAMES = [name for name in WORKLOADS if name.split("_")[0] in _BUILDERS]
 
 
@@ -25,11 +33,31 @@ def cases(name: str) -> list[Case]:
     return [_BUILDERS[name.split("_")[0]](*combination) for combination in combinations]
 
 
-def planned_call(case: Case, gpu: Gpu) -> Call:
-    """What `case` asks of `gpu`, found without allocating anything."""
+def inspect(function: Callable[..., Any], *operands: Any) -> Call:
     token = inspector.set(lambda call: call)
     try:
-        with simulating(gpu):
-            return case.ours(*(operand.stand_in() for operand in case.operands))
+        return function(*operands)
     finally:
         inspector.reset(token)
+
+
+def planned_call(case: Case, gpu: Gpu) -> Call:
+    """What `case` asks of `gpu`, found without allocating anything."""
+    with simulating(gpu):
+        return inspect(case.ours, *(operand.stand_in() for operand in case.operands))
+
+
+def alternatives(case: Case, program: Program) -> dict[str, Any]:
+    """The configs that are timed beside the tuned one, by their column."""
+    found = {}
+    for name, start in ({"untuned": ""} | case.forced).items():
+        if configs := [option.config for option in program.options if str(option.config).startswith(start)]:
+            found[name] = configs[0]
+    return found
+
+
+def programs(case: Case, gpu: Gpu) -> list[Program]:
+    """Those that measuring `case` will run."""
+    call = planned_call(case, gpu)
+    untuned = call.plan()
+    return [untuned, *map(call.plan, [*tuning.shortlist(untuned.options), *alternatives(case, untuned).values()])]

@@ -1,6 +1,6 @@
 """Every operation of numba_gems in pure NumPy, under the same names. Arrays on the host run on these."""
 
-from . import product_signatures, pooling, repeat, signatures
+from . import pooling, product_signatures, repeat, signatures
 from .products import multiply
 
 _RANKS = (1, 2, 3)

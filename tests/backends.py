@@ -127,3 +127,14 @@ def assert_gaps_untouched(out):
         out.view(f"V{out.itemsize}")[...] = np.void(b"\xff" * out.itemsize)
         assert (buffer[: np.flatnonzero(buffer == 0xFF)[-1]] == 0xFF).all()
         out[...] = kept
+
+
+def assert_equal(actual, expected):
+    """`assert_same` but for the sign of zero, which a sum's order decides."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_array_equal(actual.astype(np.float64), expected.astype(np.float64))
+
+
+def configs_of(backend, function, *args, **kwargs):
+    moved = {name: backend.moved(value) for name, value in kwargs.items()}
+    return numba_gems.candidates(function, *map(backend.moved, args), **moved)

@@ -103,3 +103,28 @@ def repeat_cases(draw, dtypes=("int8", "float16", "float32", "int64", "complex12
     counts_types = ["int32", "int64"] + ["uint8", "int16"] * (form != "indices")
     counts = arranged(np.asarray(counts, draw(st.sampled_from(counts_types))), draw(layouts))
     return (counts,) if form == "indices" else (input, counts, dim)
+
+
+ACTIVATIONS = [None, "relu", ("leaky_relu", 0.25), ("clamp", -3, 5)]  # those that keep small integers exact
+
+
+@st.composite
+def product_cases(draw, dtypes=FLOATS, sizes=(1, 2, 5, 8, 16, 17, 33, 40, 0)):
+    """A function's name, its arrays and its keywords. The values are small integers."""
+    name = draw(st.sampled_from(["mm", "addmm", "bmm", "baddbmm", "matmul", "linear"]))
+    rows, columns, depth = (draw(st.sampled_from(sizes)) for _ in range(3))
+    stacks = {"mm": [((), ())], "addmm": [((), ())], "linear": [((), ()), ((2, 2), ())]}.get(name, [((2,), (2,))])
+    stacks += [((2, 1), (3,)), ((3,), ()), ((), (2,))] * (name == "matmul")
+    left, right = draw(st.sampled_from(stacks))
+    shapes = [(*left, rows, depth), (columns, depth) if name == "linear" else (*right, depth, columns)]
+    if name in ("matmul", "linear") and (vector := draw(st.integers(0, 5))) > 3:
+        shapes[vector - 4] = (depth,)
+    options = {"activation": draw(st.sampled_from(ACTIVATIONS))}
+    if "add" in name:
+        shapes.insert(0, draw(st.sampled_from([(columns,), (*left, rows, columns), (rows, 1), (1, columns), (1,), ()])))
+        options |= {"alpha": draw(st.sampled_from([1, -2])), "beta": draw(st.sampled_from([1, 0.5, 0]))}
+    elif name == "linear" and len(shapes[1]) == 2:
+        shapes.append((columns,))
+    dtype, seed, arrangements = draw(st.sampled_from(dtypes)), draw(seeds), st.sampled_from([*LAYOUTS, "broadcast"])
+    arrays = [arranged(small_integers(seed + i, shape, dtype), draw(arrangements)) for i, shape in enumerate(shapes)]
+    return name, arrays, options

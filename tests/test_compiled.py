@@ -50,12 +50,19 @@ CALLS = {
     "counts": (ng.repeat_interleave, (empty(2, 9000, 3, dtype="float32"), np.ones(9000, np.int64), 1)),
     "few counts alone": (ng.repeat_interleave, (np.ones(4000, np.int32),)),
     "huge counts": (ng.repeat_interleave, (empty(3, dtype="int8"), np.array([1, 2**33, 2], np.uint64))),
+    "product": (ng.mm, (empty(4096, 4096), empty(4096, 4096))),
+    "ragged product": (ng.addmm, (empty(4095), empty(4095, 4095), empty(4095, 4095).T), {"activation": "gelu"}),
+    "split product": (ng.linear, (empty(256, 65536, dtype="bfloat16"), empty(256, 65536, dtype="bfloat16"))),
+    "product with a residual": (ng.baddbmm, (empty(8, 512, 512),) * 3, {"activation": "silu"}),
+    "float32 product": (ng.mm, (empty(2048, 2048, dtype="float32"),) * 2, {"activation": "tanh"}),
+    "tf32 product": (ng.mm, (empty(4096, 4096, dtype="float32"),) * 2, {"precision": "tf32"}),
+    "float64 product": (ng.mm, (empty(1024, 1024, dtype="float64"), empty(1024, 1024, dtype="uint8"))),
 }
 
 
 def kernels_of(name, gpu):
     with simulating(replace(gpu, is_simulated=True)):
-        call = inspected(*CALLS[name], {})
+        call = inspected(*(*CALLS[name], {})[:3])
     return {launch.kernel for launch in replace(call, gpu=gpu).plan().launches}
 
 

@@ -33,7 +33,7 @@ def test_importing_and_running_on_numpy_loads_no_gpu_library():
 
 
 def test_numbas_own_switch_selects_the_simulator():
-    script = "import numba_gems as ng; a = [[1, 2, 4, 3]], 2; print(ng.explain(ng.max_pool1d, *a).algorithm, ng.max_pool1d(*a))"
+    script = "from numba_gems import *; a = [[1, 2, 4, 3]], 2; print(explain(max_pool1d, *a).algorithm, max_pool1d(*a))"
     assert python("-c", script, NUMBA_ENABLE_CUDASIM="1").strip() == "strips [[2 4]]"
 
 

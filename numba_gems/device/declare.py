@@ -38,9 +38,9 @@ def ptx(text: str, *, pure: bool = False, **operands: str) -> Callable[[Body], A
     """Declare a short PTX sequence; the decorated function says in Python what it does.
 
     `$name` in the text stands for the argument of that name, and `$result` for the returned value.
-    They are listed in the arguments' order, and each is described by its constraint letter: h, r, l (16, 32, 64 bits), f or d. A count after the
-    letter makes it a run of `registers`, which is read, written ("=f4") or updated ("+f4");
-    `$name0` is its first.
+    They are listed in the arguments' order, and each is described by its constraint letter: h, r, l (16, 32, 64
+    bits), f or d. A count after the letter makes it a run of `registers`, which is read, written ("=f4") or
+    updated ("+f4"); `$name0` is its first.
     A `pure` sequence touches no memory, so the compiler may move or drop it.
     """
     return lambda body: Assembly(body, text, operands, pure)

@@ -27,8 +27,6 @@ warp_index = instruction(  # by way of a shuffle, so that the assembler knows it
     "{ .reg .b32 t; mov.u32 t, %tid.x; shr.u32 t, t, 5; shfl.sync.idx.b32 $result, t, 0, 31, -1; }", result="r"
 )
 is_elected = instruction("{ .reg .pred p; elect.sync _|p, -1; selp.b32 $result, 1, 0, p; }", result="r")
-give_up_registers = instruction("setmaxnreg.dec.sync.aligned.u32 56;")
-take_registers = instruction("setmaxnreg.inc.sync.aligned.u32 224;")
 await_earlier_kernel = instruction("griddepcontrol.wait; griddepcontrol.launch_dependents;")
 
 tensor_map = instruction(
@@ -85,7 +83,8 @@ def warpgroup_product(dtype: str, columns: int, *factors: tuple[int, bool]) -> A
     transposes = "".join(f", {int(transposed)}" for _, transposed in factors) * (dtype != "float32")
     return instruction(
         f"{{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, $keep, 0; mov.b64 a, {{$left, {left}}};"
-        f" mov.b64 b, {{$right, {right}}}; wgmma.mma_async.sync.aligned.m64n{columns}{shape} $sums, a, b, p, 1, 1{transposes}; }}",
+        f" mov.b64 b, {{$right, {right}}};"
+        f" wgmma.mma_async.sync.aligned.m64n{columns}{shape} $sums, a, b, p, 1, 1{transposes}; }}",
         sums=f"+f{columns // 2}",
         left="r",
         right="r",
@@ -101,7 +100,8 @@ STORE_MATRICES = {
 }
 UNPACK: dict[str, Any] = {
     dtype: instruction(
-        f"{{ .reg .b16 low, high; mov.b32 {{low, high}}, $word; cvt.f32.{suffix} $pair0, low; cvt.f32.{suffix} $pair1, high; }}",
+        f"{{ .reg .b16 low, high; mov.b32 {{low, high}}, $word;"
+        f" cvt.f32.{suffix} $pair0, low; cvt.f32.{suffix} $pair1, high; }}",
         pure=True,
         pair="=f2",
         word="r",

@@ -74,20 +74,19 @@ def fill_patch(patch: Any, fragments: Any, width: int) -> None:
         move(patch + patch_place(lane // 4 + i % 2 * 8, i // 2 * 8 + lane % 4 * 2, width), fragments + 2 * i, 2)
 
 
-def patch_drainer(ending: Ending, width: int) -> device_function:
+def patch_drainer(ending: Ending, width: int, spare_registers: int = 32) -> device_function:
     (fetch_terms, finish), vector, sum_type = finishers(ending), ending.vector, ending.sum_type
     across = min(32, width // vector)  # lanes
     in_row = width // (vector * across)
     turns = PATCH_ROWS * width // (32 * vector)
-    at_once = min(turns, 8)
+    at_once = max(in_row, min(turns, 8, spare_registers // vector))
     held = at_once * vector
 
     @device_function
     def place_of(first: int, turn: int) -> tuple[int, int]:
         lane = thread_index() % 32
-        return (first // in_row + turn // in_row) * (32 // across) + lane // across, (
-            turn % in_row * across + lane % across
-        ) * vector
+        row = (first // in_row + turn // in_row) * (32 // across) + lane // across
+        return row, (turn % in_row * across + lane % across) * vector
 
     @device_function
     def drain(patch: Any, output: Output, batch: int, top: int, left: int) -> None:

@@ -50,7 +50,7 @@ def inspected(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
         return None
     token = inspector.set(lambda call: call)
     try:
-        return function(*args, **kwargs)  # type: ignore[no-any-return]
+        return function(*args, **kwargs)
     finally:
         inspector.reset(token)
 

@@ -40,5 +40,7 @@ def multiply(name: str, left: Any, right: Any, addend: Any, *arguments: Any) -> 
     operation = _OPERATIONS[name]
     if getattr(left, "dtype", None) is not getattr(right, "dtype", None):
         refuse_mixed_tensors(reference.FORMS[name].names, left, right)
-    operands = (left, right, addend) if operation.optional else (addend, left, right) if operation.in_place else (left, right)
+    operands = (
+        (left, right, addend) if operation.optional else (addend, left, right) if operation.in_place else (left, right)
+    )
     return run(operation, operands, arguments[:-1], arguments[-1])

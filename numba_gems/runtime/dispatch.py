@@ -104,7 +104,9 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
     return delivered[0] if len(delivered) == 1 else tuple(delivered)
 
 
-def _prepare(call: Call, library: Library, device: gpus.Device, addresses: list[int], borrowed: list[foreign.Foreign]) -> Prepared:
+def _prepare(
+    call: Call, library: Library, device: gpus.Device, addresses: list[int], borrowed: list[foreign.Foreign]
+) -> Prepared:
     program = tuning.planned(call)
     if tuning.active and program.is_untuned:
         with device.current():

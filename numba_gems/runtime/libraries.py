@@ -71,7 +71,7 @@ class CuPy:
         return lambda: new(layout.shape, layout.dtype, allocate(size), layout.strides)
 
     def address(self, array: Any) -> int:
-        return array.data.ptr  # type: ignore[no-any-return]
+        return array.data.ptr
 
     def upload(self, array: np.ndarray, device: int) -> Any:
         with self.module.cuda.Device(device):
@@ -87,7 +87,7 @@ class Torch:
 
     def stream(self, device: int) -> int:
         # torch.cuda.current_stream() would take as long as the launch.
-        return self.module._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+        return self.module._C._cuda_getCurrentRawStream(device)
 
     def fingerprint(self, array: Any) -> tuple[int, Hashable] | None:
         if (array.requires_grad and self.module.is_grad_enabled()) or array.is_neg() or array.is_conj():
@@ -112,7 +112,7 @@ class Torch:
             )
         if array.requires_grad and torch.is_grad_enabled():
             raise TypeError(
-                f"{name} requires gradients, which numba_gems does not record; pass {name}.detach() or use torch.no_grad()"
+                f"{name} requires gradients, which numba_gems does not record; detach it or use torch.no_grad()"
             )
         if name == "out" and (array.is_neg() or array.is_conj()):
             raise ValueError("out must not be a lazily negated or conjugated view")

@@ -241,7 +241,7 @@ def _function_type(declared: Declared) -> Any:
     def typed(given: Any) -> Typed:
         if isinstance(declared, Assembly):
             return _assembly(declared, *given)
-        return getattr(_Builtins, declared.body.__name__)(*given)  # type: ignore[no-any-return]
+        return getattr(_Builtins, declared.body.__name__)(*given)
 
     class Call(AbstractTemplate):
         key = declared

@@ -146,7 +146,7 @@ def gemm_warpgroups(config: Warpgroups) -> Any:
         hopper_epilogue.through_boxes if config.boxed else hopper_epilogue.through_patches
     )(config)
     produce, consume = _producer(config, load_residual), _consumer(config, fetch_bias, store)
-    cluster, maps, moves_registers = config.cluster, config.maps, config.teams > 1
+    cluster, maps = config.cluster, config.maps
     readers = 4 * cluster * (1 if config.alternates else config.teams)
 
     @cuda.jit
@@ -164,13 +164,9 @@ def gemm_warpgroups(config: Warpgroups) -> Any:
         hopper.await_earlier_kernel()
 
         if warp < 4:
-            if moves_registers:
-                hopper.give_up_registers()
             if warp == 0 and hopper.is_elected():
                 produce(schedule, sources)
         else:
-            if moves_registers:
-                hopper.take_registers()
             consume(schedule, sources, output, warp // 4 - 1)
         if cluster > 1:  # the other block may still signal our barriers
             hopper.sync_cluster()

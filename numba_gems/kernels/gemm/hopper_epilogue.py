@@ -21,8 +21,8 @@ from ...device.memory import move, registers, shared_memory, viewed_as
 from ...device.threads import thread_index
 from ...device.views import entry, offset_of
 from ...plan.epilogue import Output
-from ...plan.gemm.hopper import BIAS_PLACE, OUT_MAP, RESIDUAL_MAP, STAGING_BYTES, STAGING_PLACE, Warpgroups
 from ...plan.gemm.boxes import Boxes
+from ...plan.gemm.hopper import BIAS_PLACE, OUT_MAP, RESIDUAL_MAP, STAGING_BYTES, STAGING_PLACE, Warpgroups
 from ...plan.gemm.tiled import PATCH_ROWS
 from ..activations import activation_function
 from ..epilogue import fill_patch, patch_drainer
@@ -36,7 +36,8 @@ def _nothing(*arguments: Any) -> None:
 
 def through_patches(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
     columns, width = config.right.extent, 32 if config.right.extent % 64 else 64
-    drain, patches = patch_drainer(config.ending, width), config.slabs * columns // width
+    drain = patch_drainer(config.ending, width, spare_registers=8 if config.slabs * columns > 192 else 32)
+    patches = config.slabs * columns // width
 
     @device_function
     def store(sums: Any, bias: Any, output: Output, boxes: Any, place: Any, team: int, position: Any) -> Any:

@@ -19,7 +19,7 @@ class Boxes(NamedTuple):
     batch: Digits = _NONE
     taps: Digits = _NONE
     windows: Digits = _NONE
-    channels: Divisor = divisor(1)  # noqa: RUF009
+    channels: Divisor = divisor(1)
     last_tap: int = 0
     bounds: tuple[Bounds, ...] = NO_BOUNDS
 
@@ -71,6 +71,17 @@ def of_patches(patches: Patches) -> Mapped | None:
         return None
     all_sizes = ((groups - 1) * group_step + channels, *sizes[::-1])
     traversal = (1, *(axis.stride for axis in axes), 1)
-    windows, taps = ((sizes[0], 0), *((axis.output, 0) for axis in axes[::-1])), tuple((a.kernel, 0) for a in axes[::-1])
-    boxes = Boxes(0, digits(((groups, group_step),)), digits(taps), digits(windows), divisor(channels), count(taps) - 1, patches.bounds)
+    windows, taps = (
+        ((sizes[0], 0), *((axis.output, 0) for axis in axes[::-1])),
+        tuple((a.kernel, 0) for a in axes[::-1]),
+    )
+    boxes = Boxes(
+        0,
+        digits(((groups, group_step),)),
+        digits(taps),
+        digits(windows),
+        divisor(channels),
+        count(taps) - 1,
+        patches.bounds,
+    )
     return Mapped(TensorMap(image.address, all_sizes, strides, (0, 0), traversal, (lower, upper)), boxes)

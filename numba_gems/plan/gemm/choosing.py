@@ -43,7 +43,8 @@ def _worthwhile(tiles: list[Tile], shape: tuple[int, ...]) -> list[Tile]:
     return [
         tile
         for tile in tiles
-        if tile.rows < max(2 * shape[1], 65 if tile.loop == "wgmma" else 33) + 64 * (shape[2] > 1024 >= 16 * tile.columns)
+        if tile.rows
+        < max(2 * shape[1], 65 if tile.loop == "wgmma" else 33) + 64 * (shape[2] > 1024 >= 16 * tile.columns)
         and tile.columns < max(2 * shape[2], 33)
     ]
 
@@ -70,9 +71,13 @@ def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxe
         copy_us = costs.pass_us(gpu, 2 * copied) if copied else 0
         for tile in _worthwhile(loop.tiles() if loop else tiled.tiles(gpu, product), estimator.shape):
             for count in _splits(estimator.tiles(tile), estimator.slots(tile), estimator.steps(tile), limits.parts):
-                partials = math.prod(parts.partial_shape(estimator.shape, count)) * (count > 1 or _is_padded(ready, loop))
+                partials = math.prod(parts.partial_shape(estimator.shape, count)) * (
+                    count > 1 or _is_padded(ready, loop)
+                )
                 workspace = copied + (partials and 256 + partials * DTYPES[product.sum_type].itemsize)
-                yield Option(copy_us + estimator.microseconds(tile, count), Config(tile, swapped, kinds, count), workspace)
+                yield Option(
+                    copy_us + estimator.microseconds(tile, count), Config(tile, swapped, kinds, count), workspace
+                )
         if for_boxes:
             return
 
@@ -110,7 +115,13 @@ def launch(program: Program, product: Product, config: Config) -> None:
     else:
         tiled.launch(program, product, config.tile, config.parts)
     if is_split:
-        (batches, _, _), pitches, matrix_step = epilogue.out.shape, loop.channel_pitches if loop else (0, 0), shape[1] * shape[2]
+        (batches, _, _), pitches, matrix_step = (
+            epilogue.out.shape,
+            loop.channel_pitches if loop else (0, 0),
+            shape[1] * shape[2],
+        )
         rows = parts.without_padding(epilogue.out.rows, shape[2], pitches[0])
-        first = Matrix(partials, ((batches, matrix_step),), rows, parts.without_padding(epilogue.out.columns, 1, pitches[1]))
+        first = Matrix(
+            partials, ((batches, matrix_step),), rows, parts.without_padding(epilogue.out.columns, 1, pitches[1])
+        )
         parts.add_up(program, first, config.parts, batches * matrix_step, epilogue, product.sum_type)

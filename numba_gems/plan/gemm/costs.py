@@ -51,7 +51,9 @@ class Estimator:
     def slots(self, tile: Tile) -> int:
         return self.gpu.multiprocessors * (1 if self.loop else tiled.blocks_at_once(tile, self.product))
 
-    def _warpgroup_cycles(self, loop: hopper.Loop, tile: Tile, items: int, steps: int, store: float, parts: int) -> float:
+    def _warpgroup_cycles(
+        self, loop: hopper.Loop, tile: Tile, items: int, steps: int, store: float, parts: int
+    ) -> float:
         waves, depth_bytes = ceil_div(items, self.gpu.multiprocessors), tile.depth * self.itemsize
         multiply = tile.rows // 64 * depth_bytes // 32 * max(tile.columns / 2, 20 + tile.columns / 3.5)
         busy = min(1, items / self.gpu.multiprocessors)

@@ -150,7 +150,8 @@ class Loop:
     def channel_pitches(self) -> tuple[int, ...]:
         """Where a factor's rows are taps and channels, the channels are rounded up to whole boxes. Else 0."""
         return tuple(
-            round_up(side.patches.image.shape[-1], 16) if side.patches and not side.along_depth else 0 for side in self.sides
+            round_up(side.patches.image.shape[-1], 16) if side.patches and not side.along_depth else 0
+            for side in self.sides
         )
 
     @cached_property
@@ -219,14 +220,20 @@ class Loop:
         stages = min(MAX_STAGES, needed, (gpu.shared_bytes - config.ring_place) // config.stage_bytes)
 
         maps, found = [], []
-        for side, boxing, pitch, sharers in zip(self.sides, (left, right), self.channel_pitches, (1, tile.cluster), strict=True):
-            maps.append(side.mapped.in_boxes_of(boxing.width, boxing.extent // sharers if side.along_depth else tile.depth))
+        for side, boxing, pitch, sharers in zip(
+            self.sides, (left, right), self.channel_pitches, (1, tile.cluster), strict=True
+        ):
+            maps.append(
+                side.mapped.in_boxes_of(boxing.width, boxing.extent // sharers if side.along_depth else tile.depth)
+            )
             found.append(side.mapped.boxes._replace(channels=divisor(pitch or 1)))
         for mapped in self.way_out[1] if self.way_out and boxed else ():
             maps.append(mapped.in_boxes_of(64, boxed.width if boxed else 0))
             found.append(mapped.boxes)
         found += [Boxes()] * (4 - len(found))
-        sources = Sources(found[0], found[1], found[2], found[3], divisor(ceil_div(self.inner_depth, tile.depth)), stages)
+        sources = Sources(
+            found[0], found[1], found[2], found[3], divisor(ceil_div(self.inner_depth, tile.depth)), stages
+        )
         kernel = Kernel("gemm.hopper", "gemm_warpgroups", config, 128 * (teams + 1), 1, tile.cluster)
         shared_bytes = config.ring_place + stages * config.stage_bytes
         arguments = order, sources, epilogue.output("float32")

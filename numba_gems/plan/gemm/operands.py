@@ -34,7 +34,9 @@ def _copied_matrix(copies: Copies, name: str, matrix: Matrix, product: Product, 
     shape, strides = zip(*((size, step * matrix.itemsize) for size, step in axes), strict=True)
     copy = copies.add(name, replace(matrix.origin, shape=shape, strides=strides), product.dtype)
     steps = iter(copy.steps)
-    batch, rows, columns = (tuple((size, next(steps)) for size, _ in index) for index in (matrix.batch, matrix.rows, columns))
+    batch, rows, columns = (
+        tuple((size, next(steps)) for size, _ in index) for index in (matrix.batch, matrix.rows, columns)
+    )
     return Matrix(copy, batch, rows, columns)
 
 
@@ -52,7 +54,9 @@ def with_copies(copies: Copies, product: Product, kinds: tuple[str, str]) -> Pro
         if not kind:
             factors.append(factor)
         elif isinstance(factor, Patches):
-            factors.append(replace(factor, image=_copied_image(copies, name, factor.image, product), has_zero_padding=True))
+            factors.append(
+                replace(factor, image=_copied_image(copies, name, factor.image, product), has_zero_padding=True)
+            )
         elif kind == "depth":
             factors.append(_copied_matrix(copies, name, factor, product, flat_columns=False))
         else:

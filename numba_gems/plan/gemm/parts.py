@@ -33,7 +33,14 @@ def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epi
     while teams < 8 and count > 4 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
         teams *= 2
     kernel = Kernel("epilogue", "sum_parts", (epilogue.ending(sum_type, vector), teams), THREADS)
-    arguments = first.view, count, Wide(step), epilogue.output(sum_type), wide_divisor(columns // vector), wide_divisor(rows)
+    arguments = (
+        first.view,
+        count,
+        Wide(step),
+        epilogue.output(sum_type),
+        wide_divisor(columns // vector),
+        wide_divisor(rows),
+    )
     program.launch(kernel, ceil_div(vectors, THREADS // teams), *arguments, Wide(vectors), shared_bytes=16 * THREADS)
 
 

@@ -56,7 +56,9 @@ class Pieces:
             longest = max((ROWS, COLUMNS), key=shape.__getitem__)
         self._planned += 1
         if shape[longest] == 1 or self._planned > MOST_PIECES:
-            raise ValueError(f"workspace_limit of {self.workspace_limit} bytes is too small for this algorithm and problem")
+            raise ValueError(
+                f"workspace_limit of {self.workspace_limit} bytes is too small for this algorithm and problem"
+            )
         return [], longest
 
     @staticmethod
@@ -103,6 +105,11 @@ class Pieces:
             piece, room = replace(piece, epilogue=Epilogue(matrix)), room - self._sum_bytes(piece)
         first, second = _halves(piece, DEPTH)
         self._launch(first, config, room, True)
-        self._launch(replace(second, epilogue=Epilogue(piece.epilogue.out, 1.0, ((piece.epilogue.out, 1.0),))), config, room, True)
+        self._launch(
+            replace(second, epilogue=Epilogue(piece.epilogue.out, 1.0, ((piece.epilogue.out, 1.0),))),
+            config,
+            room,
+            True,
+        )
         if not is_accumulating:
             parts.add_up(self.program, piece.epilogue.out, 1, 0, epilogue, piece.sum_type)

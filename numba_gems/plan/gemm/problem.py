@@ -94,7 +94,9 @@ class Config:
         return self.loop, self.swapped, self.copies, self.parts > 1, self.tile.alternates, self.tile.cluster
 
     def __str__(self) -> str:
-        copies = "".join(f", {side} by {kind}" for side, kind in zip(("left", "right"), self.copies, strict=True) if kind)
+        copies = "".join(
+            f", {side} by {kind}" for side, kind in zip(("left", "right"), self.copies, strict=True) if kind
+        )
         return f"{self.tile}{', swapped' * self.swapped}{copies}" + f", {self.parts} parts" * (self.parts > 1)
 
 
@@ -120,4 +122,6 @@ def schedule(shape: tuple[int, ...], tile: Tile, steps: int, parts: int, residen
     counts = down * across, height * across, height, down - last_band * height, batches
     tiles, band_tiles, *heights, by_batches = map(divisor, counts)
     items = parts * batches * down * across
-    return Schedule(items, tiles, band_tiles, heights[0], heights[1], by_batches, last_band, ceil_div(steps, parts), steps)
+    return Schedule(
+        items, tiles, band_tiles, heights[0], heights[1], by_batches, last_band, ceil_div(steps, parts), steps
+    )

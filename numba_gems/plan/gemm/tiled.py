@@ -100,7 +100,9 @@ def _gather(gpu: Gpu, factor: Factor, tile: Tile, extent: int) -> tuple[Gather, 
     is_async = gpu.capability >= (8, 0) and vector * factor.itemsize >= 4
     length, lines = (tile.depth, extent) if along_depth else (extent, tile.depth)
     # These paddings keep the lanes of a warp on different banks.
-    pitch = length + (8 if factor.itemsize == 2 or (factor.itemsize == 4 and tile.loop == "mma" and not along_depth) else 4)
+    pitch = length + (
+        8 if factor.itemsize == 2 or (factor.itemsize == 4 and tile.loop == "mma" and not along_depth) else 4
+    )
     bounds = lined.bounds if isinstance(lined, Patches) else ()
     taps_along_line = isinstance(lined, Patches) and not lined.is_transposed
     config = Gather(along_depth, vector, length, lines, pitch, is_async, len(bounds), taps_along_line)
@@ -112,7 +114,9 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     left, left_source = _gather(gpu, product.left, tile, tile.rows)
     right, right_source = _gather(gpu, product.right, tile, tile.columns)
     stage_bytes = (left.size + right.size) * product.dtype.itemsize
-    stages = max(2, min(4, (gpu.shared_bytes // blocks - 1024) // stage_bytes)) if left.is_async or right.is_async else 2
+    stages = (
+        max(2, min(4, (gpu.shared_bytes // blocks - 1024) // stage_bytes)) if left.is_async or right.is_async else 2
+    )
     ending = product.epilogue.ending(product.sum_type, product.epilogue.vector())
     patch_bytes = threads // 32 * PATCH_ROWS * tile.warp_columns * (8 if product.sum_type == "float64" else 4)
     config = Tiled(tile.loop, product.dtype.name, left, right, tile.depth, stages, threads, *tile[4:6], ending)
