@@ -14,7 +14,10 @@ def _ratios(row: Row) -> dict[str, float]:
 
 
 def table(rows: list[Row]) -> str:
-    shown = [{k: v for k, v in row.items() if k == "ours us" or not k.endswith(" us")} | _ratios(row) for row in rows]
+    shown = [
+        {k: v for k, v in row.items() if k == "ours us" or not k.endswith((" us", "group"))} | _ratios(row)
+        for row in rows
+    ]
     return tabulate(shown, headers="keys", floatfmt=".2f")
 
 

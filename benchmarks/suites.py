@@ -12,7 +12,7 @@ from numba_gems.runtime import tuning
 from numba_gems.runtime.operation import Call, inspector
 from numba_gems.runtime.simulator import simulating
 
-from . import pooling, products, repeat
+from . import convolution, pooling, products, repeat
 from .case import Case
 
 WORKLOADS = json.loads(Path(__file__).with_name("workloads.json").read_text())
@@ -21,15 +21,17 @@ _BUILDERS: dict[str, Callable[..., Case]] = {
     "unpool": pooling.case,
     "repeat": repeat.case,
     "gemm": products.case,
+    "conv": convolution.case,
+    "unfold": convolution.case,
 }
 NAMES = [name for name in WORKLOADS if name.split("_")[0] in _BUILDERS]
 
 
 def cases(name: str) -> list[Case]:
     suite = WORKLOADS[name]
-    combinations = itertools.product(
-        suite["ops"], suite["dtypes"], suite.get("layouts", ["contiguous"]), suite["cases"]
-    )
+    listed = suite.get("cases") or WORKLOADS[suite["cases_of"]]["cases"]
+    listed = [case for case in listed if "taps" not in suite or case["weight"][2:] == suite["taps"]]
+    combinations = itertools.product(suite["ops"], suite["dtypes"], suite.get("layouts", ["contiguous"]), listed)
     return [_BUILDERS[name.split("_")[0]](*combination) for combination in combinations]
 
 

@@ -1,10 +1,12 @@
 """Deep-learning array operations as Numba CUDA kernels, for NumPy, CuPy and torch arrays."""
 
 from . import reference
+from .ops import convolution as _convolution
 from .ops import pooling as _pooling
 from .ops import products as _products
 from .ops import repeat as _repeat
 from .ops.plans import Plan, autotune, candidates, explain, synchronize
+from .reference import conv_signatures as _conv_signatures
 from .reference import product_signatures as _product_signatures
 from .reference import signatures as _signatures
 
@@ -27,6 +29,15 @@ bmm = _product_signatures.bmm(_products.multiply)
 baddbmm = _product_signatures.baddbmm(_products.multiply)
 matmul = _product_signatures.matmul(_products.multiply)
 linear = _product_signatures.linear(_products.multiply)
+conv1d, conv2d, conv3d = (_conv_signatures.conv(_convolution.convolve, n) for n in _RANKS)
+conv1d_input, conv2d_input, conv3d_input = (_conv_signatures.conv_input(_convolution.convolve, n) for n in _RANKS)
+conv1d_weight, conv2d_weight, conv3d_weight = (_conv_signatures.conv_weight(_convolution.convolve, n) for n in _RANKS)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (
+    _conv_signatures.conv_transpose(_convolution.convolve, n) for n in _RANKS
+)
+convolution_backward = _conv_signatures.convolution_backward(_convolution.gradient)
+unfold = _conv_signatures.unfold(_convolution.unfold)
+fold = _conv_signatures.fold(_convolution.fold)
 
 __all__ = ["Plan", "autotune", "candidates", "explain", "reference", "synchronize"]
 __all__ += reference.__all__

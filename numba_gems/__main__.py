@@ -34,6 +34,16 @@ def sample_calls() -> Iterator[tuple[str, tuple[Any, ...]]]:
     yield "baddbmm", (bias, left, right)
     yield "matmul", (left, right[0, :, 0])
     yield "linear", (left, right[0].T, bias)
+    for rank in (1, 2, 3):
+        image, weight, output = (_integers(2, 4, *[size] * rank) for size in (4, 3, 2))
+        output = output[:, :2]
+        yield f"conv{rank}d", (image, weight, bias[:2], 2, 1)
+        yield f"conv{rank}d_input", (image.shape, weight, output, 2, 1)
+        yield f"conv{rank}d_weight", (image, weight.shape, output, 2, 1)
+        yield f"conv_transpose{rank}d", (output, weight, bias[:4], 2, 1)
+    yield "convolution_backward", (output, image, weight, [2], 2, 1, 1, False, 0, 1, (True, True, True))
+    yield "unfold", (_integers(2, 5, 5), 3, 1, 1, 2)
+    yield "fold", (_integers(18, 9), 5, 3, 1, 1, 2)
 
 
 def _mover(has_gpu: bool) -> tuple[Callable[[np.ndarray], Any], Callable[[Any], np.ndarray]]:

@@ -1,6 +1,6 @@
 """Every operation of numba_gems in pure NumPy, under the same names. Arrays on the host run on these."""
 
-from . import pooling, product_signatures, repeat, signatures
+from . import conv_signatures, convolution, pooling, product_signatures, repeat, signatures, unfolding
 from .products import multiply
 
 _RANKS = (1, 2, 3)
@@ -20,11 +20,34 @@ bmm = product_signatures.bmm(multiply)
 baddbmm = product_signatures.baddbmm(multiply)
 matmul = product_signatures.matmul(multiply)
 linear = product_signatures.linear(multiply)
+conv1d, conv2d, conv3d = (conv_signatures.conv(convolution.convolve, n) for n in _RANKS)
+conv1d_input, conv2d_input, conv3d_input = (conv_signatures.conv_input(convolution.convolve, n) for n in _RANKS)
+conv1d_weight, conv2d_weight, conv3d_weight = (conv_signatures.conv_weight(convolution.convolve, n) for n in _RANKS)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (
+    conv_signatures.conv_transpose(convolution.convolve, n) for n in _RANKS
+)
+convolution_backward = conv_signatures.convolution_backward(convolution.gradient)
+unfold = conv_signatures.unfold(unfolding.unfold)
+fold = conv_signatures.fold(unfolding.fold)
 
 __all__ = [
     "addmm",
     "baddbmm",
     "bmm",
+    "conv1d",
+    "conv1d_input",
+    "conv1d_weight",
+    "conv2d",
+    "conv2d_input",
+    "conv2d_weight",
+    "conv3d",
+    "conv3d_input",
+    "conv3d_weight",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "convolution_backward",
+    "fold",
     "linear",
     "matmul",
     "max_pool1d",
@@ -41,4 +64,5 @@ __all__ = [
     "max_unpool3d",
     "mm",
     "repeat_interleave",
+    "unfold",
 ]

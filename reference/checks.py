@@ -1,5 +1,6 @@
 """Checks of arguments, for the references and the kernels alike. Window arithmetic stays out of here."""
 
+import importlib
 import math
 import operator
 from collections.abc import Sequence
@@ -81,6 +82,17 @@ def named_dtype(name: str, value: Any, options: Sequence[str]) -> np.dtype:
     if spelled not in options:
         raise TypeError(f"{name} must be one of {', '.join(options)}; got {value!r}")
     return np.dtype(ml_dtypes.bfloat16 if spelled == "bfloat16" else spelled)
+
+
+def shape_of(array: Any) -> tuple[int, ...]:
+    """Of any kind of operand, before it has been read."""
+    if hasattr(array, "shape"):
+        return tuple(array.shape)
+    if hasattr(array, "__cuda_array_interface__"):
+        return tuple(array.__cuda_array_interface__["shape"])
+    if hasattr(array, "__dlpack__"):
+        return tuple(importlib.import_module("cupy").from_dlpack(array).shape)
+    return np.shape(array)
 
 
 def is_integer(array: Shaped) -> bool:

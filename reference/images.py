@@ -18,13 +18,13 @@ class Axes:
     channels_last: bool
 
     @classmethod
-    def of(cls, name: str, image: checks.Shaped, rank: int, data_format: str) -> "Axes":
+    def of(cls, name: str, shape: Sequence[int], rank: int, data_format: str) -> "Axes":
         last = checks.choice("data_format", data_format, ("channels_first", "channels_last")) == "channels_last"
-        if len(image.shape) not in (rank + 1, rank + 2):
+        if len(shape) not in (rank + 1, rank + 2):
             raise ValueError(
-                f"{name} must have a channel axis, {rank} spatial and perhaps a batch axis; got shape {image.shape}"
+                f"{name} must have a channel axis, {rank} spatial and perhaps a batch axis; got shape {tuple(shape)}"
             )
-        return cls(rank, len(image.shape) == rank + 2, last)
+        return cls(rank, len(shape) == rank + 2, last)
 
     @property
     def to_standard(self) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from . import checks
 from .images import Axes
 
 
-class PoolAxis(NamedTuple):
+class WindowAxis(NamedTuple):
     size: int
     kernel: int
     stride: int
@@ -18,13 +18,13 @@ class PoolAxis(NamedTuple):
 
 
 def image_axes(name: str, image: checks.Shaped, rank: int, data_format: str) -> Axes:
-    axes = Axes.of(name, image, rank, data_format)
+    axes = Axes.of(name, image.shape, rank, data_format)
     if 0 in axes.standard(image.shape)[1:]:
         raise ValueError(f"only the batch axis of {name} may be empty, got shape {image.shape}")
     return axes
 
 
-def pool_axes(sizes: tuple[int, ...], kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> list[PoolAxis]:
+def pool_axes(sizes: tuple[int, ...], kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> list[WindowAxis]:
     rank = len(sizes)
     kernel = checks.per_axis("kernel_size", kernel_size, rank)
     defaulted = stride is None or (checks.is_sequence(stride) and len(stride) == 0)
@@ -33,10 +33,10 @@ def pool_axes(sizes: tuple[int, ...], kernel_size: Any, stride: Any, padding: An
     if any(max(pair) > k // 2 for pair, k in zip(pairs, kernel, strict=True)):
         raise ValueError(f"padding must be at most half of kernel_size {kernel}, got {padding!r}")
     dilations = checks.per_axis("dilation", dilation, rank)
-    return [PoolAxis(sizes[i], kernel[i], strides[i], *pairs[i], dilations[i]) for i in range(rank)]
+    return [WindowAxis(sizes[i], kernel[i], strides[i], *pairs[i], dilations[i]) for i in range(rank)]
 
 
-def some_window_fits(pooled: tuple[int, ...], spatial: list[PoolAxis]) -> None:
+def some_window_fits(pooled: tuple[int, ...], spatial: list[WindowAxis]) -> None:
     if min(pooled) < 1:
         padded = tuple(axis.size + axis.before + axis.after for axis in spatial)
         window = tuple((axis.kernel - 1) * axis.dilation + 1 for axis in spatial)

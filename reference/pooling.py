@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from . import checks, host, pool_arguments
-from .pool_arguments import PoolAxis
+from .pool_arguments import WindowAxis
 
 
-def window_starts(axis: PoolAxis, ceil_mode: bool) -> range:
+def window_starts(axis: WindowAxis, ceil_mode: bool) -> range:
     """Where each window begins; negative in the padding."""
     last = axis.size + axis.after - 1 - (axis.kernel - 1) * axis.dilation
     if not ceil_mode:
@@ -18,14 +18,14 @@ def window_starts(axis: PoolAxis, ceil_mode: bool) -> range:
     return starts[:-1] if starts and starts[-1] >= axis.size else starts
 
 
-def windows_of(shape: tuple[int, ...], ceil_mode: Any, *window: Any) -> tuple[list[PoolAxis], list[range]]:
+def windows_of(shape: tuple[int, ...], ceil_mode: Any, *window: Any) -> tuple[list[WindowAxis], list[range]]:
     spatial = pool_arguments.pool_axes(shape[2:], *window)
     starts = [window_starts(axis, checks.flag("ceil_mode", ceil_mode)) for axis in spatial]
     pool_arguments.some_window_fits(tuple(map(len, starts)), spatial)
     return spatial, starts
 
 
-def _positions_of_maxima(values: np.ndarray, axis: PoolAxis, starts: range) -> np.ndarray:
+def _positions_of_maxima(values: np.ndarray, axis: WindowAxis, starts: range) -> np.ndarray:
     """Along the first axis: the first maximum of each window, or its last NaN. Every window gets a position."""
     begins = np.arange(starts.start, starts.stop, starts.step)
     first = np.where(begins < 0, begins % axis.dilation, begins)
@@ -52,12 +52,12 @@ def _positions_of_maxima(values: np.ndarray, axis: PoolAxis, starts: range) -> n
     return positions
 
 
-def _is_tap(position: np.ndarray, begins: np.ndarray, axis: PoolAxis) -> np.ndarray:
+def _is_tap(position: np.ndarray, begins: np.ndarray, axis: WindowAxis) -> np.ndarray:
     tap, between = np.divmod(position - begins, axis.dilation)
     return np.asarray((between == 0) & (tap >= 0) & (tap < axis.kernel))
 
 
-def _in_own_window(indices: np.ndarray, spatial: list[PoolAxis], starts: list[range]) -> np.ndarray:
+def _in_own_window(indices: np.ndarray, spatial: list[WindowAxis], starts: list[range]) -> np.ndarray:
     sizes = [axis.size for axis in spatial]
     valid = (indices >= 0) & (indices < math.prod(sizes))
     positions = np.unravel_index(np.where(valid, indices, 0).ravel(), sizes)

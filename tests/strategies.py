@@ -128,3 +128,44 @@ def product_cases(draw, dtypes=FLOATS, sizes=(1, 2, 5, 8, 16, 17, 33, 40, 0)):
     dtype, seed, arrangements = draw(st.sampled_from(dtypes)), draw(seeds), st.sampled_from([*LAYOUTS, "broadcast"])
     arrays = [arranged(small_integers(seed + i, shape, dtype), draw(arrangements)) for i, shape in enumerate(shapes)]
     return name, arrays, options
+
+
+@dataclass
+class ConvCase:
+    """All three arrays of a convolution, of small integers."""
+
+    image: np.ndarray
+    weight: np.ndarray
+    output: np.ndarray
+    window: dict
+    seed: int
+
+    def call(self, computes):
+        """The name and the positional arguments of the function that computes one array from the other two."""
+        name = f"conv{self.weight.ndim - 2}d"
+        return {
+            "output": (name, (self.image, self.weight)),
+            "image": (f"{name}_input", (self.image.shape, self.weight, self.output)),
+            "weight": (f"{name}_weight", (self.image, self.weight.shape, self.output)),
+        }[computes]
+
+
+@st.composite
+def conv_cases(draw, dtypes=FLOATS, like_torch=False):
+    rank, groups = draw(st.sampled_from([2, 1, 2, 3])), draw(st.sampled_from([1, 1, 2, 4]))
+    ins, outs = (draw(st.sampled_from([3, 1, 2, 8, 12] if groups * rank < 3 else [1, 2, 4])) for _ in range(2))
+    window, sizes, kernel, outputs = {"stride": [], "padding": [], "dilation": []}, [], [], []
+    for _ in range(rank):
+        taps, stride, dilation = (draw(st.sampled_from(options)) for options in ([3, 1, 2], [1, 2, 4], [1, 1, 2]))
+        before = draw(st.sampled_from([1, 0, 3] if rank < 3 else [1, 0]))
+        after, span = before if like_torch else draw(st.integers(0, 2)), (taps - 1) * dilation + 1
+        sizes.append(max(span - before - after, 1) + draw(st.sampled_from([(15, 7, 0), (3, 5, 0), (1, 0)][rank - 1])))
+        kernel.append(taps)
+        outputs.append((sizes[-1] + before + after - span) // stride + 1)
+        for name, value in zip(window, (stride, before if before == after else (before, after), dilation), strict=True):
+            window[name].append(value)
+    batch, seed, dtype = draw(st.integers(1, 2)), draw(seeds), draw(st.sampled_from(dtypes))
+    shapes = (batch, groups * ins, *sizes), (groups * outs, ins, *kernel), (batch, groups * outs, *outputs)
+    arrangements = st.sampled_from(["channels_last", "contiguous", *LAYOUTS])
+    arrays = (arranged(small_integers(seed + i, shape, dtype), draw(arrangements)) for i, shape in enumerate(shapes))
+    return ConvCase(*arrays, window | {"groups": groups}, seed)

@@ -50,6 +50,11 @@ CALLS = {
     "counts": (ng.repeat_interleave, (empty(2, 9000, 3, dtype="float32"), np.ones(9000, np.int64), 1)),
     "few counts alone": (ng.repeat_interleave, (np.ones(4000, np.int32),)),
     "huge counts": (ng.repeat_interleave, (empty(3, dtype="int8"), np.array([1, 2**33, 2], np.uint64))),
+    "convolution": (ng.conv2d, (empty(64, 64, 56, 56), empty(64, 64, 3, 3), empty(64), 1, 1)),
+    "im2col": (ng.conv3d, (empty(2, 3, 9, 9, 9), empty(8, 3, 3, 3, 3)), {"algorithm": "im2col"}),
+    "depthwise": (ng.conv2d, (empty(64, 96, 56, 56, channels_last=True), empty(96, 1, 3, 3), empty(96), 1, 1, 1, 96)),
+    "grouped gradient": (ng.conv2d_weight, (empty(8, 128, 56, 56), (128, 4, 3, 3), empty(8, 128, 56, 56), 1, 1, 1, 32)),
+    "fold": (ng.fold, (empty(8, 72, 196), 14, 3, 1, 1)),
     "product": (ng.mm, (empty(4096, 4096), empty(4096, 4096))),
     "ragged product": (ng.addmm, (empty(4095), empty(4095, 4095), empty(4095, 4095).T), {"activation": "gelu"}),
     "split product": (ng.linear, (empty(256, 65536, dtype="bfloat16"), empty(256, 65536, dtype="bfloat16"))),
@@ -62,7 +67,7 @@ CALLS = {
 
 def kernels_of(name, gpu):
     with simulating(replace(gpu, is_simulated=True)):
-        call = inspected(*(*CALLS[name], {})[:3])
+        (call,) = inspected(*(*CALLS[name], {})[:3])
     return {launch.kernel for launch in replace(call, gpu=gpu).plan().launches}
 
 

@@ -61,6 +61,16 @@ def move(target: Pointer, source: Pointer, count: int) -> None:
             target[i] = source[i]
 
 
+@builtin
+def load_if(target: Pointer, source: Pointer, count: int, condition: bool) -> None:
+    """`move` from global memory, or zeros, without a branch. The compiler may share, move or drop such a load."""
+    if condition:
+        move(target, source, count)
+    else:
+        for i in range(count):
+            target[i] = 0
+
+
 @ptx(
     since_sm80(
         "cp.async.cg.shared.global [$target], [$source], 16;",

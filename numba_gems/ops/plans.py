@@ -42,17 +42,19 @@ class Plan:
         return "\n".join(f"{name:10} {value or 'none'}" for name, value in rows.items())
 
 
-def inspected(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-    """The call that `function` would hand to the kernels, or None if it would run on the CPU."""
-    if not getattr(getattr(function, "func", function), "__module__", "").startswith("numba_gems"):
+def inspected(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call]:
+    """The calls that `function` would hand to the kernels: one for each result made apart, or none on the CPU."""
+    module = getattr(getattr(function, "func", function), "__module__", "")
+    if not module.startswith("numba_gems"):
         raise TypeError(f"function must be one of numba_gems' operations, such as max_pool2d; got {function!r}")
-    if ".reference" in getattr(function, "func", function).__module__:
-        return None
-    token = inspector.set(lambda call: call)
-    try:
-        return function(*args, **kwargs)
-    finally:
-        inspector.reset(token)
+    calls: list[Call | None] = []
+    if ".reference" not in module:
+        token = inspector.set(calls.append)
+        try:
+            function(*args, **kwargs)
+        finally:
+            inspector.reset(token)
+    return [call for call in calls if call]
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
@@ -61,18 +63,23 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     >>> explain(max_pool2d, np.zeros((1, 8, 8)), 2).algorithm
     'reference'
     """
-    call = inspected(function, args, kwargs)
-    if call is None:
+    programs = [tuning.planned(call) for call in inspected(function, args, kwargs)]
+    if not programs:
         return Plan("reference")
-    program = tuning.planned(call)
-    kernels = tuple(
-        PlannedKernel(
-            launch.kernel.name,
-            "" if call.gpu.is_simulated else compiling.binary_for(launch.kernel, call.gpu.target).ptx,
-        )
-        for launch in program.launches
+    gpu = programs[0].gpu
+    return Plan(
+        ", ".join(dict.fromkeys(program.algorithm for program in programs)),
+        programs[0].config if len(programs) == 1 else None,
+        {name: shape for program in programs for name, shape in program.padding.items()},
+        max(program.workspace_bytes for program in programs),
+        tuple(
+            PlannedKernel(
+                launch.kernel.name, "" if gpu.is_simulated else compiling.binary_for(launch.kernel, gpu.target).ptx
+            )
+            for program in programs
+            for launch in program.launches
+        ),
     )
-    return Plan(program.algorithm, program.config, program.padding, program.workspace_bytes, kernels)
 
 
 def candidates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Any]:
@@ -81,8 +88,8 @@ def candidates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> li
     >>> candidates(mm, np.ones((2, 2)), np.ones((2, 2)))  # on the host there is nothing to choose
     []
     """
-    call = inspected(function, args, kwargs)
-    return [option.config for option in call.plan().options] if call else []
+    calls = inspected(function, args, kwargs)
+    return [option.config for option in calls[0].plan().options] if len(calls) == 1 else []
 
 
 @contextlib.contextmanager

@@ -98,11 +98,14 @@ class Copies:
 
     def add(self, name: str, source: Array, dtype: np.dtype, multiple: int = 1) -> Array:
         """The copy, without its padding."""
-        target = self.program.scratch(padded_shape(source.shape, dtype, multiple), dtype)
-        self.program.padding[name] = tuple(n for n in target.shape if n > 1)
-        if target.size and not self.plans_only:
-            self.jobs.append(_job(source, target))
-        return replace(target, shape=source.shape)
+        key = source, dtype, multiple
+        if key not in self.program.copies:
+            target = self.program.scratch(padded_shape(source.shape, dtype, multiple), dtype)
+            self.program.padding[name] = tuple(n for n in target.shape if n > 1)
+            self.program.copies[key] = replace(target, shape=source.shape)
+            if target.size and not self.plans_only:
+                self.jobs.append(_job(source, target))
+        return self.program.copies[key]
 
     def launch(self) -> None:
         if self.jobs:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..reference.epilogue import Activation
-from .matrix import Matrix, View, merged
+from .matrix import Matrix, merged
 from .user_function import UserFunction
 
 
@@ -17,24 +17,44 @@ class Ending(NamedTuple):
 
     sum_type: str
     vector: int  # neighbours in a row that a thread finishes together
-    terms: tuple[str, ...]  # how each is read: as a "vector", or as "scalars"
+    terms: tuple[str, ...]  # how each is read: as a "vector", as "scalars", or once for each channel as a "bias"
     activation: str | UserFunction | None
 
 
 class Term(NamedTuple):
-    view: View
+    view: Any  # a View, or for the direct kernels a Strided
     scale: Any
 
 
 class Output(NamedTuple):
     """An `Epilogue` as a kernel receives it."""
 
-    view: View
+    view: Any  # a View, or for the direct kernels a Strided
     rows: int
     columns: int
     alpha: Any
     parameters: tuple[Any, Any]  # the activation's
     terms: tuple[Any, Any]  # each a Term, or 0
+
+
+def ending_for(sum_type: str, vector: int, reads: tuple[str, ...], activation: Activation) -> Ending:
+    kind = activation.kind
+    return Ending(sum_type, vector, reads, UserFunction.of(kind) if callable(kind) else kind)
+
+
+def output_for(
+    sum_type: str,
+    view: Any,
+    shape: tuple[int, int],
+    alpha: float,
+    terms: list[tuple[Any, float]],
+    activation: Activation,
+) -> Output:
+    number = np.dtype(sum_type).type
+    with np.errstate(over="ignore"):
+        first, second, *_ = *(Term(term, number(scale)) for term, scale in terms), 0, 0
+        low, high = map(number, activation.parameters)
+        return Output(view, *shape, number(alpha), (low, high), (first, second))
 
 
 @dataclass(frozen=True)
@@ -56,12 +76,8 @@ class Epilogue:
 
     def ending(self, sum_type: str, vector: int) -> Ending:
         reads = tuple("vector" if term.vector() >= vector else "scalars" for term, _ in self.terms)
-        kind = self.activation.kind
-        return Ending(sum_type, vector, reads, UserFunction.of(kind) if callable(kind) else kind)
+        return ending_for(sum_type, vector, reads, self.activation)
 
     def output(self, sum_type: str) -> Output:
-        number = np.dtype(sum_type).type
-        with np.errstate(over="ignore"):
-            first, second, *_ = *(Term(term.view, number(scale)) for term, scale in self.terms), 0, 0
-            low, high = map(number, self.activation.parameters)
-            return Output(self.out.view, *self.out.shape[1:], number(self.alpha), (low, high), (first, second))
+        terms = [(term.view, scale) for term, scale in self.terms]
+        return output_for(sum_type, self.out.view, self.out.shape[1:], self.alpha, terms, self.activation)

@@ -86,6 +86,7 @@ class Program:
     problem: str = ""  # all but the layouts that the best option depends on
     options: Sequence[Option] = ()
     is_untuned: bool = False
+    copies: dict[Any, Array] = field(default_factory=dict)  # those in the workspace now, by what they are of
     _scratch_end: int = 0
 
     def result(self, shape: Sequence[int], dtype: np.dtype, order: Sequence[int] | None = None) -> Array:
@@ -110,9 +111,9 @@ class Program:
     @contextlib.contextmanager
     def lending_scratch(self) -> Iterator[None]:
         """Scratch memory taken inside is free again for the launches that follow."""
-        end = self._scratch_end
+        before = self._scratch_end, dict(self.copies)
         yield
-        self._scratch_end = end
+        self._scratch_end, self.copies = before
 
     def choose(self, problem: str, options: Sequence[Option], given: Any) -> Any:
         """The caller's config, or else tuning's, or else the first. None if there is nothing to compute."""

@@ -41,6 +41,10 @@ def sliding(
     return Axis(size, kernel, stride, before, dilation, steps + 1)
 
 
+def count_windows(axis: tuple[int, int, int, int, int, int]) -> int:
+    return sliding(*axis).output
+
+
 class RuntimeAxis(NamedTuple):
     """An `Axis` as a general kernel receives it; `device.windows` works on these."""
 

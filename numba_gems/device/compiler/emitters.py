@@ -14,6 +14,7 @@ from numba.cuda.typing.templates import AbstractTemplate
 from ...plan.array import DTYPES
 from ..declare import Assembly, Declared, device_function
 from . import kernel_types as kt
+from . import vectors
 from .loops import Loop, new_loop
 
 Emit = Callable[..., Any]  # (context, builder, *arguments) -> value
@@ -114,67 +115,21 @@ class _Builtins:
     @staticmethod
     def move(target: Any, source: Any, count: Any) -> Typed:
         def emit(context: Any, builder: Any, to: Any, origin: Any, _: Any) -> None:
-            items = _load_run(builder, origin, source, count.literal_value)
-            if target.element != source.element:
-                values = [kt.widened(builder, item, source.element) for item in items]
-                items = [
-                    kt.narrowed(context, builder, v, kt.value_type(source.element), target.element) for v in values
-                ]
-            _store_run(builder, to, target, items)
+            vectors.store(
+                context, builder, to, target, vectors.load(builder, origin, source, count.literal_value), source
+            )
 
         return types.none, emit
 
+    @staticmethod
+    def load_if(target: Any, source: Any, count: Any, condition: Any) -> Typed:
+        def emit(context: Any, builder: Any, to: Any, origin: Any, _: Any, flag: Any) -> None:
+            items = vectors.load(
+                builder, origin, source, count.literal_value, context.cast(builder, flag, condition, kt.int32)
+            )
+            vectors.store(context, builder, to, target, items, source)
 
-def _accesses(builder: Any, start: Any, pointer: Any, count: int) -> tuple[list[Any], int, int]:
-    """Cut a run into vectors of words: their addresses, their bytes, and the elements in a word."""
-    itemsize = DTYPES[pointer.element].itemsize
-    size = itemsize if pointer.space == kt.PRIVATE else min(count * itemsize, 16)
-    per_word = max(1, min(size, 4) // itemsize)
-    word = kt.storage_type(pointer.element) if per_word == 1 else ir.IntType(8 * itemsize * per_word)
-    vector = word if size == itemsize * per_word else ir.VectorType(word, size // (itemsize * per_word))
-    firsts = (builder.gep(start, [kt.I32(first)]) for first in range(0, count, size // itemsize))
-    return [builder.bitcast(first, vector.as_pointer(pointer.space)) for first in firsts], size, per_word
-
-
-def _opaque(builder: Any, word: Any) -> Any:
-    """Hides what a word is made of, or LLVM would split a vector of narrow elements into several accesses."""
-    letter = "r" if word.type.width == 32 else "h"
-    return kt.pure_asm(builder, f"mov.b{word.type.width} $0, $1;", f"={letter},{letter}", word.type, word)
-
-
-def _parts(builder: Any, value: Any) -> list[Any]:
-    if not isinstance(value.type, ir.VectorType):
-        return [value]
-    return [builder.extract_element(value, kt.I32(i)) for i in range(value.type.count)]
-
-
-def _joined(builder: Any, parts: list[Any]) -> Any:
-    vector = ir.Constant(ir.VectorType(parts[0].type, len(parts)), ir.Undefined)
-    for i, part in enumerate(parts):
-        vector = builder.insert_element(vector, part, kt.I32(i))
-    return parts[0] if len(parts) == 1 else vector
-
-
-def _groups(items: list[Any], size: int) -> list[list[Any]]:
-    return [items[first : first + size] for first in range(0, len(items), size)]
-
-
-def _load_run(builder: Any, start: Any, pointer: Any, count: int) -> list[Any]:
-    addresses, size, per_word = _accesses(builder, start, pointer, count)
-    words = [word for address in addresses for word in _parts(builder, builder.load(address, align=size))]
-    if per_word == 1:
-        return words
-    elements = ir.VectorType(kt.storage_type(pointer.element), per_word)
-    return [item for word in words for item in _parts(builder, builder.bitcast(_opaque(builder, word), elements))]
-
-
-def _store_run(builder: Any, start: Any, pointer: Any, items: list[Any]) -> None:
-    addresses, size, per_word = _accesses(builder, start, pointer, len(items))
-    if per_word > 1:
-        word = ir.IntType(items[0].type.width * per_word)
-        items = [_opaque(builder, builder.bitcast(_joined(builder, group), word)) for group in _groups(items, per_word)]
-    for address, words in zip(addresses, _groups(items, len(items) // len(addresses)), strict=True):
-        builder.store(_joined(builder, words), address, align=size)
+        return types.none, emit
 
 
 _REGISTER_TYPES = {"h": types.uint16, "r": kt.int32, "l": kt.int64, "f": types.float32, "d": types.float64}

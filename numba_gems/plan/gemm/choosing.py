@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..arguments import ceil_div
+from ..arguments import ceil_div, round_up
 from ..array import DTYPES
 from ..copies import Copies
 from ..epilogue import Epilogue
@@ -23,6 +23,7 @@ class Limits(NamedTuple):
 
     pad: bool | None = None
     parts: int | None = None
+    unfolds: bool = False
 
 
 def _copy_choices(product: Product, pad: bool | None, for_boxes: bool) -> Iterator[tuple[str, str]]:
@@ -85,6 +86,14 @@ def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxe
 @functools.lru_cache(256)
 def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
     _, rows, columns, _ = product.shape
+    if limits.unfolds and product.has_patches:
+        trial = Program(gpu, 0)
+        options = _ranked(gpu, operands.unfolded(trial, product), limits)
+        size = round_up(trial.workspace_bytes, 256)
+        return [
+            Option(time + costs.pass_us(gpu, 1.5 * size), replace(config, unfolds=True), more + size)
+            for time, config, more in options
+        ]
     has_boxes = gpu.capability == (9, 0) and (product.dtype.itemsize == 2 or product.tf32)
     may_swap = merged(product.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
     options = [
@@ -101,9 +110,14 @@ def ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
 
 
 def launch(program: Program, product: Product, config: Config) -> None:
-    copies = Copies(program)
+    product, copies = operands.unfolded(program, product) if config.unfolds else product, Copies(program)
     product = operands.with_copies(copies, product.swapped() if config.swapped else product, config.copies)
     copies.launch()
+    with program.lending_scratch():
+        _launch_loop(program, product, config)
+
+
+def _launch_loop(program: Program, product: Product, config: Config) -> None:
     loop = hopper.Loop.of(product) if config.loop == "wgmma" else None
     epilogue, is_split = product.epilogue, config.parts > 1 or _is_padded(product, loop)
     if is_split:

@@ -22,7 +22,7 @@ def pass_us(gpu: Gpu, moved_bytes: float) -> float:
     return LAUNCH_US + memory_us(gpu, moved_bytes)
 
 
-def _soft_max(*times: float) -> float:
+def soft_max(*times: float) -> float:
     """Limits that are near each other never overlap perfectly."""
     return float(sum(time**4 for time in times) ** 0.25)
 
@@ -58,11 +58,11 @@ class Estimator:
         multiply = tile.rows // 64 * depth_bytes // 32 * max(tile.columns / 2, 20 + tile.columns / 3.5)
         busy = min(1, items / self.gpu.multiprocessors)
         load = (tile.rows + tile.columns / tile.cluster) * max(depth_bytes, 64) / (80 - 25 * busy)
-        main = steps * _soft_max(multiply, load, 150)
+        main = steps * soft_max(multiply, load, 150)
         if parts == 1 and loop.boxed(tile):
             store = 0.03
         way_out = 300 + tile.rows * tile.columns * store * (1.5 if tile.alternates else 1)
-        between = _soft_max(main, (main + way_out) / 2) if tile.alternates else main + way_out
+        between = soft_max(main, (main + way_out) / 2) if tile.alternates else main + way_out
         return 1000 + 700 * (tile.cluster - 1) + (waves - 1) * between + main + way_out
 
     def _tiled_cycles(self, tile: Tile, items: int, steps: int, store: float) -> float:
@@ -74,7 +74,7 @@ class Estimator:
             multiply = volume / {2: 1400, 4: 600, 8: 120}[self.itemsize] + fragments * self.itemsize / 300
         loads = zip(tile[1:3], self.vectors, self.gathers, strict=True)
         load = sum(extent * tile.depth / vector * (0.05 + 0.04 * gather) for extent, vector, gather in loads)
-        step = _soft_max(multiply + load, (tile.rows + tile.columns) * tile.depth * self.itemsize / 45)
+        step = soft_max(multiply + load, (tile.rows + tile.columns) * tile.depth * self.itemsize / 45)
         each, at_once = ceil_div(items, self.gpu.multiprocessors), tiled.blocks_at_once(tile, self.product)
         slowness = 1 + 2 / (warps * min(each, at_once))  # few warps hide no latency
         return each * (steps * step + tile.rows * tile.columns * store) * slowness + 1500 * ceil_div(each, at_once)
@@ -86,5 +86,5 @@ class Estimator:
             cycles = self._warpgroup_cycles(self.loop, tile, items, steps, store, parts)
         else:
             cycles = self._tiled_cycles(tile, items, steps, store)
-        time = LAUNCH_US + _soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
+        time = LAUNCH_US + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
         return time + (pass_us(self.gpu, 4 * parts * math.prod(self.shape)) if parts > 1 else 0)

@@ -5,7 +5,7 @@ import math
 from ..arguments import Wide, ceil_div, round_up, wide_divisor
 from ..array import DTYPES, Array
 from ..epilogue import Epilogue
-from ..matrix import Index, Matrix, merged
+from ..matrix import Index, Matrix
 from ..program import Kernel, Program
 
 THREADS = 256
@@ -27,10 +27,10 @@ def without_padding(wanted: Index, step: int, channel_pitch: int) -> Index:
 
 def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epilogue, sum_type: str) -> None:
     """`count` parts like `first`, `step` elements apart. With none, the sums are zero."""
-    vector = math.gcd(epilogue.vector(16 // DTYPES[sum_type].itemsize), merged(first.columns)[-1][0] if count else 0)
+    vector = math.gcd(epilogue.vector(16 // DTYPES[sum_type].itemsize), first.vector() if count else 0)
     batches, rows, columns = epilogue.out.shape
     vectors, teams = batches * rows * columns // vector, 1
-    while teams < 8 and count > 4 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
+    while teams < 32 and count > 4 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
         teams *= 2
     kernel = Kernel("epilogue", "sum_parts", (epilogue.ending(sum_type, vector), teams), THREADS)
     arguments = (

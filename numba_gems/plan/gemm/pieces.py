@@ -1,5 +1,6 @@
 """Cuts a product that is too large for 32-bit indices or for its workspace into pieces that run one after another."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -49,7 +50,9 @@ class Pieces:
             return [], max(range(4 if shape[DEPTH] > LARGEST_INDEX else 3), key=shape.__getitem__)
         options = choosing.ranked(self.program.gpu, piece, self.limits)
         fitting = [option for option in options if option.workspace_bytes <= room]
-        if fitting and (room < _WORTH_A_PIECE or fitting[0].microseconds < 1.2 * options[0].microseconds):
+        if fitting and (
+            room < _WORTH_A_PIECE or self._planned > 64 or fitting[0].microseconds < 1.2 * options[0].microseconds
+        ):
             return fitting, None
         longest = BATCH if shape[BATCH] > 1 else max((ROWS, COLUMNS, DEPTH), key=shape.__getitem__)
         if longest == DEPTH and 4 * self._sum_bytes(piece) > room and max(shape[1:3]) > 1:
@@ -74,42 +77,36 @@ class Pieces:
             room -= self._sum_bytes(piece) * (index == DEPTH and room == self.workspace_limit)
             piece, share = next(_halves(piece, index)), 2 * share
 
-    def launch(self, config: Config | None) -> None:
-        """A piece for which `config` is not legal takes its own best."""
-        self._launch(self.product, config, self.workspace_limit, is_accumulating=False)
+    def launch(self, config: Config | None, keeps_copies: bool = False) -> None:
+        """A piece for which `config` is not legal takes its own best. Copies that are kept serve later products."""
+        with contextlib.nullcontext() if keeps_copies else self.program.lending_scratch():
+            self._launch(self.product, config, self.workspace_limit, is_accumulating=False)
 
     def _launch(self, piece: Product, config: Config | None, room: int, is_accumulating: bool) -> None:
         if 0 in piece.shape[:3]:
             return
-        with self.program.lending_scratch():
-            if piece.shape[DEPTH] == 0 and max(piece.shape) <= LARGEST_INDEX:
-                parts.finish_zeros(self.program, piece.epilogue, piece.sum_type)
-                return
-            options, index = self._options(piece, room)
-            if index is None:
-                legal = any(option.config == config for option in options)
-                choosing.launch(self.program, piece, config if config and legal else options[0].config)
-            elif index != DEPTH:
-                for half in _halves(piece, index):
+        if piece.shape[DEPTH] == 0 and max(piece.shape) <= LARGEST_INDEX:
+            parts.finish_zeros(self.program, piece.epilogue, piece.sum_type)
+            return
+        options, index = self._options(piece, room)
+        if index is None:
+            legal = any(option.config == config for option in options)
+            choosing.launch(self.program, piece, config if config and legal else options[0].config)
+        elif index != DEPTH or is_accumulating:
+            first, second = _halves(piece, index)
+            if index == DEPTH:
+                second = replace(second, epilogue=Epilogue(piece.epilogue.out, 1.0, ((piece.epilogue.out, 1.0),)))
+            for half in (first, second):
+                with self.program.lending_scratch():
                     self._launch(half, config, room, is_accumulating)
-            else:
-                self._accumulate(piece, config, room, is_accumulating)
+        else:
+            self._accumulate(piece, config, room)
 
-    def _accumulate(self, piece: Product, config: Config | None, room: int, is_accumulating: bool) -> None:
-        """The halves of the depth add to sums in the workspace, so that the result is still rounded once."""
-        epilogue = piece.epilogue
-        if not is_accumulating:
-            sizes = [size for index in epilogue.out.indices for size, _ in index]
-            steps = iter((sums := self.program.scratch(sizes, DTYPES[piece.sum_type])).steps)
-            matrix = Matrix(sums, *(tuple((size, next(steps)) for size, _ in index) for index in epilogue.out.indices))
-            piece, room = replace(piece, epilogue=Epilogue(matrix)), room - self._sum_bytes(piece)
-        first, second = _halves(piece, DEPTH)
-        self._launch(first, config, room, True)
-        self._launch(
-            replace(second, epilogue=Epilogue(piece.epilogue.out, 1.0, ((piece.epilogue.out, 1.0),))),
-            config,
-            room,
-            True,
-        )
-        if not is_accumulating:
-            parts.add_up(self.program, piece.epilogue.out, 1, 0, epilogue, piece.sum_type)
+    def _accumulate(self, piece: Product, config: Config | None, room: int) -> None:
+        """The pieces of the depth add to sums in the workspace, so that the result is still rounded once."""
+        indices = piece.epilogue.out.indices
+        sums = self.program.scratch([size for index in indices for size, _ in index], DTYPES[piece.sum_type])
+        steps = iter(sums.steps)
+        matrix = Matrix(sums, *(tuple((size, next(steps)) for size, _ in index) for index in indices))
+        self._launch(replace(piece, epilogue=Epilogue(matrix)), config, room - self._sum_bytes(piece), True)
+        parts.add_up(self.program, matrix, 1, 0, piece.epilogue, piece.sum_type)

@@ -84,6 +84,7 @@ class Config:
     swapped: bool  # computes the transposed product
     copies: tuple[str, str]  # see `operands`
     parts: int  # into which the sums are split
+    unfolds: bool = False  # stores the patches first
 
     @property
     def loop(self) -> str:

@@ -1,0 +1,169 @@
+"""Direct convolution and its data gradient. A thread holds a tile of sums, and its block holds their weights."""
+
+import math
+from typing import Any
+
+from numba import cuda
+
+from ...device.arithmetic import divide, i32, unrolled
+from ...device.declare import device_function
+from ...device.memory import load_if, move, registers, shared_memory
+from ...device.threads import sync_block, thread_index
+from ...device.views import offset_of
+from ...plan.conv.direct import Crew, Direct, Filters
+from ...plan.conv.sweeps import THREADS, Sweeping
+from ...plan.epilogue import Output, Term
+from ...plan.images import Strided
+from ..activations import activation_function
+from .sweeps import corner, locators, placer, row_functions, sweeper
+
+_AT_ONCE = 4  # weights that a thread has in flight
+
+
+def _stager(config: Sweeping) -> device_function:
+    mixes, columns, size, sum_type = config.mixes, config.across.taps, config.taps * config.mixes, config.sum_type
+    outs, ins = config.blocking.outs, config.blocking.ins
+
+    @device_function
+    def stage(filters: Filters, crew: Crew, first_slot: int, first_step: int) -> None:
+        shared, values, within = shared_memory(sum_type), registers(_AT_ONCE, sum_type), filters.within
+        for first in range(thread_index(), crew.slots * filters.round_size.value, _AT_ONCE * THREADS):
+            for i in unrolled(_AT_ONCE):
+                slot, index = divide(first + i * THREADS, filters.round_size)
+                step, tap, mix = first_step + index // size, index % size // mixes, index % mixes
+                offset = offset_of(filters.slots, first_slot + slot) + offset_of(filters.steps, step)
+                offset += tap // columns * within[0] + tap % columns * within[1]
+                offset += mix // (outs * ins) * within[2] + mix // ins % outs * within[3] + mix % ins * within[4]
+                load_if(
+                    values + i,
+                    filters.data + offset,
+                    1,
+                    (first_slot + slot < crew.all_slots) & (step < filters.step_count),
+                )
+            for i in unrolled(_AT_ONCE):
+                slot, index = divide(first + i * THREADS, filters.round_size)
+                if slot < crew.slots:
+                    shared[slot * filters.pitch + index] = values[i]
+
+    return stage
+
+
+def _term_adder(config: Direct, number: int) -> device_function:
+    (_, vector_at, _), access, sum_type = (
+        row_functions(config.sweeping.other._replace(vector=1)),
+        config.sweeping.other,
+        config.ending.sum_type,
+    )
+    reading, vector = (*config.ending.terms, "", "")[number], access.vector
+    is_bias, is_vector, along_channels = reading == "bias", reading == "vector", access.along_channels
+
+    @device_function
+    def add_term(sums: Any, term: Term, place: Any, row: int, first: int, is_real: bool) -> None:
+        start, values = corner(term.view, place[0], place[1], place[2]), registers(vector, sum_type)
+        address, x, channel = vector_at(start, term.view, row, first)
+        if is_vector:
+            load_if(values, address, vector, is_real)
+        for i in unrolled(vector):
+            own = (channel + (i if along_channels else 0)) * term.view.channel
+            if is_bias:  # one load for the whole tile
+                load_if(values + i, start + own, 1, True)
+            elif not is_vector:
+                load_if(
+                    values + i,
+                    start + (own + row * term.view.steps[1] + (x + (0 if along_channels else i)) * term.view.steps[2]),
+                    1,
+                    is_real,
+                )
+            sums[i] += term.scale * values[i]
+
+    return add_term if reading else device_function(lambda sums, term, place, row, first, is_real: None)
+
+
+def _storer(config: Direct) -> device_function:
+    access, rows = config.sweeping.other, config.sweeping.down.tile
+    (_, vector_at, _), vector, in_row = (
+        row_functions(access),
+        access.vector,
+        access.count * access.channels // access.vector,
+    )
+    add_first, add_second = _term_adder(config, 0), _term_adder(config, 1)
+    activate = activation_function(config.ending.activation, config.ending.sum_type)
+
+    @device_function
+    def store(sums: Any, output: Output, place: Any, axes: Any) -> None:
+        """All terms are loaded before anything is stored, so that their loads overlap."""
+        start, at = corner(output.view, place[0], place[1], place[2]), place[2]
+        for is_storing in unrolled(2):
+            for i in unrolled(rows * in_row):
+                row, first, own = i // in_row, i % in_row * vector, sums + i * vector
+                address, x, _ = vector_at(start, output.view, row, first)
+                is_real = (at[1] + row < axes[1].results) & (at[2] + x < axes[2].results)
+                for j in unrolled(vector):
+                    own[j] = (
+                        activate(own[j], output.parameters[0], output.parameters[1])
+                        if is_storing
+                        else output.alpha * own[j]
+                    )
+                if not is_storing:
+                    add_first(own, output.terms[0], place, row, first, is_real)
+                    add_second(own, output.terms[1], place, row, first, is_real)
+                elif is_real:
+                    move(address, own, vector)
+
+    return store
+
+
+def convolve_directly(config: Direct) -> Any:
+    sweeping = config.sweeping
+    place_thread, (tile_at, origin_of), stage, store = (
+        placer(sweeping),
+        locators(sweeping),
+        _stager(sweeping),
+        _storer(config),
+    )
+    rows, columns, _, groups, outs, ins = sweeping.blocking
+    mixes, size, sum_type = sweeping.mixes, sweeping.taps * sweeping.mixes, sweeping.sum_type
+    count, vector = rows * columns * groups * outs, math.gcd(mixes, 4)
+
+    @device_function
+    def fetch_weights(state: Any, tap: int) -> None:
+        _, weights, staged = state
+        for i in unrolled(mixes // vector):
+            move(weights + i * vector, staged + (tap * mixes + i * vector), vector)
+
+    @device_function
+    def meet(state: Any, value: Any, tap: int, mix: int, pixel: int) -> None:
+        sums, weights, _ = state
+        sums[pixel] += weights[mix] * value
+
+    sweep = sweeper(sweeping, fetch_weights, meet)
+
+    @cuda.jit
+    def kernel(source: Strided, filters: Filters, output: Output, axes: Any, crew: Crew) -> None:
+        first_slot, _, first_tile, slot, lane = place_thread(crew)
+        is_needed = (slot < crew.slots) & (lane < crew.lanes) & (first_slot + slot < crew.all_slots)
+        first_in = divide(first_slot + slot, crew.slots_in_group)[0] * groups * crew.group_ins
+        sums, weights, staged = (
+            registers(count, sum_type),
+            registers(mixes, sum_type),
+            shared_memory(sum_type) + slot * filters.pitch,
+        )
+        for index in range(first_tile, crew.tiles, crew.stride):
+            batch, tile = tile_at(index + lane, axes)
+            is_busy = is_needed & (index + lane < crew.tiles)
+            for i in unrolled(count):
+                sums[i] = 0
+            for first in range(i32(0), filters.step_count, filters.round_steps):
+                if (index == first_tile) | (filters.round_steps < filters.step_count):
+                    sync_block()
+                    stage(filters, crew, first_slot, first)
+                    sync_block()
+                for step in range(first, min(first + filters.round_steps, filters.step_count) if is_busy else first):
+                    chunk, at = origin_of(tile, step, axes)
+                    start = corner(source, batch, first_in + chunk * ins, at)
+                    sweep((sums, weights, staged + (step - first) * size), start, source, at, axes)
+            if is_busy:
+                at = tile[0], tile[1] * rows, tile[2] * columns
+                store(sums, output, (batch, (first_slot + slot) * (groups * outs), at), axes)
+
+    return kernel

@@ -1,0 +1,59 @@
+"""Convolution, its gradients, unfold and fold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..plan import unfolding
+from ..plan.conv import passes
+from ..reference import conv_arguments
+from ..reference import convolution as reference
+from ..reference import unfolding as reference_unfolding
+from ..runtime.dispatch import run
+from ..runtime.operation import Operation
+from .products import refuse_mixed_tensors
+
+
+def _operation(name: str) -> Operation:
+    return Operation(
+        (*conv_arguments.FORMS[name].names, "bias", "residual"),
+        lambda program, *given: passes.convolve(program, name, given[:4], given[4], given[5:12], given[12:]),
+        lambda *given: reference.convolve(name, given[:4], given[4], given[5:12], given[12:-1], given[-1]),
+        in_place="residual",
+        optional=2,
+    )
+
+
+_OPERATIONS = {name: _operation(name) for name in conv_arguments.FORMS}
+_GRADIENT = Operation(
+    ("grad_output", "input", "weight"),
+    lambda program, *given: passes.gradient(program, given[:3], given[3], given[4], given[5:12], given[12:]),
+    lambda *given: reference.gradient(given[:3], given[3], given[4], given[5:12], given[12:-1]),
+)
+_UNFOLD = Operation(("input",), unfolding.unfold, reference_unfolding.unfold)
+_FOLD = Operation(("input",), unfolding.fold, reference_unfolding.fold)
+
+
+def convolve(
+    name: str, operands: tuple[Any, ...], size: Any, sliding: Sequence[Any], finish: Sequence[Any], out: Any
+) -> Any:
+    operation = _OPERATIONS[name]
+    if getattr(operands[0], "dtype", None) is not getattr(operands[1], "dtype", None):
+        refuse_mixed_tensors(operation.operands, *operands[:2])
+    return run(operation, operands, (size, *sliding, *finish), out)
+
+
+def gradient(
+    operands: tuple[Any, ...], wanted: str, transposed: bool, sliding: Sequence[Any], finish: Sequence[Any]
+) -> Any:
+    name, other = ("weight", operands[2]) if wanted == "input" else ("input", operands[1])
+    if getattr(operands[0], "dtype", None) is not getattr(other, "dtype", None):
+        refuse_mixed_tensors(("grad_output", name), operands[0], other)
+    return run(_GRADIENT, operands, (wanted, transposed, *sliding, *finish), None)
+
+
+def unfold(input: Any, *arguments: Any) -> Any:
+    return run(_UNFOLD, (input,), arguments[:-1], arguments[-1])
+
+
+def fold(input: Any, *arguments: Any) -> Any:
+    return run(_FOLD, (input,), arguments[:-1], arguments[-1])

@@ -1,0 +1,1 @@
+"""Plans the three passes of convolution, as products or on the direct kernels."""
