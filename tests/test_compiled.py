@@ -54,6 +54,7 @@ CALLS = {
     "im2col": (ng.conv3d, (empty(2, 3, 9, 9, 9), empty(8, 3, 3, 3, 3)), {"algorithm": "im2col"}),
     "depthwise": (ng.conv2d, (empty(64, 96, 56, 56, channels_last=True), empty(96, 1, 3, 3), empty(96), 1, 1, 1, 96)),
     "grouped gradient": (ng.conv2d_weight, (empty(8, 128, 56, 56), (128, 4, 3, 3), empty(8, 128, 56, 56), 1, 1, 1, 32)),
+    "few channels": (ng.conv2d, (empty(8, 3, 224, 224), empty(64, 3, 7, 7), empty(64), 2, 3)),
     "fold": (ng.fold, (empty(8, 72, 196), 14, 3, 1, 1)),
     "product": (ng.mm, (empty(4096, 4096), empty(4096, 4096))),
     "ragged product": (ng.addmm, (empty(4095), empty(4095, 4095), empty(4095, 4095).T), {"activation": "gelu"}),

@@ -173,3 +173,16 @@ def test_a_split_weight_gradient_gives_the_same_bits_every_time(on_gpu, algorith
     arguments, options = (image, (8, 8, 3, 3), gradient, 1, 1), {"algorithm": algorithm}
     assert ng.explain(ng.conv2d_weight, *arguments, **options).kernels[-1].name == "sum_parts"
     assert len({on_gpu.call(ng.conv2d_weight, *arguments, **options).tobytes() for _ in range(100)}) == 1
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "contiguous"])
+@pytest.mark.parametrize(("channels", "outs", "stride"), [(1, 8, 1), (3, 40, 2), (4, 12, 1)])
+def test_few_channels_reach_the_tensor_cores_and_a_nan_stays_in_its_windows(kernels, channels, outs, stride, layout):
+    case = case_of((1, channels, 6, 20), (outs, channels, 3, 3), layout=layout, stride=stride, padding=1)
+    case.image[0, 0, 2, 4] = np.nan
+
+    def pick(configs):
+        return [config for config in configs if "mma" in str(config)][:2]
+
+    plans = check(kernels, case, "output", pick, algorithm="direct", bias=small_integers(0, outs, "float16"))
+    assert {kernel.name for plan in plans for kernel in plan.kernels} == {"convolve_few_channels"}

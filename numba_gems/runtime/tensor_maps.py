@@ -16,7 +16,7 @@ def _encoded(described: TensorMap, address: int) -> Any:
         return [kind(value) for value in values]
 
     array = (
-        driver.CUtensorMapDataType["CU_TENSOR_MAP_DATA_TYPE_" + _TYPES[described.address.dtype]],
+        getattr(driver.CUtensorMapDataType, "CU_TENSOR_MAP_DATA_TYPE_" + _TYPES[described.address.dtype]),
         len(described.sizes),
         address,
         each(driver.cuuint64_t, described.sizes),
@@ -26,7 +26,7 @@ def _encoded(described: TensorMap, address: int) -> Any:
     manner = (
         each(driver.cuuint32_t, described.traversal),
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{row_bytes}B"],
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{row_bytes}B"),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

@@ -12,10 +12,10 @@ from ...device.threads import sync_block, thread_index
 from ...device.views import offset_of
 from ...plan.conv.direct import Crew, Direct, Filters
 from ...plan.conv.sweeps import THREADS, Sweeping
-from ...plan.epilogue import Output, Term
+from ...plan.epilogue import Output
 from ...plan.images import Strided
-from ..activations import activation_function
-from .sweeps import corner, locators, placer, row_functions, sweeper
+from .epilogue import storer
+from .sweeps import corner, locators, placer, sweeper
 
 _AT_ONCE = 4  # weights that a thread has in flight
 
@@ -48,78 +48,13 @@ def _stager(config: Sweeping) -> device_function:
     return stage
 
 
-def _term_adder(config: Direct, number: int) -> device_function:
-    (_, vector_at, _), access, sum_type = (
-        row_functions(config.sweeping.other._replace(vector=1)),
-        config.sweeping.other,
-        config.ending.sum_type,
-    )
-    reading, vector = (*config.ending.terms, "", "")[number], access.vector
-    is_bias, is_vector, along_channels = reading == "bias", reading == "vector", access.along_channels
-
-    @device_function
-    def add_term(sums: Any, term: Term, place: Any, row: int, first: int, is_real: bool) -> None:
-        start, values = corner(term.view, place[0], place[1], place[2]), registers(vector, sum_type)
-        address, x, channel = vector_at(start, term.view, row, first)
-        if is_vector:
-            load_if(values, address, vector, is_real)
-        for i in unrolled(vector):
-            own = (channel + (i if along_channels else 0)) * term.view.channel
-            if is_bias:  # one load for the whole tile
-                load_if(values + i, start + own, 1, True)
-            elif not is_vector:
-                load_if(
-                    values + i,
-                    start + (own + row * term.view.steps[1] + (x + (0 if along_channels else i)) * term.view.steps[2]),
-                    1,
-                    is_real,
-                )
-            sums[i] += term.scale * values[i]
-
-    return add_term if reading else device_function(lambda sums, term, place, row, first, is_real: None)
-
-
-def _storer(config: Direct) -> device_function:
-    access, rows = config.sweeping.other, config.sweeping.down.tile
-    (_, vector_at, _), vector, in_row = (
-        row_functions(access),
-        access.vector,
-        access.count * access.channels // access.vector,
-    )
-    add_first, add_second = _term_adder(config, 0), _term_adder(config, 1)
-    activate = activation_function(config.ending.activation, config.ending.sum_type)
-
-    @device_function
-    def store(sums: Any, output: Output, place: Any, axes: Any) -> None:
-        """All terms are loaded before anything is stored, so that their loads overlap."""
-        start, at = corner(output.view, place[0], place[1], place[2]), place[2]
-        for is_storing in unrolled(2):
-            for i in unrolled(rows * in_row):
-                row, first, own = i // in_row, i % in_row * vector, sums + i * vector
-                address, x, _ = vector_at(start, output.view, row, first)
-                is_real = (at[1] + row < axes[1].results) & (at[2] + x < axes[2].results)
-                for j in unrolled(vector):
-                    own[j] = (
-                        activate(own[j], output.parameters[0], output.parameters[1])
-                        if is_storing
-                        else output.alpha * own[j]
-                    )
-                if not is_storing:
-                    add_first(own, output.terms[0], place, row, first, is_real)
-                    add_second(own, output.terms[1], place, row, first, is_real)
-                elif is_real:
-                    move(address, own, vector)
-
-    return store
-
-
 def convolve_directly(config: Direct) -> Any:
     sweeping = config.sweeping
     place_thread, (tile_at, origin_of), stage, store = (
         placer(sweeping),
         locators(sweeping),
         _stager(sweeping),
-        _storer(config),
+        storer(config.ending, sweeping.other, sweeping.down.tile),
     )
     rows, columns, _, groups, outs, ins = sweeping.blocking
     mixes, size, sum_type = sweeping.mixes, sweeping.taps * sweeping.mixes, sweeping.sum_type
@@ -164,6 +99,7 @@ def convolve_directly(config: Direct) -> Any:
                     sweep((sums, weights, staged + (step - first) * size), start, source, at, axes)
             if is_busy:
                 at = tile[0], tile[1] * rows, tile[2] * columns
-                store(sums, output, (batch, (first_slot + slot) * (groups * outs), at), axes)
+                room = axes[1].results - at[1], axes[2].results - at[2], groups * outs
+                store(sums, output, (batch, (first_slot + slot) * (groups * outs), at), room)
 
     return kernel

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..arguments import Divisor, ceil_div, divisor
 from ..array import DTYPES
-from ..epilogue import Ending, ending_for, output_for
+from ..epilogue import Ending, Output, ending_for, output_for
 from ..gpu import Gpu
 from ..matrix import Digits, digits, merged
 from ..program import Kernel, Option, Program
@@ -14,6 +14,7 @@ from . import direct_costs as costs
 from .problem import Convolution, with_channels_exchanged
 from .sweeps import (
     THREADS,
+    Access,
     Blocking,
     Sweeper,
     Sweeping,
@@ -74,6 +75,18 @@ def crew(sweeper: Sweeper, blocking: Blocking, all_slots: int, slots: int, strip
     slabs, per_group = divisor(ceil_div(all_slots, slots)), divisor(sweeper.channels[1] // blocking.outs)
     counts = map(sweeper.number, (sweeper.tiles(blocking), stripes * lanes))
     return Crew(slabs, slots, lanes, divisor(inner), all_slots, per_group, sweeper.channels[2], *counts)
+
+
+def way_out(sweeper: Sweeper, access: Access) -> tuple[Ending, Output]:
+    problem, reads, views = sweeper.problem, [], []
+    for term, scale in ((ungrouped(term), scale) for term, scale in problem.terms):
+        fits = most_in_a_vector(term, access.along_channels) >= access.vector
+        reads.append("bias" if not any(term.steps[2:]) else "vector" if fits else "scalars")
+        views.append((sweeper.strided(term), scale))
+    output = output_for(
+        problem.sum_type, sweeper.strided(sweeper.other), (0, 0), problem.alpha, views, problem.activation
+    )
+    return ending_for(problem.sum_type, access.vector, tuple(reads), problem.activation), output
 
 
 @dataclass(frozen=True)
@@ -145,20 +158,7 @@ class DirectConfig:
             turns = ceil_div(stripes, max(1, capacity // slabs)) if turns > 2 else 1
         stripes = ceil_div(stripes, turns)
 
-        filters, terms = (
-            self._filters(sweeper, sweeping, slots),
-            [(ungrouped(term), scale) for term, scale in problem.terms],
-        )
-        along, vector = sweeping.other.along_channels, sweeping.other.vector
-        reads = tuple(
-            "bias" if not any(term.steps[2:]) else "vector" if most_in_a_vector(term, along) >= vector else "scalars"
-            for term, _ in terms
-        )
-        config = Direct(sweeping, ending_for(problem.sum_type, vector, reads, problem.activation))
-        views = [(sweeper.strided(term), scale) for term, scale in terms]
-        output = output_for(
-            problem.sum_type, sweeper.strided(sweeper.other), (0, 0), problem.alpha, views, problem.activation
-        )
+        filters, (ending, output) = self._filters(sweeper, sweeping, slots), way_out(sweeper, sweeping.other)
         arguments = (
             sweeper.strided(sweeper.source),
             filters,
@@ -166,7 +166,7 @@ class DirectConfig:
             sweeper.origins(blocking),
             crew(sweeper, blocking, all_slots, slots, stripes),
         )
-        kernel = Kernel("conv.direct", "convolve_directly", config, THREADS, resident)
+        kernel = Kernel("conv.direct", "convolve_directly", Direct(sweeping, ending), THREADS, resident)
         program.launch(kernel, slabs * stripes, *arguments, shared_bytes=slots * filters.pitch * itemsize)
 
 

@@ -10,7 +10,7 @@ from ..array import Array
 from ..images import standard
 from ..program import Option, Program
 from ..window import Window, count_windows
-from . import direct, direct_weight
+from . import direct, direct_mma, direct_weight
 from .problem import Convolution, grouped
 from .products import AsProducts, Products
 
@@ -53,6 +53,7 @@ def _plan(program: Program, problem: Convolution, finish: Finish) -> None:
         if finish.algorithm in ("auto", "direct"):
             family = direct_weight if problem.computes == WEIGHT else direct
             options += family.options(program.gpu, problem, finish.split_k, finish.workspace_limit)
+            options += direct_mma.options(program.gpu, problem)
         if finish.algorithm in ("im2col", "implicit_gemm"):
             options += products.options(finish.algorithm)
         elif finish.algorithm == "auto":
