@@ -12,7 +12,7 @@ import numba_gems
 from numba_gems.plan.gpu import Gpu
 from numba_gems.runtime import cache, compiling, gpus
 
-from . import overheads, report, suites
+from . import networks, overheads, report, suites
 from .case import Case
 from .measure import measure
 
@@ -37,24 +37,29 @@ def save(path: Path, header: dict[str, Any], rows: list[dict[str, Any]]) -> None
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time numba_gems beside torch and CuPy.")
-    parser.add_argument("suites", nargs="+", choices=[*suites.NAMES, "host"], metavar="SUITE", help="%(choices)s")
+    parser.add_argument(
+        "suites", nargs="+", choices=[*suites.NAMES, "host", "networks"], metavar="SUITE", help="%(choices)s"
+    )
     parser.add_argument(
         "--results", type=Path, default=Path(__file__).with_name("results"), help="folder for the JSON files"
     )
     parser.add_argument("--no-cupy", action="store_true", help="leave out the CuPy baselines")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("the benchmarks need a GPU and a CUDA build of torch")
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     gpu = gpus.device_at(torch.cuda.current_device()).gpu
-    chosen = {name: suites.cases(name) for name in options.suites if name != "host"}
+    chosen = {name: suites.cases(name) for name in options.suites if name in suites.NAMES}
     compile_ahead([case for cases in chosen.values() for case in cases], gpu)
 
     for name in options.suites:
         header = {"suite": name} | environment(gpu)
         if name == "host":
             rows, header["seconds"] = overheads.warm_calls(), overheads.first_calls()
+        elif name == "networks":
+            rows, header["seconds"] = networks.jobs(not options.no_compile), networks.first_results()
         else:
             rows = [measure(case, not options.no_cupy) for case in tqdm(chosen[name], name, leave=False, mininterval=2)]
         save(options.results / f"{name}.json", header, rows)

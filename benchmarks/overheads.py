@@ -45,6 +45,7 @@ def _small_calls() -> dict[str, tuple[Callable[..., Any], tuple[Any, ...]]]:
         "max_pool2d_backward": (lambda g, x, i, k: backward(g, x, k, k, 0, 1, False, i), (pooled, image, indices, 2)),
         "max_unpool2d": (F.max_unpool2d, (pooled, indices, 2)),
         "repeat_interleave": (torch.repeat_interleave, (image, 3)),
+        "conv2d": (F.conv2d, (image, image[:, :, :3, :3].contiguous())),
         "mm": (torch.mm, (matrix, matrix)),
         "addmm": (torch.addmm, (matrix[0], matrix, matrix)),
     }
@@ -69,21 +70,19 @@ def warm_calls() -> list[Row]:
     return rows
 
 
+def seconds_of(script: str, cache: str) -> float:
+    """What `script` prints, in a new process."""
+    return float(
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"NUMBA_GEMS_CACHE_DIR": cache})
+    )
+
+
 def first_calls() -> dict[str, float]:
-    """Seconds, each in a new process."""
+    for package in (numba_gems, numba_gems.reference):
+        compileall.compile_dir(package.__path__[0], quiet=1)  # as pip does
     with tempfile.TemporaryDirectory() as cache:
-
-        def seconds(script: str) -> float:
-            return float(
-                subprocess.check_output(
-                    [sys.executable, "-c", script], env=os.environ | {"NUMBA_GEMS_CACHE_DIR": cache}
-                )
-            )
-
-        compileall.compile_dir(os.path.dirname(numba_gems.__file__), quiet=1)  # as pip does
-        compileall.compile_dir(os.path.dirname(numba_gems.reference.__file__), quiet=1)
-        times = {"import numba_gems": seconds(_IMPORT)}
+        times = {"import numba_gems": seconds_of(_IMPORT, cache)}
         for call, shape in _FIRST_CALLS.items():
             for state in ("empty", "full"):
-                times[f"{call}, {state} cache"] = seconds(_FIRST_CALL.format(call=call, shape=shape))
+                times[f"{call}, {state} cache"] = seconds_of(_FIRST_CALL.format(call=call, shape=shape), cache)
     return times

@@ -41,6 +41,16 @@ def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
     pooled, indices = (Operand((*shape[:2], *window.output), kind, image.channels_last) for kind in (dtype, "int64"))
     ours, with_indices = getattr(numba_gems, op), getattr(F, f"max_pool{rank}d_with_indices")
 
+    if op == "avg_pool2d_backward":
+        counting = *sizes[:3], ceil_mode, True, None
+        theirs = torch.ops.aten.avg_pool2d_backward
+        calls = [lambda *tensors, function=function: function(*tensors, *counting) for function in (ours, theirs)]
+        return Case(labels, (pooled, image), calls[0], calls[1], check=within(0.003), unread=(1,))
+    if op == "avg_pool2d":
+        calls = [
+            lambda input, function=function: function(input, *sizes[:3], ceil_mode) for function in (ours, F.avg_pool2d)
+        ]
+        return Case(labels, (image,), calls[0], calls[1], check=within(0.003))
     if op.endswith("backward"):
         # torch pools one axis as two, of which the first has length 1.
         aten = getattr(torch.ops.aten, f"max_pool{max(rank, 2)}d_with_indices_backward")

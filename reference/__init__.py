@@ -1,6 +1,16 @@
 """Every operation of numba_gems in pure NumPy, under the same names. Arrays on the host run on these."""
 
-from . import conv_signatures, convolution, pooling, product_signatures, repeat, signatures, unfolding
+from . import (
+    average_signatures,
+    averaging,
+    conv_signatures,
+    convolution,
+    pooling,
+    product_signatures,
+    repeat,
+    signatures,
+    unfolding,
+)
 from .products import multiply
 
 _RANKS = (1, 2, 3)
@@ -13,6 +23,16 @@ max_pool1d_backward, max_pool2d_backward, max_pool3d_backward = (
     signatures.max_pool_backward(pooling.max_pool_backward, n) for n in _RANKS
 )
 max_unpool1d, max_unpool2d, max_unpool3d = (signatures.max_unpool(pooling.max_unpool, n) for n in _RANKS)
+avg_pool1d, avg_pool2d, avg_pool3d = (average_signatures.avg_pool(averaging.avg_pool, n) for n in _RANKS)
+avg_pool1d_backward, avg_pool2d_backward, avg_pool3d_backward = (
+    average_signatures.avg_pool_backward(averaging.avg_pool_backward, n) for n in _RANKS
+)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (
+    average_signatures.adaptive_avg_pool(averaging.avg_pool, n) for n in _RANKS
+)
+adaptive_avg_pool1d_backward, adaptive_avg_pool2d_backward, adaptive_avg_pool3d_backward = (
+    average_signatures.adaptive_avg_pool_backward(averaging.avg_pool_backward, n) for n in _RANKS
+)
 repeat_interleave = signatures.repeat_interleave(repeat.repeat)
 mm = product_signatures.mm(multiply)
 addmm = product_signatures.addmm(multiply)
@@ -31,7 +51,19 @@ unfold = conv_signatures.unfold(unfolding.unfold)
 fold = conv_signatures.fold(unfolding.fold)
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool1d_backward",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool2d_backward",
+    "adaptive_avg_pool3d",
+    "adaptive_avg_pool3d_backward",
     "addmm",
+    "avg_pool1d",
+    "avg_pool1d_backward",
+    "avg_pool2d",
+    "avg_pool2d_backward",
+    "avg_pool3d",
+    "avg_pool3d_backward",
     "baddbmm",
     "bmm",
     "conv1d",

@@ -202,7 +202,7 @@ def convolution_backward(implementation: Function) -> Function:
             (1, 1, None, algorithm, precision, None, None, None, workspace_limit),
         )
         return tuple(
-            implementation((grad_output, input, weight), name, *arguments) if flag else None
+            implementation((grad_output, input, weight), name, *arguments, None) if flag else None
             for name, flag in zip(("input", "weight", "bias"), wanted, strict=True)
         )
 

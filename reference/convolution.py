@@ -99,7 +99,12 @@ def convolve(
 
 
 def gradient(
-    operands: Sequence[Any], wanted: str, transposed: bool, sliding: Sequence[Any], finish: Sequence[Any]
+    operands: Sequence[Any],
+    wanted: str,
+    transposed: bool,
+    sliding: Sequence[Any],
+    finish: Sequence[Any],
+    out: None = None,
 ) -> Any:
     """One result of `convolution_backward`."""
     arrays = list(map(host.as_array, ("grad_output", "input", "weight"), operands))
@@ -109,5 +114,8 @@ def gradient(
         return _computed(described, None, None, Finish(*finish))
     conv_arguments.checked_finish(Finish(*finish))
     checks.floats("grad_output", arrays[0])
-    standard = described.axes[OUTPUT].standard_view(arrays[0]).astype(np.float64)
-    return host.rounded(standard.sum((0, *range(2, standard.ndim))), arrays[0].dtype)
+    return sum_channels(described.axes[OUTPUT].standard_view(arrays[0]))
+
+
+def sum_channels(image: np.ndarray) -> np.ndarray:
+    return host.rounded(image.astype(np.float64).sum((0, *range(2, image.ndim))), image.dtype)

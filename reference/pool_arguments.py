@@ -71,3 +71,21 @@ def unpooled_sizes(output_size: Any, natural: tuple[int, ...], strides: list[int
     if min(sizes) < 1:
         raise ValueError(f"output_size, or the size that kernel_size and padding imply, must be positive; got {sizes}")
     return sizes
+
+
+def adaptive_sizes(output_size: Any, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """None keeps an axis's size."""
+    if checks.is_sequence(output_size) and len(output_size) == len(sizes):
+        output_size = [size if given is None else given for given, size in zip(output_size, sizes, strict=True)]
+    return checks.per_axis("output_size", output_size, len(sizes))
+
+
+def spatial_shape(grad_output: checks.Shaped, rank: int, data_format: str) -> tuple[int, ...]:
+    return image_axes("grad_output", grad_output, rank, data_format).standard(grad_output.shape)[2:]
+
+
+def divisor_choice(count_include_pad: Any, divisor_override: Any) -> tuple[bool, int | None]:
+    override = None if divisor_override is None else checks.integer("divisor_override", divisor_override)
+    if override == 0:
+        raise ValueError("divisor_override must be None or an integer other than 0, got 0")
+    return checks.flag("count_include_pad", count_include_pad), override

@@ -22,27 +22,36 @@ FORMS = {
     "baddbmm": Form(("batch1", "batch2", "input"), 3),
     "matmul": Form(("input", "other", "")),
     "linear": Form(("input", "weight", "bias"), transposes=True),
+    "general": Form(("input", "other", "bias")),  # for the torch layer
 }
+
+
+def _both(form: Form, left: checks.Shaped, right: checks.Shaped) -> str:
+    return f"{form.names[0]} has shape {tuple(left.shape)} and {form.names[1]} has shape {tuple(right.shape)}"
+
+
+def factors_suit(form: Form, left: checks.Shaped, right: checks.Shaped) -> None:
+    if form.ndim and (len(left.shape), len(right.shape)) != (form.ndim, form.ndim):
+        raise ValueError(f"both factors must have {form.ndim} axes, but {_both(form, left, right)}")
+    if not left.shape or not right.shape or (form.transposes and len(right.shape) > 2):
+        raise ValueError(f"factors need an axis, and a weight has at most two, but {_both(form, left, right)}")
+    shape = right.shape[::-1] if form.transposes else right.shape
+    if left.shape[-1] != shape[-2:][0]:
+        raise ValueError(f"the inner dimensions must be equal, but {_both(form, left, right)}")
+    if form.ndim == 3 and left.shape[0] != shape[0]:
+        raise ValueError(f"the batch sizes must be equal, but {_both(form, left, right)}")
 
 
 def result_shape(
     form: Form, left: checks.Shaped, right: checks.Shaped, addend: checks.Shaped | None
 ) -> tuple[int, ...]:
     """Also checks that the three shapes fit."""
-    both = f"{form.names[0]} has shape {left.shape} and {form.names[1]} has shape {right.shape}"
-    if form.ndim and (len(left.shape), len(right.shape)) != (form.ndim, form.ndim):
-        raise ValueError(f"both factors must have {form.ndim} axes, but {both}")
-    if not left.shape or not right.shape or (form.transposes and len(right.shape) > 2):
-        raise ValueError(f"both factors must have at least one axis, and a weight at most two, but {both}")
+    factors_suit(form, left, right)
     shape = right.shape[::-1] if form.transposes else right.shape
-    if left.shape[-1] != shape[-2:][0]:
-        raise ValueError(f"the inner dimensions must be equal, but {both}")
-    if form.ndim == 3 and left.shape[0] != shape[0]:
-        raise ValueError(f"the batch sizes must be equal, but {both}")
     try:
         batch = np.broadcast_shapes(left.shape[:-2], shape[:-2])
     except ValueError:
-        raise ValueError(f"the batch axes must broadcast, but {both}") from None
+        raise ValueError(f"the batch axes must broadcast, but {_both(form, left, right)}") from None
     result = (*batch, *left.shape[-2:-1], *shape[1:][-1:])
     if addend is not None:
         epilogue.addend_for(form.names[2], addend, result)

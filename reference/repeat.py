@@ -81,3 +81,13 @@ def repeat(input: Any, repeats: Any, dim: Any, output_size: Any, out: Any) -> An
     checks.fits_in_memory(shape, input.dtype)
     result = np.repeat(input, counts.astype(np.int64), axis) if math.prod(shape) else np.empty(shape, input.dtype)
     return host.deliver((result,), out)
+
+
+def sum_repeats(repeated: np.ndarray, counts: np.ndarray | None, length: int, out: None) -> np.ndarray:
+    """The gradient, along the middle one of three axes. Without `counts`, all are equal."""
+    sums = np.zeros((repeated.shape[0], length, repeated.shape[2]))
+    sources = np.repeat(
+        np.arange(length), repeated.shape[1] // max(length, 1) if counts is None else counts.astype(np.int64)
+    )
+    np.add.at(sums, (slice(None), sources), repeated.astype(np.float64))
+    return host.rounded(sums, repeated.dtype)

@@ -11,6 +11,7 @@ import pytest
 import numba_gems as ng
 from numba_gems import kernels
 from numba_gems.ops.plans import inspected
+from numba_gems.ops.repeat import sum_repeats
 from numba_gems.plan.array import DTYPES
 from numba_gems.plan.gpu import Gpu
 from numba_gems.runtime import compiling
@@ -44,6 +45,11 @@ CALLS = {
     "strips in three axes": (ng.max_pool3d_with_indices, (empty(2, 8, 16, 56, 56, dtype="float32"), 3, 2, 1)),
     "gradient strips": backward((8, 64, 40, 40), (8, 64, 40, 40), 5, 1, 2, channels_last=True),
     "staged gradient strips": backward((128, 512, 7, 7), (128, 512, 4, 4), 3, 2, 1, dtype="float32"),
+    "average strips": (ng.avg_pool2d, (empty(8, 64, 112, 112), 3, 2, 1)),
+    "average gradient": (ng.avg_pool2d_backward, (*[empty(8, 64, 40, 40, channels_last=True)] * 2, 5, 1, 2)),
+    "adaptive average": (ng.adaptive_avg_pool2d, (empty(8, 64, 56, 56), 3)),
+    "adaptive gradient": (ng.adaptive_avg_pool1d_backward, (empty(8, 3), empty(8, 7))),
+    "gradient of repeats": (sum_repeats, (empty(2, 9, 3), np.array([4, 5]), 2)),
     "unpooling": (ng.max_unpool2d, (empty(8, 64, 56, 56), empty(8, 64, 56, 56, dtype="int64"), 2)),
     "one count": (ng.repeat_interleave, (empty(4096, 4096), 3)),
     "one count, strided": (ng.repeat_interleave, (empty(50, 30, 7, dtype="int8").T, 3, 1)),

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 import numba_gems as ng
 
@@ -50,11 +49,3 @@ def test_an_out_that_overlaps_the_input_is_right_or_refused():
 def test_a_read_only_out_is_refused():
     with pytest.raises(ValueError, match="read-only"):
         ng.max_pool2d(IMAGE, 2, out=np.frombuffer(POOLED.tobytes(), "f4").reshape(POOLED.shape))
-
-
-def test_a_tensor_that_requires_gradients():
-    tensor = torch.tensor(IMAGE, requires_grad=True)
-    with pytest.raises(TypeError, match="requires gradients"):
-        ng.max_pool2d(tensor, 2)
-    with torch.no_grad():
-        assert_same(ng.max_pool2d(tensor, 2).numpy(), POOLED)

@@ -1,4 +1,4 @@
-"""The package as a whole: importing it, its self-check, its documented examples and its example scripts."""
+"""The package as a whole: importing it, its self-check and its documented examples."""
 
 import doctest
 import os
@@ -11,7 +11,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from skimage import io
 
 import numba_gems as ng
 from numba_gems import __main__ as self_check
@@ -71,11 +70,3 @@ def test_docstring_examples(name):
 def test_examples_in_the_manual(page):
     example = doctest.DocTestParser().get_doctest(page.read_text().replace("```", "\n"), {}, page.name, None, 0)
     assert doctest.DocTestRunner().run(example).failed == 0
-
-
-def test_pool_and_unpool_example(tmp_path):
-    python("examples/pool_and_unpool.py", str(tmp_path / "pictures.png"))
-    original, enlarged, unpooled = np.hsplit(io.imread(tmp_path / "pictures.png"), 3)
-    assert (enlarged >= original).all()
-    assert ((unpooled == original) | (unpooled == 0)).all()
-    assert unpooled.any()

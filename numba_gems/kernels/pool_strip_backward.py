@@ -14,6 +14,25 @@ from ..plan.array import compute_type
 from ..plan.pool_strips import Geometry, Pass, Strips
 
 
+def cell_storer(config: Strips) -> device_function:
+    (first, middle, last), lanes = config.axes, config.lanes
+    depth, height, width = config.rows * first.stride, middle.stride, last.stride
+    run = width if config.joined else 1
+    run_values = run * lanes
+
+    @device_function
+    def store_cell(image: Any, cell: Any, strip: int, y: int, x: int, shape: Geometry) -> None:
+        for dz in unrolled(depth):
+            for dy in unrolled(height):
+                for part in unrolled(width // run):
+                    at_z, at_y, at_x = strip * depth + dz, y * height + dy, x * width + part * run
+                    if (at_z < shape.size[0]) & (at_y < shape.size[1]) & (at_x < shape.size[2]):
+                        target = at(image, at_z, at_y, at_x)
+                        move(target, cell + ((dz * height + dy) * width + part * run) * lanes, run_values)
+
+    return store_cell
+
+
 def backward_strip(config: Strips) -> device_function:
     first, middle, last = config.axes
     windows, lanes, value_type, index_type = config.rows, config.lanes, compute_type(config.dtype), config.index_dtype
@@ -24,8 +43,7 @@ def backward_strip(config: Strips) -> device_function:
     if unpooling:  # the strip's own windows too, even if padding moves them off the cell
         reach = [range(min(r.start, 0), max(r.stop, own)) for r, own in zip(reach, (windows, 1, 1), strict=True)]
     (front, top, left), (layers, rows, columns) = [r.start for r in reach], map(len, reach)
-    run = width if config.joined else 1
-    run_values = run * lanes
+    store_cell = cell_storer(config)
 
     @device_function
     def hand_out(cell: Any, index: int, value: Any, dz: int, dy: int, dx: int, shape: Geometry) -> None:
@@ -71,12 +89,12 @@ def backward_strip(config: Strips) -> device_function:
                     out_z, out_y, out_x = strip * windows + dz, y + dy, x + dx
                     # A window that does not exist reads its neighbour, which keeps the loads free of branches.
                     at_z, at_y, at_x = (
-                        _clamp(out_z, shape.output[0]),
-                        _clamp(out_y, shape.output[1]),
-                        _clamp(out_x, shape.output[2]),
+                        clamp(out_z, shape.output[0]),
+                        clamp(out_y, shape.output[1]),
+                        clamp(out_x, shape.output[2]),
                     )
-                    exists = _ones_if_inside(out_z, shape.output[0]) & _ones_if_inside(out_y, shape.output[1])
-                    exists &= _ones_if_inside(out_x, shape.output[2])
+                    exists = ones_if_inside(out_z, shape.output[0]) & ones_if_inside(out_y, shape.output[1])
+                    exists &= ones_if_inside(out_x, shape.output[2])
                     move(value, at(pooled, at_z, at_y, at_x), lanes)
                     move(chosen, at(indices, at_z, at_y, at_x), lanes)
                     for lane in unrolled(lanes):
@@ -87,23 +105,17 @@ def backward_strip(config: Strips) -> device_function:
         if has_stray:
             strays[0] = 1
 
-        for dz in unrolled(depth):
-            for dy in unrolled(height):
-                for part in unrolled(width // run):
-                    at_z, at_y, at_x = strip * depth + dz, y * height + dy, x * width + part * run
-                    if (at_z < shape.size[0]) & (at_y < shape.size[1]) & (at_x < shape.size[2]):
-                        target = at(image, at_z, at_y, at_x)
-                        move(target, cell + ((dz * height + dy) * width + part * run) * lanes, run_values)
+        store_cell(image, cell, strip, y, x, shape)
 
     return gather_strip
 
 
 @ptx("set.lt.u32.u32 $result, $position, $size;", pure=True, result="r", position="r", size="r")
-def _ones_if_inside(position: int, size: int) -> int:
-    """Given a boolean, LLVM clones the strip for each outcome. And ptxas 13.0 miscompiles `_clamp(p, n) == p`."""
+def ones_if_inside(position: int, size: int) -> int:
+    """Given a boolean, LLVM clones the strip for each outcome. And ptxas 13.0 miscompiles `clamp(p, n) == p`."""
     return -(0 <= position < size)
 
 
 @device_function
-def _clamp(position: int, size: int) -> int:
+def clamp(position: int, size: int) -> int:
     return max(min(position, size - 1), 0)

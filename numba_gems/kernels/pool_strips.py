@@ -11,11 +11,14 @@ from ..device.staging import mirror, run_copier
 from ..device.threads import block_index, sync_block, thread_index
 from ..plan.images import Strided
 from ..plan.pool_strips import Geometry, Grid, Pass, Stage, Strips
+from .pool_strip_average import average_backward_strip, average_strip
 from .pool_strip_backward import backward_strip
 from .pool_strip_forward import forward_strip
 
 
 def _strip_function(config: Strips) -> device_function:
+    if config.direction in (Pass.AVERAGE, Pass.AVERAGE_BACKWARD):
+        return average_strip(config) if config.direction.is_forward else average_backward_strip(config)
     return forward_strip(config) if config.direction.is_forward else backward_strip(config)
 
 
@@ -43,7 +46,7 @@ def pool_strips(config: Strips) -> Any:
     threads, lanes, channels_inner = config.threads, config.lanes, config.channels_inner
 
     @cuda.jit
-    def kernel(image: Strided, pooled: Strided, indices: Strided, shape: Geometry, grid: Grid, strays: Any) -> None:
+    def kernel(image: Strided, pooled: Strided, indices: Strided, shape: Geometry, grid: Grid, extra: Any) -> None:
         """Neighbouring threads take neighbours in memory, and the L1 cache serves what their windows share."""
         index = block_index() * threads + thread_index()
         if index >= grid.total:
@@ -56,7 +59,7 @@ def pool_strips(config: Strips) -> Any:
             batch, group = divide(plane, grid.channels)
         channel = group * lanes
         planes = _plane(image, batch, channel), _plane(pooled, batch, channel), _plane(indices, batch, channel)
-        do_strip(planes[0], planes[1], planes[2], strip, y, x, shape, strays)
+        do_strip(planes[0], planes[1], planes[2], strip, y, x, shape, extra)
 
     return kernel
 
@@ -77,7 +80,7 @@ def _staged_plane(copy: Any, start: int, array: Strided, stage: Stage, plane: in
 def pool_staged_strips(config: Strips) -> Any:
     do_strip, place = _strip_function(config), _place_function(config)
     threads, dtype, index_dtype = config.threads, config.dtype, config.index_dtype
-    forward, with_indices = config.direction.is_forward, config.direction is not Pass.VALUES
+    forward, with_indices = config.direction.is_forward, config.direction.has_indices
     copy_in, copy_out = run_copier(dtype, threads, to_shared=True), run_copier(dtype, threads, to_shared=False)
     copy_indices = run_copier(index_dtype, threads, to_shared=not forward)
 
@@ -96,7 +99,7 @@ def pool_staged_strips(config: Strips) -> Any:
         grid: Grid,
         stages: Any,
         per_block: int,
-        strays: Any,
+        extra: Any,
     ) -> None:
         """For contiguous arrays, where a run of strips reads one run of memory and writes another."""
         first = block_index() * per_block
@@ -111,7 +114,8 @@ def pool_staged_strips(config: Strips) -> Any:
         if forward:
             copy_in(image_copy, image_run, image_count)
         else:
-            copy_indices(index_copy, index_run, pooled_count)
+            if with_indices:
+                copy_indices(index_copy, index_run, pooled_count)
             copy_in(pooled_copy, pooled_run, pooled_count)
         await_copies()
         sync_block()
@@ -122,7 +126,7 @@ def pool_staged_strips(config: Strips) -> Any:
             image_plane = _staged_plane(image_copy, image_start, image, stages[0], plane)
             pooled_plane = _staged_plane(pooled_copy, pooled_start, pooled, stages[1], plane)
             index_plane = _staged_plane(index_copy, pooled_start, pooled, stages[1], plane)
-            do_strip(image_plane, pooled_plane, index_plane, strip, y, x, shape, strays)
+            do_strip(image_plane, pooled_plane, index_plane, strip, y, x, shape, extra)
         sync_block()
 
         if forward:

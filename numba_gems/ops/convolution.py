@@ -11,6 +11,7 @@ from ..reference import unfolding as reference_unfolding
 from ..runtime.dispatch import run
 from ..runtime.operation import Operation
 from .products import refuse_mixed_tensors
+from .recording import recordable
 
 
 def _operation(name: str) -> Operation:
@@ -29,10 +30,12 @@ _GRADIENT = Operation(
     lambda program, *given: passes.gradient(program, given[:3], given[3], given[4], given[5:12], given[12:]),
     lambda *given: reference.gradient(given[:3], given[3], given[4], given[5:12], given[12:-1]),
 )
+_CHANNEL_SUMS = Operation(("input",), passes.sum_channels, lambda input, out: reference.sum_channels(input))
 _UNFOLD = Operation(("input",), unfolding.unfold, reference_unfolding.unfold)
 _FOLD = Operation(("input",), unfolding.fold, reference_unfolding.fold)
 
 
+@recordable(lambda arguments: arguments[1])
 def convolve(
     name: str, operands: tuple[Any, ...], size: Any, sliding: Sequence[Any], finish: Sequence[Any], out: Any
 ) -> Any:
@@ -42,18 +45,26 @@ def convolve(
     return run(operation, operands, (size, *sliding, *finish), out)
 
 
+@recordable(lambda arguments: arguments[0])
 def gradient(
-    operands: tuple[Any, ...], wanted: str, transposed: bool, sliding: Sequence[Any], finish: Sequence[Any]
+    operands: tuple[Any, ...], wanted: str, transposed: bool, sliding: Sequence[Any], finish: Sequence[Any], out: None
 ) -> Any:
     name, other = ("weight", operands[2]) if wanted == "input" else ("input", operands[1])
     if getattr(operands[0], "dtype", None) is not getattr(other, "dtype", None):
         refuse_mixed_tensors(("grad_output", name), operands[0], other)
-    return run(_GRADIENT, operands, (wanted, transposed, *sliding, *finish), None)
+    return run(_GRADIENT, operands, (wanted, transposed, *sliding, *finish), out)
 
 
+@recordable(lambda arguments: arguments[:1])
 def unfold(input: Any, *arguments: Any) -> Any:
     return run(_UNFOLD, (input,), arguments[:-1], arguments[-1])
 
 
+@recordable(lambda arguments: arguments[:1])
 def fold(input: Any, *arguments: Any) -> Any:
     return run(_FOLD, (input,), arguments[:-1], arguments[-1])
+
+
+def sum_channels(input: Any) -> Any:
+    """Over the first and last of three axes, for the torch layer."""
+    return run(_CHANNEL_SUMS, (input,), (), None)

@@ -1,13 +1,14 @@
 """The matrix products."""
 
 import functools
+import sys
 from typing import Any
 
 from ..plan import matmul
 from ..reference import products as reference
-from ..runtime import libraries
 from ..runtime.dispatch import run
 from ..runtime.operation import Operation
+from .recording import recordable
 
 
 def _operation(name: str) -> Operation:
@@ -32,10 +33,12 @@ _OPERATIONS = {name: _operation(name) for name in reference.FORMS}
 
 def refuse_mixed_tensors(names: tuple[str, ...], left: Any, right: Any) -> None:
     """NumPy and CuPy arrays promote, but torch's do not."""
-    if all(isinstance(libraries.library_of(a), libraries.Torch) for a in (left, right)) and left.dtype != right.dtype:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    if isinstance(left, tensor) and isinstance(right, tensor) and left.dtype != right.dtype:
         raise TypeError(f"{names[0]} and {names[1]} must have the same dtype, got {left.dtype} and {right.dtype}")
 
 
+@recordable(lambda arguments: arguments[1:4])
 def multiply(name: str, left: Any, right: Any, addend: Any, *arguments: Any) -> Any:
     operation = _OPERATIONS[name]
     if getattr(left, "dtype", None) is not getattr(right, "dtype", None):

@@ -8,13 +8,16 @@ from ..reference import repeat as reference
 from ..runtime import dispatch, foreign, gpus, libraries, mailbox, simulator
 from ..runtime.dispatch import run
 from ..runtime.operation import Operation, inspector
+from .recording import recordable
 
 _EVENLY = Operation(("input",), plan.repeat_evenly, reference.repeat)
 _BY_COUNTS = Operation(("input", "repeats"), plan.repeat_by_counts, reference.repeat)
 _INDICES = Operation(("repeats",), plan.repeat_indices, lambda *arguments: reference.repeat(None, *arguments))
+_GRADIENT = Operation(("gradient", "repeats"), plan.sum_repeats, reference.sum_repeats, optional=1)
 _SUM = Operation(("repeats",), plan.sum_counts, lambda *arguments: None)
 
 
+@recordable(lambda arguments: arguments[:2])
 def repeat(input: Any, repeats: Any, dim: Any, output_size: Any, out: Any) -> Any:
     if type(repeats) is int and input is not None:
         return run(_EVENLY, (input,), (repeats, dim, output_size), out)
@@ -33,6 +36,11 @@ def repeat(input: Any, repeats: Any, dim: Any, output_size: Any, out: Any) -> An
     if input is None:
         return run(_INDICES, (repeats,), (dim, output_size), out)
     return run(_BY_COUNTS, (input, repeats), (dim, output_size), out)
+
+
+def sum_repeats(repeated: Any, counts: Any, length: int) -> Any:
+    """The gradient, for the torch layer."""
+    return run(_GRADIENT, (repeated, counts), (length,), None)
 
 
 def _layout(name: str, array: Any) -> Any:

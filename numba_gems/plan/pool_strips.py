@@ -8,7 +8,7 @@ of strips in shared memory.
 import enum
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .arguments import INT32_MAX, Address, Divisor, Wide, ceil_div, divisor, round_up
 from .array import Array
@@ -23,6 +23,7 @@ LARGE = 1 << 16  # elements; a launch costs more than pooling fewer, whatever th
 THREADS = 128
 MIN_BLOCKS = 4  # or the assembler spends every register on starting loads early
 MAX_UNROLLED = 1400  # comparisons in one thread, which bounds the time to compile
+_NO_FLAG = Address(WORKSPACE, 0, "int32")
 
 
 class Pass(enum.IntEnum):
@@ -30,10 +31,16 @@ class Pass(enum.IntEnum):
     INDICES = enum.auto()
     BACKWARD = enum.auto()
     UNPOOL = enum.auto()
+    AVERAGE = enum.auto()
+    AVERAGE_BACKWARD = enum.auto()
 
     @property
     def is_forward(self) -> bool:
-        return self in (Pass.VALUES, Pass.INDICES)
+        return self in (Pass.VALUES, Pass.INDICES, Pass.AVERAGE)
+
+    @property
+    def has_indices(self) -> bool:
+        return self in (Pass.INDICES, Pass.BACKWARD, Pass.UNPOOL)
 
 
 class Strips(NamedTuple):
@@ -98,6 +105,7 @@ class StripProblem:
     direction: Pass
     axes: tuple[Axis, ...]
     pitch: tuple[int, int]
+    window_axes: tuple[bool, bool, bool]  # which of the three are the window's own
     image: Array
     pooled: Array
     indices: Array
@@ -161,7 +169,7 @@ class StripProblem:
             else:  # the run may begin and end anywhere in a plane
                 skipped = max(height - per_plane * step, 0) * ceil_div(strips, per_plane)
                 held = (strips - 1) * step + max(length, step) + skipped + abs(start) + 2 * margin
-            if len(stages) < 3 or self.direction is not Pass.VALUES:
+            if len(stages) < 3 or self.direction.has_indices:
                 used += round_up(held * row_size * array.itemsize, 16) + 16
         return tuple(stages), used
 
@@ -169,13 +177,14 @@ class StripProblem:
 def choose_tiling(gpu: Gpu, problem: StripProblem) -> Tiling:
     """Longer strips share more rows and setup; shorter ones fill the GPU sooner."""
     (first, _, last), direction = problem.axes, problem.direction
-    moved = sum(array.size * array.itemsize for array in problem.arrays[: 2 if direction is Pass.VALUES else 3])
+    only_values = direction.is_forward and not direction.has_indices
+    moved = sum(array.size * array.itemsize for array in problem.arrays[: 2 + direction.has_indices])
     share = moved // (8 * gpu.multiprocessors)  # bytes for each block that can run at once
     dense = first.stride == 1 and first.kernel > 1  # every row is in several windows
 
     if problem.channels_inner:
-        lanes = {Pass.VALUES: 8, Pass.INDICES: 4 if dense else 2}.get(direction, 4)
-        rows = (8 if direction.is_forward else 4) if dense else 4 if direction is Pass.VALUES else 2
+        lanes = 8 if only_values else 2 if direction is Pass.INDICES and not dense else 4
+        rows = (8 if direction.is_forward else 4) if dense else 4 if only_values else 2
         return Tiling(rows if share > 16384 else rows // 2, min(lanes, problem.max_lanes), THREADS, 0)
 
     # Straight from global memory, neighbours reread each other's taps, and strided stores fill no sector.
@@ -185,7 +194,7 @@ def choose_tiling(gpu: Gpu, problem: StripProblem) -> Tiling:
         most = 4 if not dense else 5 if direction.is_forward and first.kernel < 5 else 7
         rows = ceil_div(problem.extents[0], ceil_div(problem.extents[0], most))
         return Tiling(rows, 1, THREADS, min(max(share * 7 // 8, 16384), 40000 if scatters else 27000))
-    if share > 65536 and problem.axes[1] == Axis() and (dense or direction is Pass.VALUES):
+    if share > 65536 and problem.axes[1] == Axis() and (dense or only_values):
         return Tiling(8, 1, THREADS, 0)
     return Tiling(4 if dense or share > 24576 else 2, 1, THREADS, 0)
 
@@ -212,7 +221,8 @@ class StripPlan:
             options = range(ceil_div(most, 2), most + 1)
         return max(options, key=lambda strips: (round(strips * width / round_up(strips * width, threads), 1), strips))
 
-    def launch(self, program: Program, strays: Address = Address(WORKSPACE, 0, "int32")) -> None:  # noqa: B008
+    def launch(self, program: Program, extra: Any = _NO_FLAG) -> None:
+        """`extra` is unpooling's flag for stray indices, or an average's `Shares`."""
         problem, (rows, lanes, threads, _) = self.problem, self.tiling
         per_block = self._strips_per_block()
         config = Strips(
@@ -239,28 +249,38 @@ class StripPlan:
             stages, shared_bytes = problem.stages(rows, per_block)
             grid = Grid(batch * channels * counts[1], *map(divisor, counts))
             kernel = Kernel("pool_strips", "pool_staged_strips", config, threads, MIN_BLOCKS)
-            arguments = (*images, geometry, grid, stages, per_block, strays)
+            arguments = (*images, geometry, grid, stages, per_block, extra)
             program.launch(kernel, ceil_div(grid.total, per_block), *arguments, shared_bytes=shared_bytes)
         else:
             grid = Grid(batch * math.prod(counts), *map(divisor, counts))
             kernel = Kernel("pool_strips", "pool_strips", config, threads, MIN_BLOCKS)
-            program.launch(kernel, ceil_div(grid.total, threads), *images, geometry, grid, strays)
+            program.launch(kernel, ceil_div(grid.total, threads), *images, geometry, grid, extra)
 
 
 def _in_three_axes(direction: Pass, window: Window, arrays: tuple[Array, Array, Array]) -> StripProblem:
     axes, plane = window.axes, math.prod(window.size[1:])
     if len(axes) == 3:
-        return StripProblem(direction, axes, (plane, axes[2].size), *arrays)
+        return StripProblem(direction, axes, (plane, axes[2].size), (True, True, True), *arrays)
     if len(axes) == 2:
-        return StripProblem(direction, (axes[0], Axis(), axes[1]), (plane, plane), *(a.with_axis(3) for a in arrays))
+        return StripProblem(
+            direction,
+            (axes[0], Axis(), axes[1]),
+            (plane, plane),
+            (True, False, True),
+            *(a.with_axis(3) for a in arrays),
+        )
     if channels_are_innermost(arrays[0]):
         return StripProblem(
-            direction, (axes[0], Axis(), Axis()), (1, 1), *(a.with_axis(3).with_axis(3) for a in arrays)
+            direction,
+            (axes[0], Axis(), Axis()),
+            (1, 1),
+            (True, False, False),
+            *(a.with_axis(3).with_axis(3) for a in arrays),
         )
     # A signal's strips run across its channels, which add nothing to an index.
     channels = Axis(size=arrays[0].shape[1], output=arrays[0].shape[1])
     lifted = (a.with_axis(1).with_axis(3) for a in arrays)
-    return StripProblem(direction, (channels, Axis(), axes[0]), (0, axes[0].size), *lifted)
+    return StripProblem(direction, (channels, Axis(), axes[0]), (0, axes[0].size), (False, False, True), *lifted)
 
 
 def fit(gpu: Gpu, direction: Pass, window: Window, image: Array, pooled: Array, indices: Array) -> StripPlan | None:

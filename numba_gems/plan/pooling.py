@@ -23,7 +23,7 @@ class GeneralPool(NamedTuple):
     with_indices: bool = True
 
 
-def _window(shape: tuple[int, ...], ceil_mode: Any, *sizes: Any) -> Window:
+def checked_window(shape: tuple[int, ...], ceil_mode: Any, *sizes: Any) -> Window:
     spatial = pool_arguments.pool_axes(shape[2:], *sizes)
     window = Window.over(spatial, checks.flag("ceil_mode", ceil_mode))
     pool_arguments.some_window_fits(window.output, spatial)
@@ -59,7 +59,7 @@ def max_pool(
     checks.real_numbers("input", input)
     axes = pool_arguments.image_axes("input", input, rank, data_format)
     image = standard(input, axes)
-    window = _window(image.shape, ceil_mode, kernel_size, stride, padding, dilation)
+    window = checked_window(image.shape, ceil_mode, kernel_size, stride, padding, dilation)
     with_indices = checks.flag("return_indices", return_indices)
     index_type = pool_arguments.index_type(index_dtype, math.prod(window.size) if with_indices else 0)
     shape, order = axes.callers((*image.shape[:2], *window.output)), axes.memory_order(input)
@@ -92,7 +92,7 @@ def max_pool_backward(
     checks.real_numbers("grad_output", grad_output)
     axes = pool_arguments.image_axes("input", input, rank, data_format)
     shape = axes.standard(input.shape)
-    window = _window(shape, ceil_mode, kernel_size, stride, padding, dilation)
+    window = checked_window(shape, ceil_mode, kernel_size, stride, padding, dilation)
     checks.has_shape("grad_output", grad_output, axes.callers((*shape[:2], *window.output)))
     pool_arguments.indices_for(indices, grad_output.shape)
     result = program.result(input.shape, grad_output.dtype, axes.memory_order(input))

@@ -13,7 +13,8 @@ import numpy as np
 from ..reference import checks
 from ..reference import repeat as arguments
 from .arguments import Address, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
-from .array import DTYPES, Array
+from .array import DTYPES, Array, compute_type
+from .images import strided, walk
 from .program import Fault, Kernel, Program
 
 THREADS = 256
@@ -207,3 +208,19 @@ def repeat_by_counts(program: Program, input: Array | None, counts: Array, dim: 
 
 def repeat_indices(program: Program, counts: Array, dim: Any, output_size: Any) -> None:
     repeat_by_counts(program, None, counts, dim, output_size)
+
+
+def sum_repeats(program: Program, repeated: Array, counts: Array | None, length: int) -> None:
+    """The gradient, along the middle one of three axes. Without `counts`, all are equal."""
+    checks.floats("the gradient", repeated)
+    outer, total, inner = repeated.shape
+    result = program.result((outer, length, inner), repeated.dtype)
+    if result.size:
+        ends = (
+            _prefix_sums(program, _counts(program, counts, total), "int64")
+            if counts
+            else result.viewed_as("int64").address
+        )
+        kernel = Kernel("repeat_backward", "sum_repeats", (compute_type(repeated.dtype.name), bool(counts)), THREADS)
+        arguments = strided(result), strided(repeated), walk(result), Wide(total // length), ends, Wide(total)
+        program.launch(kernel, ceil_div(result.size, THREADS), *arguments)

@@ -100,6 +100,8 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
     else:
         with prepared.device.current():
             made = prepared(addresses, borrowed)
+    if outs:
+        libraries.mark_written(outs)
     delivered = outs or made
     return delivered[0] if len(delivered) == 1 else tuple(delivered)
 
@@ -181,6 +183,7 @@ def _run_on_host(
     if inspect:
         return made
     if outs:
+        libraries.mark_written(outs)
         return outs[0] if len(outs) == 1 else outs
     if not gives_tensors:
         return made

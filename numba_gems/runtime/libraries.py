@@ -112,7 +112,7 @@ class Torch:
             )
         if array.requires_grad and torch.is_grad_enabled():
             raise TypeError(
-                f"{name} requires gradients, which numba_gems does not record; detach it or use torch.no_grad()"
+                f"{name} requires gradients, which cannot be recorded here; detach it or use torch.no_grad()"
             )
         if name == "out" and (array.is_neg() or array.is_conj()):
             raise ValueError("out must not be a lazily negated or conjugated view")
@@ -183,3 +183,10 @@ def library_of(array: Any) -> Library | None:
         elif isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
             by_type[kind] = cupy()
     return by_type.get(kind)
+
+
+def mark_written(arrays: tuple[Any, ...]) -> None:
+    """So that autograd notices if it has saved one of them."""
+    for array in arrays:
+        if isinstance(library := library_of(array), Torch):
+            library.module.autograd.graph.increment_version(array)

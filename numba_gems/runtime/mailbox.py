@@ -11,6 +11,10 @@ _PAGE_BYTES = 65536
 _unused: list[int] = []
 
 
+class DeviceFault(ValueError):
+    """Bad data that a kernel found, which says nothing about the call that reports it."""
+
+
 class Mailbox:
     def __init__(self, address: int, owner: object = None) -> None:
         self.address, self._owner = address, owner
@@ -58,4 +62,4 @@ def raise_pending_fault() -> None:
                 gpus.wait_for_all_devices()  # or a kernel that is still running could report it again
             finally:
                 mailbox.fault.value = 0
-            raise ValueError(f"{FAULTS[number]}. The device found this in an earlier call, whose result is not valid.")
+            raise DeviceFault(f"{FAULTS[number]}. The device found this in an earlier call, whose result is not valid.")

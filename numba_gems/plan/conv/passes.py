@@ -99,5 +99,8 @@ def gradient(
         _plan(program, _problem(program, described, None, None, finish), finish)
         return
     checks.floats("grad_output", operands[0])
-    image = standard(operands[0], described.axes[OUTPUT])
-    direct_weight.sum_channels(program, image, program.result(image.shape[1:2], image.dtype), finish.workspace_limit)
+    sum_channels(program, standard(operands[0], described.axes[OUTPUT]), finish.workspace_limit)
+
+
+def sum_channels(program: Program, image: Array, workspace_limit: int = 2**30) -> None:
+    direct_weight.sum_channels(program, image, program.result(image.shape[1:2], image.dtype), workspace_limit)

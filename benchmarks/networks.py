@@ -1,0 +1,106 @@
+"""The `networks` suite: whole jobs in float16 and channels-last."""
+
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx.experimental.optimization import fuse
+
+import numba_gems
+import numba_gems.torch
+from examples.resnet import ResNet
+
+from . import timing
+from .case import within
+from .measure import Row
+from .overheads import seconds_of
+
+_FIRST_RESULT = """
+import time, cupy, numpy
+from examples.resnet import ResNet
+network, images = ResNet(dict(numpy.load({weights!r})), cupy, "float16"), cupy.zeros((1, 224, 224, 3), "float16")
+began = time.perf_counter()
+network(images).get()
+print(time.perf_counter() - began)
+"""
+
+
+def _resnet50() -> Any:
+    import torchvision
+
+    return torchvision.models.resnet50().cuda().to(memory_format=torch.channels_last)
+
+
+def _weights(model: Any) -> dict[str, Any]:
+    return {name: tensor.cpu().numpy() for name, tensor in model.state_dict().items()}
+
+
+def _images(batch: int) -> Any:
+    return torch.randn(batch, 224, 224, 3, device="cuda").half().permute(0, 3, 1, 2)
+
+
+@torch.no_grad()
+def inference(batch: int, with_compile: bool) -> Row:
+    import cupy
+
+    model, images = _resnet50(), _images(batch)
+    model(images.float())  # so that batch norm has statistics
+    network, folded = (
+        ResNet(_weights(model), cupy, "float16"),
+        fuse(model.eval()).half().to(memory_format=torch.channels_last),
+    )
+    untuned = network.graph(given := cupy.from_dlpack(images.permute(0, 2, 3, 1)))
+    with numba_gems.autotune():
+        tuned = network.graph(given)
+    within(0.02)([torch.from_dlpack(tuned())], [folded(images).float()])
+    row: Row = {"op": f"ResNet-50 inference, batch {batch}"}
+    row |= {"ours us": timing.eager_us([tuned] * 5), "untuned us": timing.eager_us([untuned] * 5)}
+    row["torch us"] = timing.device_us([lambda: folded(images)] * 5)
+    if with_compile:
+        compiled = torch.compile(folded, dynamic=False)
+        row["torch.compile us"] = timing.device_us([lambda: compiled(images)] * 5)
+    return row
+
+
+def _with_and_without(name: str, step: Callable[[], Any]) -> Row:
+    with numba_gems.torch.enable() as routed:
+        with numba_gems.autotune():
+            step()
+        ours = timing.eager_us([step])
+    if routed.fallbacks:
+        raise AssertionError(f"{name} fell back to torch for {dict(routed.fallbacks)}")
+    return {"op": name, "ours us": ours, "torch us": timing.eager_us([step])}
+
+
+def training(batch: int) -> Row:
+    model, images, labels = _resnet50(), _images(batch), torch.randint(1000, (batch,), device="cuda")
+    optimiser = torch.optim.SGD(model.parameters(), 1e-4, 0.9)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        with torch.autocast("cuda", torch.float16):
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimiser.step()
+
+    return _with_and_without(f"ResNet-50 training step, batch {batch}", step)
+
+
+def vocabulary_layer() -> Row:
+    layer, gradient = torch.nn.Linear(768, 50257).cuda().half(), torch.randn(8192, 50257, device="cuda").half()
+    rows = torch.randn(8192, 768, device="cuda").half().requires_grad_()
+    name = "linear 8192x768 to 50257, both ways"
+    return _with_and_without(name, lambda: torch.autograd.grad(layer(rows), [rows, *layer.parameters()], gradient))
+
+
+def jobs(with_compile: bool) -> list[Row]:
+    return [*(inference(batch, with_compile) for batch in (1, 64)), training(256), training(64), vocabulary_layer()]
+
+
+def first_results() -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as cache:
+        np.savez(weights := f"{cache}/weights.npz", **_weights(_resnet50()))
+        script = _FIRST_RESULT.format(weights=weights)
+        return {f"ResNet-50's first result, {state} cache": seconds_of(script, cache) for state in ("empty", "full")}

@@ -1,0 +1,140 @@
+"""One thread's share of tuned average pooling and of its gradient. Each row is summed once, as its maximum would be."""
+
+from typing import Any
+
+import numpy as np
+
+from ..device.arithmetic import inside, select, unrolled
+from ..device.declare import device_function, ptx
+from ..device.memory import move, registers
+from ..device.windows import at
+from ..plan.array import compute_type
+from ..plan.averaging import Shares
+from ..plan.pool_strips import Geometry, Strips
+from ..plan.window import Axis
+from .pool_strip_backward import cell_storer, clamp, ones_if_inside
+
+
+@ptx("div.approx.f32 $result, $value, $count;", pure=True, result="f", value="f", count="f")
+def _roughly_divided(value: float, count: float) -> float:
+    return value / count
+
+
+@device_function
+def _counted(window: int, axis: Axis, low: int, high: int) -> int:
+    start = window * axis.stride - axis.before
+    return min(start + axis.kernel, high) - max(start, low)
+
+
+def _divider(config: Strips) -> device_function:
+    axes, sum_type, lanes = config.axes, compute_type(config.dtype), config.lanes
+    zero, is_rough = np.dtype(sum_type).type(0), "16" in config.dtype or not config.direction.is_forward
+    divided = (
+        _roughly_divided if is_rough and sum_type == "float32" else device_function(lambda value, count: value / count)
+    )
+    first, middle, last = axes
+
+    @device_function
+    def divide_by_count(values: Any, z: int, y: int, x: int, shares: Shares) -> None:
+        count, low, high = registers(1, sum_type), shares.low, shares.high
+        count[0] = _counted(z, first, low[0], high[0]) * (
+            _counted(y, middle, low[1], high[1]) * _counted(x, last, low[2], high[2])
+        )
+        for lane in unrolled(lanes):
+            values[lane] = divided(values[lane], select(shares.override != zero, shares.override, count[0]))
+
+    return divide_by_count
+
+
+def average_strip(config: Strips) -> device_function:
+    (first, middle, last), windows, lanes, sum_type = config.axes, config.rows, config.lanes, compute_type(config.dtype)
+    rows, divide_by_count, has_middle_axis = len(first.inputs_of(windows)), _divider(config), config.has_middle_axis
+    row_values, minus_zero = rows * lanes, np.dtype(sum_type).type(-0.0)  # adding which is no instruction
+
+    @device_function
+    def pool_strip(
+        image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, shares: Shares
+    ) -> None:
+        """A tap in the padding reads its nearest neighbour, which keeps the loads free of branches."""
+        row_sums, values = registers(row_values, sum_type), registers(lanes, sum_type)
+        for row in unrolled(rows):
+            z, sums = strip * windows * first.stride - first.before + row, row_sums + row * lanes
+            for lane in unrolled(lanes):
+                sums[lane] = minus_zero
+            for tap in unrolled(middle.kernel * last.kernel):
+                tap_y, tap_x = (
+                    y * middle.stride - middle.before + tap // last.kernel,
+                    x * last.stride - last.before + tap % last.kernel,
+                )
+                exists = ones_if_inside(tap_x, shape.size[2]) & (
+                    ones_if_inside(tap_y, shape.size[1]) if has_middle_axis else -1
+                )
+                move(
+                    values,
+                    at(image, clamp(z, shape.size[0]), clamp(tap_y, shape.size[1]), clamp(tap_x, shape.size[2])),
+                    lanes,
+                )
+                for lane in unrolled(lanes):
+                    sums[lane] = select(exists != 0, sums[lane] + values[lane], sums[lane])
+            for lane in unrolled(lanes):
+                sums[lane] = select(ones_if_inside(z, shape.size[0]) != 0, sums[lane], 0)
+        for window in unrolled(windows):
+            for lane in unrolled(lanes):
+                values[lane] = minus_zero
+                for tap in unrolled(first.kernel):
+                    values[lane] += row_sums[(window * first.stride + tap) * lanes + lane]
+            z = strip * windows + window
+            divide_by_count(values, z, y, x, shares)
+            if z < shape.output[0]:
+                move(at(pooled, z, y, x), values, lanes)
+
+    return pool_strip
+
+
+def average_backward_strip(config: Strips) -> device_function:
+    (first, middle, last), windows, lanes, sum_type = config.axes, config.rows, config.lanes, compute_type(config.dtype)
+    depth, height, width = windows * first.stride, middle.stride, last.stride  # of the cell
+    reach = [axis.outputs_of(size) for axis, size in zip(config.axes, (depth, height, width), strict=True)]
+    (front, top, left), (layers, rows, columns) = [r.start for r in reach], map(len, reach)
+    divide_by_count, store_cell, layer_values = _divider(config), cell_storer(config), height * width * lanes
+    cell_values, minus_zero = depth * layer_values, np.dtype(sum_type).type(-0.0)
+
+    @device_function
+    def is_tap(position: int, window: int, axis: Axis) -> bool:
+        return inside(position - (window * axis.stride - axis.before), axis.kernel)
+
+    @device_function
+    def gather_strip(
+        image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, shares: Shares
+    ) -> None:
+        cell, sums, values = (
+            registers(cell_values, sum_type),
+            registers(layer_values, sum_type),
+            registers(lanes, sum_type),
+        )
+        for i in unrolled(cell_values):
+            cell[i] = 0
+        for layer in unrolled(layers):
+            for i in unrolled(layer_values):
+                sums[i] = minus_zero
+            for window in unrolled(rows * columns):
+                dy, dx = top + window // columns, left + window % columns
+                out_z, out_y, out_x, output = strip * windows + front + layer, y + dy, x + dx, shape.output
+                exists = (
+                    ones_if_inside(out_z, output[0])
+                    & ones_if_inside(out_y, output[1])
+                    & ones_if_inside(out_x, output[2])
+                )
+                move(
+                    values, at(pooled, clamp(out_z, output[0]), clamp(out_y, output[1]), clamp(out_x, output[2])), lanes
+                )
+                divide_by_count(values, out_z, out_y, out_x, shares)
+                for i in unrolled(layer_values):
+                    if is_tap(i // (width * lanes), dy, middle) & is_tap(i // lanes % width, dx, last):
+                        sums[i] += select(exists != 0, values[i % lanes], 0)
+            for i in unrolled(cell_values):
+                if is_tap(i // layer_values, front + layer, first):
+                    cell[i] += sums[i % layer_values]
+        store_cell(image, cell, strip, y, x, shape)
+
+    return gather_strip

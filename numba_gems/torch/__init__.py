@@ -1,0 +1,7 @@
+"""numba_gems inside torch: autograd, unchanged models, and torch.compile."""
+
+from . import calls  # noqa: F401  (it registers the custom ops)
+from .compiler import decompositions
+from .routing import Routed, enable
+
+__all__ = ["Routed", "decompositions", "enable"]
