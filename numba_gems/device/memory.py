@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .declare import Assembly, builtin, ptx, since_sm80
+from .arithmetic import i32, select, unrolled
+from .declare import Assembly, builtin, device_function, ptx, since_sm80
 from .emulation import Pointer, Registers, this_thread
 
 _atomic = threading.Lock()
@@ -63,12 +64,34 @@ def move(target: Pointer, source: Pointer, count: int) -> None:
 
 @builtin
 def load_if(target: Pointer, source: Pointer, count: int, condition: bool) -> None:
-    """`move` from global memory, or zeros, without a branch. The compiler may share, move or drop such a load."""
+    """`move` from global memory, or zeros, without a branch. It stays where it is written, so that loads overlap."""
     if condition:
         move(target, source, count)
     else:
         for i in range(count):
             target[i] = 0
+
+
+@builtin
+def lazy_load_if(target: Pointer, source: Pointer, count: int, condition: bool) -> None:
+    """`load_if` that the compiler may share with its like, drop, or delay until its use."""
+    load_if(target, source, count, condition)
+
+
+@ptx("shf.r.wrap.b32 $result, $low, $high, $bits;", pure=True, result="r", low="r", high="r", bits="r")
+def _funnel(low: int, high: int, bits: int) -> int:
+    return i32((high << 32 | low % 2**32) >> bits % 32)
+
+
+@device_function
+def realign(words: Pointer, skipped: int) -> None:
+    """Of eight words, brings to the front the four that begin `skipped` 16-bit elements in, which is at most seven."""
+    for i in unrolled(6):
+        words[i] = select(skipped & 4, words[i + 2], words[i])
+    for i in unrolled(5):
+        words[i] = select(skipped & 2, words[i + 1], words[i])
+    for i in unrolled(4):
+        words[i] = _funnel(words[i], words[i + 1], 16 * skipped)
 
 
 @ptx(

@@ -6,7 +6,7 @@ from numba import cuda
 
 from ..device.arithmetic import divide_wide, i32, i64, unrolled
 from ..device.declare import device_function
-from ..device.memory import move, registers, shared_memory
+from ..device.memory import load_if, move, registers, shared_memory
 from ..device.threads import block_index, sync_block, sync_warp, thread_index
 from ..device.views import entry
 from ..plan.arguments import Divisor
@@ -15,6 +15,8 @@ from ..plan.gemm.parts import THREADS
 from ..plan.gemm.tiled import PATCH_ROWS
 from ..plan.matrix import View
 from .activations import activation_function
+
+_AT_ONCE = 8  # parts that a thread has in flight
 
 
 def _term_adder(ending: Ending, number: int) -> device_function:
@@ -109,7 +111,7 @@ def patch_drainer(ending: Ending, width: int, spare_registers: int = 32) -> devi
 def sum_parts(config: tuple[Ending, int]) -> Any:
     ending, teams = config
     (fetch_terms, finish), vector, sum_type = finishers(ending), ending.vector, ending.sum_type
-    team_size, held = THREADS // teams, 4 * vector
+    team_size, held = THREADS // teams, _AT_ONCE * vector
 
     @cuda.jit
     def kernel(
@@ -126,13 +128,16 @@ def sum_parts(config: tuple[Ending, int]) -> Any:
         fetch_terms(extra, output, *place)
         for i in unrolled(vector):
             sums[i] = 0
-        for first in range(team, count, 4 * teams):
-            for turn in unrolled(4):
-                move(loaded + turn * vector, source + min(first + turn * teams, count - 1) * part_step, vector)
-            for turn in unrolled(4):
-                if first + turn * teams < count:
-                    for i in unrolled(vector):
-                        sums[i] += loaded[turn * vector + i]
+        for first in range(team, count, _AT_ONCE * teams):
+            for turn in unrolled(_AT_ONCE):
+                load_if(
+                    loaded + turn * vector,
+                    source + (first + turn * teams) * part_step,
+                    vector,
+                    first + turn * teams < count,
+                )
+            for i in unrolled(held):
+                sums[i % vector] += loaded[i]
         if teams > 1:
             shared = shared_memory(sum_type)
             move(shared + thread_index() * vector, sums, vector)

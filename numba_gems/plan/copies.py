@@ -11,6 +11,7 @@ from .array import Array
 from .program import Kernel, Program
 
 THREADS = 256
+VECTORS = 2  # that a thread copies
 TILE = 4096  # elements that a block transposes
 
 
@@ -21,6 +22,7 @@ class Copying(NamedTuple):
     source_dtype: str
     tile_rows: int  # 0 unless it transposes
     source_vector: int = 1
+    realigns: bool = False  # 16-bit rows that are contiguous
 
 
 class Job(NamedTuple):
@@ -40,6 +42,7 @@ class Job(NamedTuple):
     across: Divisor  # tiles or vectors in a row
     down: Divisor
     blocks: int
+    extent: tuple[int, int]  # the source's first element and the one past its last
 
 
 def padded_shape(shape: tuple[int, ...], dtype: np.dtype, multiple: int = 1) -> tuple[int, ...]:
@@ -81,12 +84,16 @@ def _job(source: Array, target: Array) -> tuple[Copying, Job]:
         blocks = across * down * math.prod(axis[0] for axis in stack)
     else:
         across, down = pitch // per_vector, rows
-        blocks = ceil_div(target.size // per_vector, THREADS)
-    wide = target.size // per_vector > INT32_MAX - THREADS
+        blocks = ceil_div(target.size // per_vector, VECTORS * THREADS)
+        config = config._replace(realigns=source.dtype == target.dtype and per_vector == 8 and column_step == 1)
+    wide = target.size // per_vector > INT32_MAX - VECTORS * THREADS
     sizes = [wide_divisor(n) if wide else divisor(n) for n in (across, down, *(axis[0] for axis in stack))]
     steps = (tuple(Wide(axis[which]) for axis in stack) for which in (1, 2))
-    extent = (Wide(rows) if wide else rows, columns, pitch, Wide(row_step), Wide(column_step), Wide(target_row))
-    return config, Job(source.address, target.address, tuple(sizes[2:]), *steps, *extent, *sizes[:2], blocks)  # type: ignore[call-arg, arg-type]
+    matrix = Wide(rows) if wide else rows, columns, pitch, Wide(row_step), Wide(column_step), Wide(target_row)
+    extent = tuple(Wide((end - source.offset) // source.itemsize) for end in source.extent)
+    return config, Job._make(
+        (source.address, target.address, tuple(sizes[2:]), *steps, *matrix, *sizes[:2], blocks, extent)
+    )
 
 
 class Copies:

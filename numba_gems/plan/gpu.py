@@ -11,6 +11,7 @@ class Gpu:
     capability: tuple[int, int]
     multiprocessors: int
     shared_bytes: int  # the most that one block may ask for
+    bytes_per_us: int = 3_000_000  # the memory's peak
     is_simulated: bool = False
 
     @property
@@ -19,4 +20,4 @@ class Gpu:
         return (9, 0, "a") if self.capability == (9, 0) else self.capability
 
 
-SIMULATOR = Gpu("simulator", (8, 0), 2, 163 * 1024, is_simulated=True)
+SIMULATOR = Gpu("simulator", (8, 0), 2, 163 * 1024, 50_000, is_simulated=True)

@@ -57,6 +57,7 @@ class Device:
             (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
             attribute("MULTIPROCESSOR_COUNT"),
             attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            max(attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 4000, 100_000),
         )
 
     def is_current(self) -> bool:

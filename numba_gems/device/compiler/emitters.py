@@ -122,14 +122,23 @@ class _Builtins:
         return types.none, emit
 
     @staticmethod
-    def load_if(target: Any, source: Any, count: Any, condition: Any) -> Typed:
+    def load_if(target: Any, source: Any, count: Any, condition: Any, is_lazy: bool = False) -> Typed:
         def emit(context: Any, builder: Any, to: Any, origin: Any, _: Any, flag: Any) -> None:
-            items = vectors.load(
-                builder, origin, source, count.literal_value, context.cast(builder, flag, condition, kt.int32)
+            flag = context.cast(builder, flag, condition, kt.int32)
+            vectors.store(
+                context,
+                builder,
+                to,
+                target,
+                vectors.load(builder, origin, source, count.literal_value, flag, is_lazy),
+                source,
             )
-            vectors.store(context, builder, to, target, items, source)
 
         return types.none, emit
+
+    @staticmethod
+    def lazy_load_if(target: Any, source: Any, count: Any, condition: Any) -> Typed:
+        return _Builtins.load_if(target, source, count, condition, is_lazy=True)
 
 
 _REGISTER_TYPES = {"h": types.uint16, "r": kt.int32, "l": kt.int64, "f": types.float32, "d": types.float64}

@@ -42,7 +42,7 @@ def _groups(items: list[Any], size: int) -> list[list[Any]]:
     return [items[first : first + size] for first in range(0, len(items), size)]
 
 
-def _predicated_load(builder: Any, address: Any, size: int, condition: Any) -> list[Any]:
+def _predicated_load(builder: Any, address: Any, size: int, condition: Any, is_lazy: bool) -> list[Any]:
     wanted = address.type.pointee
     word, count = (wanted.element, wanted.count) if isinstance(wanted, ir.VectorType) else (wanted, 1)
     bits = 8 * size // count
@@ -51,24 +51,23 @@ def _predicated_load(builder: Any, address: Any, size: int, condition: Any) -> l
     access = f"v{count}.b{bits} {{{', '.join(names)}}}" if count > 1 else f"b{bits} $0"
     text = f"{{ .reg .pred p; setp.ne.u32 p, ${count + 1}, 0;{zeros} @p ld.global.{access}, [${count}]; }}"
     constraints = {16: "=h,", 32: "=r,", 64: "=l,"}[register.width] * count + "l,r"
-    call = kt.pure_asm(
-        builder,
-        text,
-        constraints,
-        ir.LiteralStructType([register] * count) if count > 1 else register,
-        address,
-        condition,
-    )
+    result = ir.LiteralStructType([register] * count) if count > 1 else register
+    if is_lazy:
+        call = kt.pure_asm(builder, text, constraints, result, address, condition)
+    else:
+        call = builder.asm(
+            ir.FunctionType(result, [address.type, condition.type]), text, constraints, [address, condition], True
+        )
     words = [builder.extract_value(call, i) for i in range(count)] if count > 1 else [call]
     return [builder.trunc(each, word) if bits == 8 else builder.bitcast(each, word) for each in words]
 
 
-def load(builder: Any, start: Any, pointer: Any, count: int, condition: Any = None) -> list[Any]:
+def load(builder: Any, start: Any, pointer: Any, count: int, condition: Any = None, is_lazy: bool = False) -> list[Any]:
     addresses, size, per_word = _accesses(builder, start, pointer, count)
     if condition is None:
         words = [word for address in addresses for word in _parts(builder, builder.load(address, align=size))]
     else:
-        words = [word for address in addresses for word in _predicated_load(builder, address, size, condition)]
+        words = [word for address in addresses for word in _predicated_load(builder, address, size, condition, is_lazy)]
     if per_word == 1:
         return words
     elements = ir.VectorType(kt.storage_type(pointer.element), per_word)

@@ -59,7 +59,7 @@ def _filter_stager(config: FewChannels) -> tuple[device_function, device_functio
         """Filters are shuffled so that each lane's sums are of neighbouring channels."""
         shared, (word, row, plane, column) = shared_memory("int32"), own_word()
         if thread_index() < padded:
-            shared[word] = plane * patch.plane_pitch + row * patch.tap_steps[0] + column * patch.tap_steps[1]
+            shared[word] = 4 * (plane * patch.plane_pitch + row * patch.tap_steps[0] + column * patch.tap_steps[1])
         for turn in unrolled(turns):
             out = thread_index() // padded + turn * crews
             own = out % (8 * widths)
@@ -134,14 +134,15 @@ def _segment_multiplier(config: FewChannels) -> device_function:
 
     @device_function
     def multiply(first: Any, offsets: Any, fragments: Any, output: Output, place: Any, room: Any) -> None:
-        """`first` is the word at which this lane's first window begins."""
+        """`first` is the word at which this lane's first window begins, and `offsets` are in bytes."""
         sums, pixels, finished = registers(count, "float32"), registers(4, "int32"), registers(run_size, "float32")
         for i in unrolled(count):
             sums[i] = 0
         for step in unrolled(steps):
             for i in unrolled(heights):
                 for quarter in unrolled(4):
-                    pixels[quarter] = (first + offsets[2 * step + quarter // 2])[pixel_of(2 * i + quarter % 2) * stride]
+                    tap = viewed_as(viewed_as(first, "uint8") + offsets[2 * step + quarter // 2], "int32")
+                    pixels[quarter] = tap[pixel_of(2 * i + quarter % 2) * stride]
                     word = 8 * step + quarter // 2 * 4 + thread_index() % 4
                     if 8 * step + quarter // 2 * 4 + 4 > whole_words:  # a zero weight would not hide a NaN
                         pixels[quarter] &= select(word < whole_words, i32(-1), select(word < words, i32(0xFFFF), 0))

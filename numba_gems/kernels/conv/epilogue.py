@@ -4,7 +4,7 @@ from typing import Any
 
 from ...device.arithmetic import unrolled
 from ...device.declare import device_function
-from ...device.memory import load_if, move, registers
+from ...device.memory import lazy_load_if, load_if, move, registers
 from ...plan.conv.sweeps import Access
 from ...plan.epilogue import Ending, Output, Term
 from ..activations import activation_function
@@ -25,7 +25,7 @@ def _term_adder(ending: Ending, access: Access, number: int) -> device_function:
         for i in unrolled(vector):
             own = start + (channel + i * channel_step) * term.view.channel
             if is_bias:  # one load for the whole tile
-                load_if(values + i, own, 1, has_channel)
+                lazy_load_if(values + i, own, 1, has_channel)
             elif not is_vector:
                 load_if(values + i, own + (row * steps[1] + (x + i * pixel_step) * steps[2]), 1, is_real)
             sums[i] += term.scale * values[i]

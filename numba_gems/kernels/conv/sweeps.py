@@ -4,7 +4,7 @@ from typing import Any
 
 from ...device.arithmetic import divide, divide_wide, i32, i64, inside, select, unrolled
 from ...device.declare import device_function
-from ...device.memory import load_if, registers, stepped
+from ...device.memory import lazy_load_if, registers, stepped
 from ...device.threads import block_index, thread_index
 from ...plan.conv.direct import Crew
 from ...plan.conv.sweeps import Access, Sweep, Sweeping
@@ -82,7 +82,7 @@ def row_functions(access: Access) -> tuple[device_function, device_function, dev
     def load_row(values: Any, start: Any, image: Strided, row: int, is_real: bool, left: int, width: int) -> None:
         for i in unrolled(count * channels // vector):
             address, x, _ = vector_at(start, image, row, i * vector)
-            load_if(values + i * vector, address, vector, is_real & inside(left + x, width))
+            lazy_load_if(values + i * vector, address, vector, is_real & inside(left + x, width))
 
     return index_of, vector_at, load_row
 

@@ -142,9 +142,7 @@ def _consumer(config: Warpgroups, fetch_bias: device_function, store: device_fun
 
 
 def gemm_warpgroups(config: Warpgroups) -> Any:
-    load_residual, fetch_bias, store = (
-        hopper_epilogue.through_boxes if config.boxed else hopper_epilogue.through_patches
-    )(config)
+    load_residual, fetch_bias, store = hopper_epilogue.way_out(config)
     produce, consume = _producer(config, load_residual), _consumer(config, fetch_bias, store)
     cluster, maps = config.cluster, config.maps
     readers = 4 * cluster * (1 if config.alternates else config.teams)

@@ -1,5 +1,6 @@
 """Plans the direct kernel for the forward pass and the data gradient."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -170,6 +171,7 @@ class DirectConfig:
         program.launch(kernel, slabs * stripes, *arguments, shared_bytes=slots * filters.pitch * itemsize)
 
 
+@functools.lru_cache(64)
 def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Option]:
     sweeper, found = Sweeper(problem), []
     for sweeping in sweeper.sweepings():

@@ -4,6 +4,7 @@ A block keeps a patch of the image in shared memory as words of two elements: tw
 the channels are odd, one channel at two rows of the filter. A filter is then a list of offsets into the patch.
 """
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -215,9 +216,10 @@ def _microseconds(gpu: Gpu, sweeper: Sweeper, config: FewChannels, patch: Patch,
         if lies_along_channels(a)
     )
     moved = sweeper.problem.moved_bytes * (1 + scattered * (sweeper.channels[0] > 1))
-    return LAUNCH_US + soft_max(soft_max(busy, waiting) / CYCLES_PER_US, memory_us(gpu, moved))
+    return LAUNCH_US + soft_max(1.5 * soft_max(busy, waiting) / CYCLES_PER_US, memory_us(gpu, moved))
 
 
+@functools.lru_cache(64)
 def options(gpu: Gpu, given: Convolution) -> list[Option]:
     problem = _forward(given)
     if not problem or gpu.capability < (8, 0) or len(problem.window.axes) > 2 or problem.dtype.itemsize != 2:

@@ -1,5 +1,6 @@
 """Plans the direct kernel for the weight's gradient, which also sums the bias's."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -106,6 +107,7 @@ class DirectWeightConfig:
             parts.add_up(program, one, self.parts, partials.size // self.parts, epilogue, sum_type)
 
 
+@functools.lru_cache(64)
 def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Option]:
     sweeper, found = _sweeper(problem), []
     part_bytes = math.prod(_partial_shape(problem, 1)) * DTYPES[problem.sum_type].itemsize

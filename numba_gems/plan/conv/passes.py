@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...reference import checks, conv_arguments, epilogue
@@ -50,10 +51,11 @@ def _problem(
 def _plan(program: Program, problem: Convolution, finish: Finish) -> None:
     products, options = Products(program, problem, finish.split_k, finish.workspace_limit), list[Option]()
     if products.forms:
+        plain = replace(problem, alpha=1.0, activation=epilogue.Activation(None))  # so that calls share the estimates
         if finish.algorithm in ("auto", "direct"):
             family = direct_weight if problem.computes == WEIGHT else direct
-            options += family.options(program.gpu, problem, finish.split_k, finish.workspace_limit)
-            options += direct_mma.options(program.gpu, problem)
+            options += family.options(program.gpu, plain, finish.split_k, finish.workspace_limit)
+            options += direct_mma.options(program.gpu, plain)
         if finish.algorithm in ("im2col", "implicit_gemm"):
             options += products.options(finish.algorithm)
         elif finish.algorithm == "auto":

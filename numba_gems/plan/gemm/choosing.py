@@ -98,8 +98,8 @@ def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
     may_swap = merged(product.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
     options = [
         option
-        for swapped in (False, True)[: 1 + may_swap]
         for for_boxes in (False, True)[: 1 + has_boxes]
+        for swapped in (False, True)[: 1 + (may_swap or (for_boxes and product.has_patches))]
         for option in _options(gpu, product.swapped() if swapped else product, swapped, limits, for_boxes)
     ]
     return sorted(options, key=lambda option: option.microseconds)

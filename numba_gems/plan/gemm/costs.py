@@ -14,7 +14,7 @@ LAUNCH_US = 1.5
 
 
 def memory_us(gpu: Gpu, moved_bytes: float) -> float:
-    return moved_bytes / (21_000 * gpu.multiprocessors)
+    return moved_bytes / (0.85 * gpu.bytes_per_us)
 
 
 def pass_us(gpu: Gpu, moved_bytes: float) -> float:
@@ -57,13 +57,13 @@ class Estimator:
         waves, depth_bytes = ceil_div(items, self.gpu.multiprocessors), tile.depth * self.itemsize
         multiply = tile.rows // 64 * depth_bytes // 32 * max(tile.columns / 2, 20 + tile.columns / 3.5)
         busy = min(1, items / self.gpu.multiprocessors)
-        load = (tile.rows + tile.columns / tile.cluster) * max(depth_bytes, 64) / (80 - 25 * busy)
+        load = (tile.rows + tile.columns * (1.2 - 0.2 * tile.cluster)) * max(depth_bytes, 64) / (85 - 15 * busy)
         main = steps * soft_max(multiply, load, 150)
-        if parts == 1 and loop.boxed(tile):
-            store = 0.03
+        if parts == 1 and (packing := loop.packing(tile)):
+            store = 0.03 if packing.in_boxes else 0.08
         way_out = 300 + tile.rows * tile.columns * store * (1.5 if tile.alternates else 1)
         between = soft_max(main, (main + way_out) / 2) if tile.alternates else main + way_out
-        return 1000 + 700 * (tile.cluster - 1) + (waves - 1) * between + main + way_out
+        return 1000 + 1500 * (tile.cluster - 1) + (waves - 1) * between + main + way_out
 
     def _tiled_cycles(self, tile: Tile, items: int, steps: int, store: float) -> float:
         volume, warps = tile.rows * tile.columns * tile.depth, tiled.threads_of(tile) // 32

@@ -37,14 +37,15 @@ class Boxing(NamedTuple):
     bytes: int
 
 
-class Boxed(NamedTuple):
-    """The epilogue that stores through the copy engine."""
+class Packing(NamedTuple):
+    """The epilogues for 16-bit results, which store `width` columns at a time."""
 
     dtype: str
     transposed: bool
     width: int
     bias_along: str
     residual_dtype: str
+    in_boxes: bool  # through the copy engine
 
 
 class Sources(NamedTuple):
@@ -66,16 +67,16 @@ class Warpgroups(NamedTuple):
     alternates: bool
     cluster: int
     ending: Ending
-    boxed: Boxed | None
+    packing: Packing | None
     has_outer_depth: bool
 
     @property
     def residual_steps(self) -> int:
-        return self.right.extent // self.boxed.width if self.boxed and self.boxed.residual_dtype else 0
+        return self.right.extent // self.packing.width if self.packing and self.packing.residual_dtype else 0
 
     @property
     def maps(self) -> int:
-        return 2 + bool(self.boxed) + bool(self.residual_steps)
+        return 2 + bool(self.packing and self.packing.in_boxes) + bool(self.residual_steps)
 
     @property
     def ring_place(self) -> int:
@@ -108,7 +109,7 @@ def _result_map(matrix: Matrix, transposed: bool) -> Mapped | None:
     return boxes.of_matrix(matrix, along, lines) if matrix.itemsize == 2 and count(along) % 8 == 0 else None
 
 
-def _boxed_way_out(epilogue: Epilogue) -> tuple[Boxed, list[Mapped]] | None:
+def _packed_way_out(epilogue: Epilogue) -> tuple[Packing, list[Mapped]] | None:
     """It takes a bias along rows or columns, and then a residual that lies as the result does."""
     transposed = merged(epilogue.out.columns)[-1][1] != 1
     terms, bias_along = [term for term, _ in epilogue.terms], ""
@@ -118,10 +119,15 @@ def _boxed_way_out(epilogue: Epilogue) -> tuple[Boxed, list[Mapped]] | None:
         bias_along = "rows"
     residuals = terms[bool(bias_along) :]
     maps = [mapped for matrix in (epilogue.out, *residuals) if (mapped := _result_map(matrix, transposed))]
-    if len(residuals) > 1 or len(maps) <= len(residuals):
-        return None
-    residual_dtype = residuals[0].origin.dtype.name if residuals else ""
-    return Boxed(epilogue.out.origin.dtype.name, transposed, 64, bias_along, residual_dtype), maps
+    in_boxes, residual_dtype = len(maps) == 1 + len(residuals) <= 2, residuals[0].origin.dtype.name if residuals else ""
+    in_rows = (
+        not residuals and epilogue.out.itemsize == 2 and merged(epilogue.out.columns) == ((epilogue.out.shape[2], 1),)
+    )
+    return (
+        (Packing(epilogue.out.origin.dtype.name, transposed, 64, bias_along, residual_dtype, in_boxes), maps)
+        if in_boxes or in_rows
+        else None
+    )
 
 
 @dataclass(frozen=True)
@@ -143,8 +149,8 @@ class Loop:
         return cls(product, (left, right), product.shape[3] if sums_windows else matrix.columns[-1][0])
 
     @cached_property
-    def way_out(self) -> tuple[Boxed, list[Mapped]] | None:
-        return _boxed_way_out(self.product.epilogue)
+    def way_out(self) -> tuple[Packing, list[Mapped]] | None:
+        return _packed_way_out(self.product.epilogue)
 
     @cached_property
     def channel_pitches(self) -> tuple[int, ...]:
@@ -198,22 +204,26 @@ class Loop:
                     found.append(tile._replace(cluster=2))
         return found
 
-    def boxed(self, tile: Tile) -> Boxed | None:
+    def packing(self, tile: Tile) -> Packing | None:
         if not self.way_out:
             return None
-        boxed, width = self.way_out[0], 32 if tile.columns % 64 else 64
+        packing, width = self.way_out[0], 32 if tile.columns % 64 else 64
+        if not (packing.transposed or packing.residual_dtype or (packing.in_boxes and width == 64)):
+            return packing._replace(in_boxes=False, width=next(n for n in (128, 96, 64, 32) if tile.columns % n == 0))
         stage_bytes = (tile.rows + tile.columns) * tile.depth * self.product.dtype.itemsize
-        if (width == 32 and not boxed.transposed) or (boxed.residual_dtype and 2 * tile.rows * width > stage_bytes):
+        if (width == 32 and not packing.transposed) or (packing.residual_dtype and 2 * tile.rows * width > stage_bytes):
             return None
-        return boxed._replace(width=width)
+        return packing._replace(width=width)
 
     def launch(self, program: Program, tile: Tile, parts: int) -> None:
-        product, gpu, epilogue, boxed = self.product, program.gpu, self.product.epilogue, self.boxed(tile)
+        product, gpu, epilogue, packing = self.product, program.gpu, self.product.epilogue, self.packing(tile)
         teams = 2 if tile.alternates else tile.rows // tile.warp_rows
-        ending = epilogue.ending("float32", 1 if boxed else epilogue.vector())
+        ending = epilogue.ending("float32", 1 if packing else epilogue.vector())
         left, right = self.boxing(0, tile), self.boxing(1, tile)
         sharing = teams, tile.warp_rows // 64, tile.alternates, tile.cluster
-        config = Warpgroups(product.dtype.name, left, right, tile.depth, *sharing, ending, boxed, self.outer_depth > 1)
+        config = Warpgroups(
+            product.dtype.name, left, right, tile.depth, *sharing, ending, packing, self.outer_depth > 1
+        )
         order = schedule(self.shape, tile, self.steps(tile), parts, gpu.multiprocessors)
         clusters = min(order.items, gpu.multiprocessors // tile.cluster)
         needed = ceil_div(order.items, clusters) * (order.part_steps + config.residual_steps) + 1
@@ -227,8 +237,8 @@ class Loop:
                 side.mapped.in_boxes_of(boxing.width, boxing.extent // sharers if side.along_depth else tile.depth)
             )
             found.append(side.mapped.boxes._replace(channels=divisor(pitch or 1)))
-        for mapped in self.way_out[1] if self.way_out and boxed else ():
-            maps.append(mapped.in_boxes_of(64, boxed.width if boxed else 0))
+        for mapped in self.way_out[1] if self.way_out and packing and packing.in_boxes else ():
+            maps.append(mapped.in_boxes_of(64, packing.width if packing else 0))
             found.append(mapped.boxes)
         found += [Boxes()] * (4 - len(found))
         sources = Sources(

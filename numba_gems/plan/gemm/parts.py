@@ -30,7 +30,7 @@ def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epi
     vector = math.gcd(epilogue.vector(16 // DTYPES[sum_type].itemsize), first.vector() if count else 0)
     batches, rows, columns = epilogue.out.shape
     vectors, teams = batches * rows * columns // vector, 1
-    while teams < 32 and count > 4 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
+    while teams < 32 and count > 8 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
         teams *= 2
     kernel = Kernel("epilogue", "sum_parts", (epilogue.ending(sum_type, vector), teams), THREADS)
     arguments = (
