@@ -44,7 +44,9 @@ def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
     if op == "avg_pool2d_backward":
         counting = *sizes[:3], ceil_mode, True, None
         theirs = torch.ops.aten.avg_pool2d_backward
-        calls = [lambda *tensors, function=function: function(*tensors, *counting) for function in (ours, theirs)]
+        calls: list[Any] = [
+            lambda *tensors, function=function: function(*tensors, *counting) for function in (ours, theirs)
+        ]
         return Case(labels, (pooled, image), calls[0], calls[1], check=within(0.003), unread=(1,))
     if op == "avg_pool2d":
         calls = [

@@ -89,5 +89,5 @@ def sum_repeats(repeated: np.ndarray, counts: np.ndarray | None, length: int, ou
     sources = np.repeat(
         np.arange(length), repeated.shape[1] // max(length, 1) if counts is None else counts.astype(np.int64)
     )
-    np.add.at(sums, (slice(None), sources), repeated.astype(np.float64))
+    np.add.at(sums.swapaxes(0, 1), sources, repeated.swapaxes(0, 1).astype(np.float64))
     return host.rounded(sums, repeated.dtype)

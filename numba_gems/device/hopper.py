@@ -26,6 +26,8 @@ signal_threads = instruction("bar.arrive $name, $count;", name="r", count="r")
 warp_index = instruction(  # by way of a shuffle, so that the assembler knows it to be the same in all lanes
     "{ .reg .b32 t; mov.u32 t, %tid.x; shr.u32 t, t, 5; shfl.sync.idx.b32 $result, t, 0, 31, -1; }", result="r"
 )
+# Not pure, so that an epilogue's addresses are not computed early and then held, or spilled, through the main loop.
+late_thread_index = instruction("mov.u32 $result, %tid.x;", result="r")
 is_elected = instruction("{ .reg .pred p; elect.sync _|p, -1; selp.b32 $result, 1, 0, p; }", result="r")
 await_earlier_kernel = instruction("griddepcontrol.wait; griddepcontrol.launch_dependents;")
 

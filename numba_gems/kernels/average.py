@@ -42,7 +42,7 @@ def average_general(config: Averaging) -> Any:
             thread_index() // team if team_is_inner else thread_index() % windows,
         )
         index = i64(block_index()) * windows + own
-        batch, channel, out_z, out_y, out_x = coordinates(min(index, walk.count - 1), walk)
+        batch, channel, out_z, out_y, out_x = coordinates(min(index, walk.total - 1), walk)
         front, depth, counted_z = _window(out_z, axes[0], shares.low[0], shares.high[0])
         top, height, counted_y = _window(out_y, axes[1], shares.low[1], shares.high[1])
         left, width, counted_x = _window(out_x, axes[2], shares.low[2], shares.high[2])
@@ -63,7 +63,7 @@ def average_general(config: Averaging) -> Any:
             if member == 0:
                 for other in unrolled(team - 1):
                     total[0] += sums[(other + 1) * member_step]
-        if (member == 0) & (index < walk.count):
+        if (member == 0) & (index < walk.total):
             count = registers(1, sum_type)
             count[0] = counted_z * counted_y * counted_x
             element(pooled, batch, channel, out_z, out_y, out_x)[0] = total[0] / select(
@@ -79,7 +79,7 @@ def average_backward_general(config: Averaging) -> Any:
     @cuda.jit
     def kernel(image: Strided, pooled: Strided, walk: Walk, axes: Any, shares: Shares) -> None:
         index = i64(block_index()) * THREADS + thread_index()
-        if index >= walk.count:
+        if index >= walk.total:
             return
         batch, channel, z, y, x = coordinates(index, walk)
         (front, back), (top, bottom), (left, right) = (

@@ -28,7 +28,7 @@ def max_pool_general(config: GeneralPool) -> Any:
     @cuda.jit
     def kernel(image: Strided, pooled: Strided, indices: Strided, walk: Walk, axes: Any) -> None:
         index = i64(block_index()) * THREADS + thread_index()
-        if index >= walk.count:
+        if index >= walk.total:
             return
         batch, channel, out_z, out_y, out_x = coordinates(index, walk)
         depth, height, width = axes
@@ -62,7 +62,7 @@ def max_pool_backward_general(config: GeneralPool) -> Any:
     def kernel(image: Strided, pooled: Strided, indices: Strided, walk: Walk, axes: Any) -> None:
         """Each element gathers from the windows that chose it, so the sum has one order and needs no atomics."""
         index = i64(block_index()) * THREADS + thread_index()
-        if index >= walk.count:
+        if index >= walk.total:
             return
         batch, channel, z, y, x = coordinates(index, walk)
         depth, height, width = axes

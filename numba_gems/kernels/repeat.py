@@ -31,7 +31,7 @@ def row_finder(config: Repeat) -> device_function:
 
     @device_function
     def row_and_column(unit: int, row: Split) -> tuple[int, int]:
-        return (unit, unit * 0) if rows_are_units else divide_in_tile(unit, row.in_tile)  # type: ignore[no-any-return]
+        return (unit, unit * 0) if rows_are_units else divide_in_tile(unit, row.in_tile)
 
     return row_and_column
 

@@ -19,7 +19,7 @@ def sum_repeats(config: tuple[str, bool]) -> Any:
     def kernel(result: Strided, repeated: Strided, walk: Walk, each: int, ends: Any, total: int) -> None:
         """A thread adds the copies of one element, which lie along the channel axis."""
         index = i64(block_index()) * THREADS + thread_index()
-        if index >= walk.count:
+        if index >= walk.total:
             return
         batch, channel, z, y, x = coordinates(index, walk)
         start, stop = channel * each, (channel + 1) * each

@@ -33,7 +33,7 @@ def strided(image: Array) -> Strided:
 class Walk(NamedTuple):
     """Numbers an image's elements in memory order. One of the two channel counts is 1."""
 
-    count: int
+    total: int
     outer_channels: Divisor
     spatial: tuple[Divisor, ...]
     inner_channels: Divisor

@@ -122,7 +122,7 @@ def _patch_stager(config: FewChannels) -> device_function:
 
 
 def _segment_multiplier(config: FewChannels) -> device_function:
-    steps, widths, heights, stride, run = config.steps, config.widths, config.heights, config.stride, config.run.count
+    steps, widths, heights, stride, run = config.steps, config.widths, config.heights, config.stride, config.run.pixels
     words, whole_words, multiply_add = config.words, config.whole_words, MULTIPLY_ADD[config.dtype]
     store, index_of = storer(config.ending, config.run, 1), row_functions(config.run)[0]
     count, run_size = 4 * heights * widths, 2 * run * widths
@@ -177,7 +177,7 @@ def convolve_few_channels(config: FewChannels) -> Any:
         config.threads // 32 // teams,
         16 * config.heights,
         config.stride,
-        config.run.count,
+        config.run.pixels,
     )
     halves_of_steps, matrices, load_matrices = 2 * steps, -(-steps * widths // 2) * 4, LOAD_MATRICES[False]
 
@@ -202,7 +202,7 @@ def convolve_few_channels(config: FewChannels) -> Any:
         out = slab * channels + (4 * team + lane % 4) * 2 * widths
         channel, room = group * tiles.channels[0] + out, (tiles.output[1], tiles.channels[0] - out)
 
-        for tile in range(first_tile, tiles.count, tile_step):
+        for tile in range(first_tile, tiles.total, tile_step):
             rest, across = divide(tile, tiles.across)
             batch, down = divide(rest, tiles.down)
             rows = min(tiles.rows, tiles.output[0] - down * tiles.rows)
@@ -213,7 +213,7 @@ def convolve_few_channels(config: FewChannels) -> Any:
                 multiply(
                     shared + (place + row * patch.window_step + column * stride), offsets, fragments, output, at, room
                 )
-            if tile + tile_step < tiles.count:
+            if tile + tile_step < tiles.total:
                 sync_block()
                 stage(image, patch, tiles, tile + tile_step, group)
                 sync_block()

@@ -97,8 +97,8 @@ def sweeper(config: Sweeping, before_tap: device_function, meet: device_function
         config.sum_type,
     )
     (index_of, _, load_row), (other_index, _, _) = row_functions(config.source), row_functions(config.other)
-    outs, ins, row_size = config.blocking.outs, config.blocking.ins, config.source.count * config.source.channels
-    held, other_row_size = down.tile * row_size, config.other.count * config.other.channels
+    outs, ins, row_size = config.blocking.outs, config.blocking.ins, config.source.pixels * config.source.channels
+    held, other_row_size = down.tile * row_size, config.other.pixels * config.other.channels
 
     @device_function
     def met(sweep: Sweep, pixel: int, tap: int) -> int:

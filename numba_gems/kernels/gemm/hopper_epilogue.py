@@ -12,6 +12,7 @@ from ...device.hopper import (
     await_stores_read,
     box_loader,
     commit_stores,
+    late_thread_index,
     publish_shared,
     store_box,
     sync_threads,
@@ -130,8 +131,9 @@ def through_rows(config: Warpgroups) -> tuple[device_function, device_function, 
 
     @device_function
     def drain(staging: Any, output: Output, matrix: int, top: int, left: int) -> None:
-        words, unit = registers(8, "int32"), thread_index() % 16
-        for row in range(thread_index() // 16 % 2, 16, 2):
+        words, lane = registers(8, "int32"), late_thread_index() % 32
+        unit = lane % 16
+        for row in range(lane // 16, 16, 2):
             target = viewed_as(entry(output.view, matrix, top + row, 0) + left, "int16")
             real, head = (
                 select(top + row < output.rows, min(output.columns - left, width), 0),
@@ -149,7 +151,7 @@ def through_rows(config: Warpgroups) -> tuple[device_function, device_function, 
 
     @device_function
     def store(sums: Any, bias: Any, output: Output, boxes: Any, place: Any, team: int, position: Any) -> Any:
-        (matrix, top, left), lane, warp = place, thread_index() % 32, thread_index() // 32 % 4
+        (matrix, top, left), lane, warp = place, late_thread_index() % 32, late_thread_index() // 32 % 4
         staging = viewed_as(
             shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES + warp * (STAGING_BYTES // 4)), "int16"
         )

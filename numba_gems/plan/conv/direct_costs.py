@@ -13,8 +13,8 @@ OFFERED = 10
 
 
 def registers(sweeping: Sweeping, sums: int, held: int) -> int:
-    rows = min(sweeping.down.count, sweeping.down.tile + (sweeping.down.taps > 1))
-    values = sums + held + rows * sweeping.source.count * sweeping.source.channels
+    rows = min(sweeping.down.loaded, sweeping.down.tile + (sweeping.down.taps > 1))
+    values = sums + held + rows * sweeping.source.pixels * sweeping.source.channels
     return 32 + values * (2 if sweeping.sum_type == "float64" else 1)
 
 
@@ -24,7 +24,7 @@ def blocks_at_once(registers: int) -> int:
 
 def _accesses(access: Access, rows: int, itemsize: int, lane_bytes: float) -> tuple[float, float]:
     """Instructions, and turns of the L1 cache, when neighbouring lanes are `lane_bytes` apart."""
-    values = rows * access.count * access.channels
+    values = rows * access.pixels * access.channels
     vectors = values / access.vector
     return vectors * (3.5 if access.along_channels else 2.5) + values * (itemsize < 4), vectors * min(
         32, max(1, lane_bytes / 4)
@@ -42,7 +42,7 @@ def microseconds(
         if sweeping.source.along_channels
         else advance * max(source.steps[4], 1)
     )
-    loads, load_turns = _accesses(sweeping.source, sweeping.down.count, source.itemsize, spread * source.itemsize)
+    loads, load_turns = _accesses(sweeping.source, sweeping.down.loaded, source.itemsize, spread * source.itemsize)
     spread = sweeping.other.channels if sweeping.other.along_channels else blocking.columns
     stores, store_turns = _accesses(sweeping.other, blocking.rows, other.itemsize, spread * other.itemsize)
     instructions = steps * (sweeping.multiplications + loads + weights + 30) + 1.5 * stores + 60

@@ -88,7 +88,7 @@ class Patch(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    count: int
+    total: int
     slabs: Divisor  # of out channels, in all groups
     slabs_in_group: Divisor
     across: Divisor
@@ -178,7 +178,7 @@ class FewChannelsConfig:
         filters = weight.address, *map(Wide, (group, out, *[0, *taps][-2:], channel))
         resident = _blocks_at_once(config)
         stripes = max(1, resident * program.gpu.multiprocessors // tiles.slabs.value)
-        blocks = tiles.slabs.value * ceil_div(tiles.count, ceil_div(tiles.count, stripes))
+        blocks = tiles.slabs.value * ceil_div(tiles.total, ceil_div(tiles.total, stripes))
         kernel = Kernel(
             "conv.direct_mma", "convolve_few_channels", config._replace(ending=ending), self.threads, resident
         )
@@ -194,7 +194,7 @@ def _blocks_at_once(config: FewChannels) -> int:
 
 
 def _microseconds(gpu: Gpu, sweeper: Sweeper, config: FewChannels, patch: Patch, tiles: Tiles) -> float:
-    each, resident = ceil_div(tiles.count * tiles.slabs.value, gpu.multiprocessors), _blocks_at_once(config)
+    each, resident = ceil_div(tiles.total * tiles.slabs.value, gpu.multiprocessors), _blocks_at_once(config)
     words, warps = config.planes * patch.rows.value * patch.columns.value, config.threads // 32
     turns = ceil_div(tiles.rows * tiles.segments.value * config.teams, warps)
     products, stores = (

@@ -65,11 +65,14 @@ def _forms(problem: Convolution) -> dict[str, Product]:
         }
     weight, epilogue = by_filters(problem.weight), problem.epilogue(by_pixels)
     forms = {
-        form: product(source, weight, epilogue, names=names[:2]).with_merged_depth() for form, source in sources.items()
+        form: product(source, weight, epilogue, names=(names[IMAGE], names[WEIGHT])).with_merged_depth()
+        for form, source in sources.items()
     }
     if pixels and pixels.shape[1] > 1 and not operands.lies_along_depth(flat):
         shared = Matrix(weight.origin, (*weight.batch, (pixels.shape[1], 0)), weight.rows, weight.columns[-1:])
-        forms["images"] = product(_by_images(pixels), shared, problem.epilogue(_by_images), names=names[:2])
+        forms["images"] = product(
+            _by_images(pixels), shared, problem.epilogue(_by_images), names=(names[IMAGE], names[WEIGHT])
+        )
     return forms
 
 

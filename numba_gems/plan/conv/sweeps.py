@@ -32,14 +32,14 @@ class Blocking(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """Along one axis, which of `count` loaded positions each of `tile` pixels meets at each of `taps`."""
+    """Along one axis, which of the `loaded` positions each of `tile` pixels meets at each of `taps`."""
 
     tile: int = 1
     taps: int = 1
     stride: int = 1
     dilation: int = 1
     shift: int = 0
-    count: int = 1
+    loaded: int = 1
 
 
 class Origin(NamedTuple):
@@ -56,9 +56,9 @@ class Origin(NamedTuple):
 
 
 class Access(NamedTuple):
-    """How a row of a tile, `count` pixels of `channels` each, is cut into vectors."""
+    """How a row of a tile, `pixels` of `channels` each, is cut into vectors."""
 
-    count: int
+    pixels: int
     channels: int
     along_channels: bool
     vector: int
@@ -220,7 +220,7 @@ class Sweeper:
                 )
         other_vector = math.gcd(self._vectors[1, other_along], writes if other_along else blocking.columns)
         accesses = (
-            Access(sweeps[2].count, reads, along, vector),
+            Access(sweeps[2].loaded, reads, along, vector),
             Access(blocking.columns, writes, other_along, other_vector),
         )
         divides = tuple(origin[3] > 1 for origin in origins)

@@ -187,7 +187,7 @@ class Loop:
         return [depth for i, depth in enumerate(depths) if i == 0 or covered[i] < 0.85 * min(covered[:i])]
 
     def boxing(self, which: int, tile: Tile) -> Boxing:
-        side, extent, itemsize = self.sides[which], tile[1 + which], self.product.dtype.itemsize
+        side, extent, itemsize = self.sides[which], (tile.rows, tile.columns)[which], self.product.dtype.itemsize
         width = tile.depth
         if not side.along_depth:
             width = next(n for n in (64, 32, 16) if extent % n == 0 and self.channel_pitches[which] % n == 0)
