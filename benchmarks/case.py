@@ -64,7 +64,8 @@ class Case:
     fill: Callable[..., Tensors] | None = None  # turns random operands into meaningful ones
     check: Callable[[Tensors, Tensors], None] = exactly_equal
     unread: tuple[int, ...] = ()  # operands that do not count towards the floor
-    flops: int = 0  # if not 0, the case is tuned and has no floor
+    flops: int = 0  # if not 0, the case has no floor
+    is_tuned: bool = True
     tf32: bool = False
     forced: dict[str, str] = field(default_factory=dict)  # further columns: our best candidate whose name begins so
     others: dict[str, Callable[..., Any]] = field(default_factory=dict)  # further calls on the same tensors

@@ -1,5 +1,6 @@
 """Checks and times one case."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -54,7 +55,7 @@ def _cupy_columns(function: Callable[..., Any], sets: list[Tensors]) -> Row:
 def measure(case: Case, with_cupy: bool) -> Row:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = case.tf32
     row: Row = dict(case.labels)
-    with numba_gems.autotune():
+    with numba_gems.autotune() if case.is_tuned else contextlib.nullcontext():
         sets, moved = rotating_inputs(case)
         call = inspect(case.ours, *sets[0])
         configs = alternatives(case, call.plan())

@@ -32,7 +32,9 @@ def _windows(shape: tuple[int, ...], window: Sequence[Any]) -> tuple[list[Ranges
     """Each axis's ranges, and what each window's sum is divided by. An adaptive `window` is just its output size."""
     ranges, counts, override = [], [], None
     if len(window) == 1:
-        for size, count in zip(shape[2:], pool_arguments.adaptive_sizes(window[0], shape[2:]), strict=True):
+        wanted = pool_arguments.adaptive_sizes(window[0], shape[2:])
+        checks.fits_in_memory((*shape[:2], *wanted), np.dtype(np.float64))
+        for size, count in zip(shape[2:], wanted, strict=True):
             ranges.append((np.arange(count) * size // count, -(-np.arange(1, count + 1) * size // count)))
             counts.append(ranges[-1][1] - ranges[-1][0])
     else:

@@ -1,6 +1,8 @@
 """Whatever is wrong with the cache of compiled kernels costs a recompile and nothing else."""
 
 import errno
+import subprocess
+import sys
 import zipfile
 from unittest import mock
 
@@ -48,3 +50,21 @@ def test_a_full_disk_leaves_no_drafts(folder):
     with mock.patch.object(zipfile.ZipFile, "writestr", side_effect=OSError(errno.ENOSPC, "No space left on device")):
         assert compiles()
     assert not list(folder.glob("kernels/*"))
+
+
+def test_ctrl_c_while_compiling(folder):
+    with (
+        mock.patch("numba_gems.device.compiler.loops.close_all", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        compiles()
+    assert [compiles(), compiles()] == [True, False]
+
+
+def test_processes_fill_one_cache_though_one_is_killed_as_it_writes(folder):
+    script = "from tests.test_cache import *\n{}\ncompiling.binary_for(*JOB)"
+    dying = "import os; zipfile.ZipFile.close = lambda archive: os.kill(os.getpid(), 9)"
+    processes = [subprocess.Popen([sys.executable, "-c", script.format(fate)]) for fate in (dying, "", "")]
+    assert [process.wait() for process in processes[1:]] == [0, 0]
+    processes[0].wait()
+    assert not compiles()
