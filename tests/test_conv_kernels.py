@@ -186,3 +186,11 @@ def test_few_channels_reach_the_tensor_cores_and_a_nan_stays_in_its_windows(kern
 
     plans = check(kernels, case, "output", pick, algorithm="direct", bias=small_integers(0, outs, "float16"))
     assert {kernel.name for plan in plans for kernel in plan.kernels} == {"convolve_few_channels"}
+
+
+@pytest.mark.parametrize("width", [5, 8])
+def test_a_strided_channels_first_gradient_is_transposed_into_place(kernels, width):
+    case = case_of((1, 16, 5, width), (8, 16, 2, 1), layout="contiguous", stride=2)
+    options = {"residual": case.image, "out": arranged(case.image, "misaligned" if width == 5 else "contiguous")}
+    (plan,) = check(kernels, case, "image", algorithm="implicit_gemm", **options)
+    assert plan.kernels[-1].name == "copy_padded"

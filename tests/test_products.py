@@ -112,9 +112,10 @@ def test_transposed_and_broadcast_operands_need_no_copy(kernels, shapes, transpo
 def test_a_split_sum_gives_the_same_bits_every_time(kernels):
     depth = 200 if kernels.name == "simulator" else 50000
     left, right = np.random.default_rng(0).normal(size=(2, 8, depth)).astype(np.float32)
-    assert kernels.explain(ng.linear, left, right).kernels[-1].name == "sum_parts"
-    assert max(config.parts for config in configs_of(kernels, ng.linear, left, right, split_k=3)) == 3
-    assert len({kernels.call(ng.linear, left, right).tobytes() for _ in range(3)}) == 1
+    config = max(configs_of(kernels, ng.linear, left, right, split_k=3), key=lambda config: config.parts)
+    options = {"split_k": 3, "config": config}
+    assert (config.parts, kernels.explain(ng.linear, left, right, **options).kernels[-1].name) == (3, "sum_parts")
+    assert len({kernels.call(ng.linear, left, right, **options).tobytes() for _ in range(3)}) == 1
 
 
 def test_sizes_beyond_the_largest_index_go_in_pieces(kernels):

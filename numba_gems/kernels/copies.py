@@ -8,13 +8,13 @@ from ..device.arithmetic import divide, divide_wide, i32, i64, select, unrolled
 from ..device.declare import device_function
 from ..device.memory import load_if, misalignment, move, realign, registers, shared_memory, viewed_as
 from ..device.threads import block_index, sync_block, thread_index
-from ..plan.array import DTYPES, compute_type
+from ..plan.array import compute_type
 from ..plan.copies import THREADS, TILE, VECTORS, Copying, Job
 
 
 def _copier(config: Copying, wide: bool) -> device_function:
-    dtype, _, tile_rows, source_vector, realigns = config
-    per_vector, value_type = 16 // DTYPES[dtype].itemsize, compute_type(dtype)
+    dtype, _, per_vector, tile_rows, source_vector, realigns = config
+    value_type = compute_type(dtype)
     counted, split = (i64, divide_wide) if wide else (i32, divide)
     tile_columns = TILE // (tile_rows or 1)
     loads, stores, held = TILE // THREADS // source_vector, TILE // THREADS // per_vector, TILE // THREADS

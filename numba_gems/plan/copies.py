@@ -20,6 +20,7 @@ class Copying(NamedTuple):
 
     dtype: str
     source_dtype: str
+    target_vector: int
     tile_rows: int  # 0 unless it transposes
     source_vector: int = 1
     realigns: bool = False  # 16-bit rows that are contiguous
@@ -70,12 +71,12 @@ def _job(source: Array, target: Array) -> tuple[Copying, Job]:
         target.shape[-1],
         source.steps[-1],
     )
-    per_vector = 16 // target.itemsize
+    per_vector = math.gcd(target.alignment(range(target.ndim - 1)) // target.itemsize, pitch)
     nearest = min(axes, key=lambda axis: abs(axis[1]), default=(1, 0, 0))
     transposes = pitch > per_vector and nearest[0] > 2 and abs(nearest[1]) < abs(column_step)
     rows, row_step, target_row = along = nearest if transposes or not axes else axes[-1]
     stack = [axis for axis in axes if axis is not along][::-1] or [(1, 0, 0)]
-    config = Copying(target.dtype.name, source.dtype.name, 0)
+    config = Copying(target.dtype.name, source.dtype.name, per_vector, 0)
     if transposes:
         tile_rows = 16 if rows <= 32 else 256 if pitch <= 16 else 128 if pitch <= 32 else 64
         aligned = (source.alignment(()) // source.itemsize, column_step, rows, *(axis[1] for axis in stack))
@@ -113,6 +114,10 @@ class Copies:
             if target.size and not self.plans_only:
                 self.jobs.append(_job(source, target))
         return self.program.copies[key]
+
+    def transpose(self, source: Array, target: Array) -> None:
+        """Into an array of the caller's, whose last axis is contiguous."""
+        self.jobs.append(_job(source, target))
 
     def launch(self) -> None:
         if self.jobs:

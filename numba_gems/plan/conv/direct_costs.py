@@ -53,6 +53,8 @@ def microseconds(
     warps = sweeper.tiles(blocking) * slots / 32 / gpu.multiprocessors
     waiting = ceil_div(math.ceil(warps), 4 * resident) * (700 + 400 * steps + instructions)
     cycles = soft_max(warps * instructions / 3.3, warps * turns, waiting)
+    # Measured: tall tiles run short of registers, looped rows wait for each load, and wide lanes store half sectors.
+    cycles *= 1.15 ** ((blocking.rows > 4) + 2 * (blocking.unrolled_axes < 2) + (spread * other.itemsize > 16))
     return (
         LAUNCH_US
         + 1

@@ -235,7 +235,7 @@ def options(gpu: Gpu, given: Convolution) -> list[Option]:
         for teams, widths in [(1, 1), (1, 2), (1, 4), (2, 2), (2, 4)]
         if 4 * teams * widths < max(outs, 5)
     ]
-    rows = [n for n in (1, 2, 3, 4, 8, 16) if n <= down.output]
+    rows = [n for n in (1, 2, 3, 4, 6, 7, 8, 14, 16) if n <= down.output]
     columns = [n for n in (64, 128, 256, 1024) if n == 64 or n < 2 * across.output]
     for threads, channel_set, *tile in itertools.product((128, 256), channel_sets, rows, columns):
         chosen = FewChannelsConfig(threads, *channel_set, *tile)

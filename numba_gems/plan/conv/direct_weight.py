@@ -103,8 +103,7 @@ class DirectWeightConfig:
         shared_bytes = THREADS * (sweeping.taps * sweeping.mixes | 1) * DTYPES[sum_type].itemsize
         program.launch(kernel, threads.slabs.value * self.parts, *arguments, threads, digits, shared_bytes=shared_bytes)
         if self.parts > 1:
-            one = parts.as_matrix(partials.sliced(0, 0, groups).sliced(2, 0, epilogue.out.shape[2]))
-            parts.add_up(program, one, self.parts, partials.size // self.parts, epilogue, sum_type)
+            parts.add_partials(program, partials, (0, 0), epilogue, sum_type)
 
 
 @functools.lru_cache(64)

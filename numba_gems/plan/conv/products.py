@@ -4,15 +4,19 @@ import functools
 from dataclasses import dataclass, replace
 
 from ...reference.conv_arguments import IMAGE, OUTPUT, WEIGHT
+from ..arguments import round_up
 from ..array import Array
+from ..copies import Copies
 from ..gemm import operands
 from ..gemm.choosing import Limits
+from ..gemm.costs import pass_us
 from ..gemm.pieces import Pieces
 from ..gemm.problem import Config, Product
 from ..matrix import Factor, Matrix, Patches, merged
 from ..program import Option, Program
 from . import phases
 from .problem import Convolution, by_filters, by_pixels, with_channels_exchanged
+from .sweeps import ungrouped
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,28 @@ def _empty_sums(problem: Convolution) -> Product:
     return Product(left, right, epilogue, problem.dtype, False, ("", ""))
 
 
+def _staged(empty: Program, problem: Convolution, workspace_limit: int) -> Array | None:
+    """A channels-last stand-in, at the start of the workspace, where phases would store single elements."""
+    if (
+        problem.computes != IMAGE
+        or problem.multiplications == 0
+        or problem.window.axes[-1].stride == 1
+        or _as_blocks(problem)
+    ):
+        return None
+    result, planes = problem.result, ungrouped(problem.result).merged(2)
+    if (
+        planes.ndim > 3
+        or planes.steps[2] != 1
+        or min(planes.shape[1:]) < 16
+        or 2 * planes.size * planes.itemsize > workspace_limit
+    ):
+        return None
+    last = result.ndim - 1
+    staged = empty.scratch((*result.shape[1:-1], result.shape[0], result.shape[-1]), result.dtype)
+    return staged.transposed((last - 1, *range(last - 1), last))
+
+
 class Products:
     """Those of one problem, by form. A form's options are those of its deepest product."""
 
@@ -108,6 +134,10 @@ class Products:
         self.program, self.most_parts, self.workspace_limit = program, most_parts, workspace_limit
         self.forms: dict[str, list[Product]] = {}
         self.empty: list[Product] = []
+        self.result, self.staged = problem.result, _staged(Program(program.gpu, 0), problem, workspace_limit)
+        self.staged_bytes = round_up(self.staged.size * self.staged.itemsize, 256) if self.staged else 0
+        if self.staged:
+            problem, self.workspace_limit = replace(problem, image=self.staged), workspace_limit - self.staged_bytes
         if problem.multiplications == 0:
             self.empty = [_empty_sums(problem)]
         elif problem.computes != IMAGE:
@@ -128,15 +158,20 @@ class Products:
         return Pieces(self.program, product, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
 
     def options(self, algorithm: str) -> list[Option]:
-        found = []
+        found, more = (
+            [],
+            2 * len(self.empty) + (pass_us(self.program.gpu, 2.3 * self.staged_bytes) if self.staged else 0),
+        )
         for form, products in self.forms.items():
             depth = products[0].shape[3]
             share = sum(0.4 + 0.6 * product.shape[3] / depth for product in products)
             for time, config, workspace in self._pieces(products[0], algorithm).options():
-                found.append(Option(share * time + 2 * len(self.empty), AsProducts(algorithm, form, config), workspace))
+                found.append(Option(share * time + more, AsProducts(algorithm, form, config), workspace))
         return found
 
     def launch(self, chosen: AsProducts | None) -> None:
+        if self.staged:
+            self.program.scratch([self.staged.size], self.staged.dtype)
         for product in self.empty:
             self._pieces(product, "").launch(None)
         if chosen:
@@ -145,3 +180,7 @@ class Products:
             shares_copies = 2 * len(products) * workspace <= self.workspace_limit and chosen.algorithm != "im2col"
             for product in products:
                 self._pieces(product, chosen.algorithm).launch(chosen.config, keeps_copies=shares_copies)
+        if self.staged:
+            copies = Copies(self.program)
+            copies.transpose(*(ungrouped(image).merged(2) for image in (self.staged, self.result)))
+            copies.launch()

@@ -12,7 +12,7 @@ from ..array import DTYPES
 from ..copies import Copies
 from ..epilogue import Epilogue
 from ..gpu import Gpu
-from ..matrix import Matrix, merged
+from ..matrix import merged
 from ..program import Option, Program
 from . import costs, hopper, operands, parts, tiled
 from .problem import Config, Product, Tile
@@ -69,7 +69,7 @@ def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxe
         if for_boxes and not (loop and loop.tiles()):
             continue
         estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
-        copy_us = costs.pass_us(gpu, 2 * copied) if copied else 0
+        copy_us = costs.pass_us(gpu, 2.3 * copied) if copied else 0
         for tile in _worthwhile(loop.tiles() if loop else tiled.tiles(gpu, product), estimator.shape):
             for count in _splits(estimator.tiles(tile), estimator.slots(tile), estimator.steps(tile), limits.parts):
                 partials = math.prod(parts.partial_shape(estimator.shape, count)) * (
@@ -91,7 +91,7 @@ def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
         options = _ranked(gpu, operands.unfolded(trial, product), limits)
         size = round_up(trial.workspace_bytes, 256)
         return [
-            Option(time + costs.pass_us(gpu, 1.5 * size), replace(config, unfolds=True), more + size)
+            Option(time + costs.pass_us(gpu, 2.5 * size), replace(config, unfolds=True), more + size)
             for time, config, more in options
         ]
     has_boxes = gpu.capability == (9, 0) and (product.dtype.itemsize == 2 or product.tf32)
@@ -129,13 +129,4 @@ def _launch_loop(program: Program, product: Product, config: Config) -> None:
     else:
         tiled.launch(program, product, config.tile, config.parts)
     if is_split:
-        (batches, _, _), pitches, matrix_step = (
-            epilogue.out.shape,
-            loop.channel_pitches if loop else (0, 0),
-            shape[1] * shape[2],
-        )
-        rows = parts.without_padding(epilogue.out.rows, shape[2], pitches[0])
-        first = Matrix(
-            partials, ((batches, matrix_step),), rows, parts.without_padding(epilogue.out.columns, 1, pitches[1])
-        )
-        parts.add_up(program, first, config.parts, batches * matrix_step, epilogue, product.sum_type)
+        parts.add_partials(program, partials, loop.channel_pitches if loop else (0, 0), epilogue, product.sum_type)

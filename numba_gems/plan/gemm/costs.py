@@ -14,7 +14,7 @@ LAUNCH_US = 1.5
 
 
 def memory_us(gpu: Gpu, moved_bytes: float) -> float:
-    return moved_bytes / (0.85 * gpu.bytes_per_us)
+    return moved_bytes / (0.8 * gpu.bytes_per_us)
 
 
 def pass_us(gpu: Gpu, moved_bytes: float) -> float:
@@ -39,7 +39,7 @@ class Estimator:
         self.vectors = [(f if lies_along_depth(f) else f.transposed()).vector(partial=True) for f in product.factors]
         self.gathers = [3 if isinstance(factor, Patches) else 1 for factor in product.factors]
         scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1
-        self.store_cycles = (1.0 if scatters else 0.05 + 0.13 / epilogue.vector()) * (1 + len(epilogue.terms) / 2)
+        self.store_cycles = (2.5 if scatters else 0.15 + 0.21 / epilogue.vector()) * (1 + len(epilogue.terms) / 2)
 
     def steps(self, tile: Tile) -> int:
         return self.loop.steps(tile) if self.loop else tiled.steps_of(self.product, tile)
@@ -54,37 +54,39 @@ class Estimator:
     def _warpgroup_cycles(
         self, loop: hopper.Loop, tile: Tile, items: int, steps: int, store: float, parts: int
     ) -> float:
-        waves, depth_bytes = ceil_div(items, self.gpu.multiprocessors), tile.depth * self.itemsize
-        multiply = tile.rows // 64 * depth_bytes // 32 * max(tile.columns / 2, 20 + tile.columns / 3.5)
-        busy = min(1, items / self.gpu.multiprocessors)
-        load = (tile.rows + tile.columns * (1.2 - 0.2 * tile.cluster)) * max(depth_bytes, 64) / (85 - 15 * busy)
-        main = steps * soft_max(multiply, load, 150)
+        share, depth_bytes = items / self.gpu.multiprocessors, tile.depth * self.itemsize
+        waves = (math.ceil(share) + max(share, 1)) / 2  # a last wave that is not full runs faster
+        multiply = 1.05 * tile.rows / 64 * depth_bytes / 32 * soft_max(tile.columns / 2, 20 + tile.columns / 8)
+        loaded = (tile.rows + tile.columns * (0.87 if tile.cluster > 1 else 1)) * max(depth_bytes, 86)
+        main = steps * soft_max(
+            multiply, loaded * (1.14 if self.product.has_patches else 1) / (223 - 160 * min(share, 1)), 214
+        )
         if parts == 1 and (packing := loop.packing(tile)):
-            store = 0.03 if packing.in_boxes else 0.08
-        way_out = 300 + tile.rows * tile.columns * store * (1.5 if tile.alternates else 1)
+            store = 0.09 if packing.in_boxes else 0.19
+        way_out = 60 + tile.rows * tile.columns * store * (2.3 if tile.alternates else 1)
         between = soft_max(main, (main + way_out) / 2) if tile.alternates else main + way_out
-        return 1000 + 1500 * (tile.cluster - 1) + (waves - 1) * between + main + way_out
+        return 300 + 800 * (tile.cluster - 1) + (waves - 1) * between + main + way_out
 
     def _tiled_cycles(self, tile: Tile, items: int, steps: int, store: float) -> float:
         volume, warps = tile.rows * tile.columns * tile.depth, tiled.threads_of(tile) // 32
         fragments = volume * (1 / tile.warp_rows + 1 / tile.warp_columns)
         if tile.loop == "fma":
-            multiply = volume / (40 if self.itemsize == 8 else 115) + fragments / 40
+            multiply = volume / (40 if self.itemsize == 8 else 135) + fragments / 40
         else:
-            multiply = volume / {2: 1400, 4: 600, 8: 120}[self.itemsize] + fragments * self.itemsize / 300
+            multiply = volume / {2: 1400, 4: 600, 8: 175}[self.itemsize] + fragments * self.itemsize / 300
         loads = zip(tile[1:3], self.vectors, self.gathers, strict=True)
         load = sum(extent * tile.depth / vector * (0.05 + 0.04 * gather) for extent, vector, gather in loads)
         step = soft_max(multiply + load, (tile.rows + tile.columns) * tile.depth * self.itemsize / 45)
         each, at_once = ceil_div(items, self.gpu.multiprocessors), tiled.blocks_at_once(tile, self.product)
-        slowness = 1 + 2 / (warps * min(each, at_once))  # few warps hide no latency
+        slowness = soft_max(1, 6.5 / (warps * min(each, at_once)))  # few warps hide no latency
         return each * (steps * step + tile.rows * tile.columns * store) * slowness + 1500 * ceil_div(each, at_once)
 
     def microseconds(self, tile: Tile, parts: int) -> float:
         items, steps = self.tiles(tile) * parts, ceil_div(self.steps(tile), parts)
-        store = self.store_cycles if parts == 1 else 0.1
+        store = self.store_cycles if parts == 1 else 0.06
         if self.loop:
             cycles = self._warpgroup_cycles(self.loop, tile, items, steps, store, parts)
         else:
             cycles = self._tiled_cycles(tile, items, steps, store)
         time = LAUNCH_US + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
-        return time + (pass_us(self.gpu, 4 * parts * math.prod(self.shape)) if parts > 1 else 0)
+        return time + (0.6 + pass_us(self.gpu, 11 * parts * math.prod(self.shape)) if parts > 1 else 0)

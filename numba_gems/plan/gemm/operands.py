@@ -68,12 +68,12 @@ def with_copies(copies: Copies, product: Product, kinds: tuple[str, str]) -> Pro
 
 
 def unfolded(program: Program, product: Product) -> Product:
-    """With the patches stored as a matrix, whose aligned rows run the way that the image's memory does."""
+    """With the patches stored as a matrix, whose aligned rows run along channels if those make vectors."""
     patches = product.left if isinstance(product.left, Patches) else product.right
     assert isinstance(patches, Patches)
     image, window, dtype = patches.image, patches.window, product.dtype
     groups, batch, channels, pixels = *image.shape[:2], image.shape[-1], math.prod(window.output)
-    along_channels = lies_along_depth(patches) != patches.is_transposed
+    along_channels = lies_along_depth(patches) != patches.is_transposed and channels % 4 == 0
     lines, length = (batch * pixels, window.taps * channels)[:: 1 if along_channels else -1]
     stored = program.scratch(padded_shape((groups, lines, length), dtype), dtype).sliced(2, 0, length)
     program.padding["patches"] = padded_shape((groups, lines, length), dtype)[groups == 1 :]

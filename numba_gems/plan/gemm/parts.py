@@ -1,9 +1,11 @@
 """Sums that are computed in parts, and then added in a fixed order."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
 from ..arguments import Wide, ceil_div, round_up, wide_divisor
-from ..array import DTYPES, Array
+from ..array import DTYPES, Array, dense_strides
 from ..epilogue import Epilogue
 from ..matrix import Index, Matrix
 from ..program import Kernel, Program
@@ -19,10 +21,37 @@ def as_matrix(partials: Array) -> Matrix:
     return Matrix.of(partials, (0,), (1,), (2,))
 
 
-def without_padding(wanted: Index, step: int, channel_pitch: int) -> Index:
-    """Where the entries of `wanted` lie, if they are `step` apart but for its last axis being padded to a pitch."""
-    total, channels = math.prod(size for size, _ in wanted), wanted[-1][0]
-    return ((total // channels, channel_pitch * step), (channels, step)) if channel_pitch else ((total, step),)
+def _laid_like(wanted: Index, step: int, channel_pitch: int) -> Index:
+    """The axes of `wanted`, one within the other and `step` apart. The last is padded to `channel_pitch`, if any."""
+    sizes = [size for size, _ in wanted]
+    return tuple(zip(sizes, dense_strides([*sizes[:-1], channel_pitch or sizes[-1]], step), strict=True))
+
+
+def _by_steps(model: Matrix) -> Callable[[Matrix], Matrix]:
+    """Reorders a matrix's axes, so that its last is the one with the smallest step in `model`."""
+    nearest = [min(abs(step) or 2**62 for _, step in index) for index in (model.rows, model.columns)]
+    transposes = nearest[0] < nearest[1]
+    steps = [abs(step) for _, step in (model.rows if transposes else model.columns)]
+    order = sorted(range(len(steps)), key=lambda axis: -steps[axis])
+
+    def reorder(matrix: Matrix) -> Matrix:
+        matrix = matrix.transposed() if transposes else matrix
+        return replace(matrix, columns=tuple(matrix.columns[axis] for axis in order))
+
+    return reorder
+
+
+def add_partials(
+    program: Program, partials: Array, channel_pitches: tuple[int, ...], epilogue: Epilogue, sum_type: str
+) -> None:
+    """`partials` has a `partial_shape`."""
+    out, (matrices, height, width) = epilogue.out, partials.shape
+    rows, columns = _laid_like(out.rows, width, channel_pitches[0]), _laid_like(out.columns, 1, channel_pitches[1])
+    first, count = Matrix(partials, ((out.shape[0], height * width),), rows, columns), matrices // out.shape[0]
+    if count <= 8:  # scattered loads of a few parts cost less than scattered stores
+        reorder = _by_steps(out)
+        first, epilogue = reorder(first), epilogue.changed(reorder)
+    add_up(program, first, count, out.shape[0] * height * width, epilogue, sum_type)
 
 
 def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epilogue, sum_type: str) -> None:
