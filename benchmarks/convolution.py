@@ -28,11 +28,9 @@ def _deterministic(function: Callable[..., Any], *tensors: Any) -> Any:
 
 def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
     shape, filters, rank = tuple(spec["input"]), tuple(spec["weight"]), len(spec["input"]) - 2
-    sliding, groups, op = (
-        (spec["stride"], spec["padding"], spec.get("dilation", 1)),
-        spec.get("groups", 1),
-        op.replace("{N}", str(rank)),
-    )
+    sliding = (spec["stride"], spec["padding"], spec.get("dilation", 1))
+    groups = spec.get("groups", 1)
+    op = op.replace("{N}", str(rank))
     window = Window.over(window_axes(shape[2:], filters[2:], *sliding))
     described = "{} by {} s{} p{} d{}".format(*("x".join(map(str, s)) for s in (shape, filters)), *sliding)
     labels = {

@@ -47,10 +47,8 @@ def inference(batch: int, with_compile: bool) -> Row:
 
     model, images = _resnet50(), _images(batch)
     model(images.float())  # so that batch norm has statistics
-    network, folded = (
-        ResNet(_weights(model), cupy, "float16"),
-        fuse(model.eval()).half().to(memory_format=torch.channels_last),
-    )
+    network = ResNet(_weights(model), cupy, "float16")
+    folded = fuse(model.eval()).half().to(memory_format=torch.channels_last)
     untuned = network.graph(given := cupy.from_dlpack(images.permute(0, 2, 3, 1)))
     with numba_gems.autotune():
         tuned = network.graph(given)

@@ -87,11 +87,9 @@ def multiply(
     product = epilogue.product_type({form.names[0]: left, form.names[1]: right})
     dtype = epilogue.result_type(out_dtype, product)
     checks.fits_in_memory(result_shape(form, left, right, addend), dtype)
-    beta, alpha, activation = (
-        epilogue.scalar("beta", beta),
-        epilogue.scalar("alpha", alpha),
-        epilogue.activation_of(activation),
-    )
+    beta = epilogue.scalar("beta", beta)
+    alpha = epilogue.scalar("alpha", alpha)
+    activation = epilogue.activation_of(activation)
     epilogue.is_tf32(precision, product), padding_choice(pad), epilogue.most_parts(split_k)
     epilogue.no_config(config)
     with np.errstate(all="ignore"):

@@ -17,11 +17,9 @@ from numba_gems.plan.gpu import Gpu
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
 
-TURING, AMPERE, HOPPER = (
-    Gpu("T4", (7, 5), 40, 65536),
-    Gpu("A100", (8, 0), 108, 166912),
-    Gpu("H100", (9, 0), 132, 232448),
-)
+TURING = Gpu("T4", (7, 5), 40, 65536)
+AMPERE = Gpu("A100", (8, 0), 108, 166912)
+HOPPER = Gpu("H100", (9, 0), 132, 232448)
 
 
 def empty(*shape, dtype="float16", channels_last=False):

@@ -73,11 +73,9 @@ def test_a_huge_window_costs_only_its_taps_inside(anywhere):
     assert anywhere.call(max_pool1d, input, 2**31 - 1, 1, 2**30 - 1).tolist() == [[9, 9, 9]]
 
 
-IMAGE, POOLED, INDICES = (
-    np.zeros((1, 2, 4, 4), np.float32),
-    np.zeros((1, 2, 2, 2), np.float32),
-    np.zeros((1, 2, 2, 2), int),
-)
+IMAGE = np.zeros((1, 2, 4, 4), np.float32)
+POOLED = np.zeros((1, 2, 2, 2), np.float32)
+INDICES = np.zeros((1, 2, 2, 2), int)
 
 
 @pytest.mark.parametrize(

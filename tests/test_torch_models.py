@@ -24,11 +24,9 @@ def device(request, monkeypatch):
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        self.down, self.up, self.head = (
-            nn.Conv2d(4, 8, 3, 1, 1),
-            nn.ConvTranspose2d(8, 4, 2, 2, groups=2),
-            nn.Linear(72, 5),
-        )
+        self.down = nn.Conv2d(4, 8, 3, 1, 1)
+        self.up = nn.ConvTranspose2d(8, 4, 2, 2, groups=2)
+        self.head = nn.Linear(72, 5)
 
     def forward(self, x):
         x = F.avg_pool2d(self.up(F.max_pool2d(self.down(x).relu(), 3, 2, 1)), 2)

@@ -37,10 +37,8 @@ def average_general(config: Averaging) -> Any:
     @cuda.jit
     def kernel(image: Strided, pooled: Strided, walk: Walk, axes: Any, shares: Shares) -> None:
         """A team of threads takes a window's taps in turn, and adds its sums in a fixed order."""
-        member, own = (
-            thread_index() // member_step % team,
-            thread_index() // team if team_is_inner else thread_index() % windows,
-        )
+        member = thread_index() // member_step % team
+        own = thread_index() // team if team_is_inner else thread_index() % windows
         index = i64(block_index()) * windows + own
         batch, channel, out_z, out_y, out_x = coordinates(min(index, walk.total - 1), walk)
         front, depth, counted_z = _window(out_z, axes[0], shares.low[0], shares.high[0])
@@ -82,11 +80,9 @@ def average_backward_general(config: Averaging) -> Any:
         if index >= walk.total:
             return
         batch, channel, z, y, x = coordinates(index, walk)
-        (front, back), (top, bottom), (left, right) = (
-            _windows_reaching(z, axes[0]),
-            _windows_reaching(y, axes[1]),
-            _windows_reaching(x, axes[2]),
-        )
+        (front, back) = _windows_reaching(z, axes[0])
+        (top, bottom) = _windows_reaching(y, axes[1])
+        (left, right) = _windows_reaching(x, axes[2])
         total, count = registers(1, sum_type), registers(1, sum_type)
         total[0] = 0
         for out_z in range(front, back):

@@ -39,11 +39,9 @@ def _term_adder(ending: Ending, number: int) -> device_function:
 def finishers(ending: Ending) -> tuple[device_function, device_function]:
     """Two steps, so that a thread can start the loads of many vectors before it stores any."""
     add_first, add_second = _term_adder(ending, 0), _term_adder(ending, 1)
-    activate, vector, has_terms = (
-        activation_function(ending.activation, ending.sum_type),
-        ending.vector,
-        bool(ending.terms),
-    )
+    activate = activation_function(ending.activation, ending.sum_type)
+    vector = ending.vector
+    has_terms = bool(ending.terms)
 
     @device_function
     def fetch_terms(extra: Any, output: Output, batch: int, row: int, column: int) -> None:

@@ -62,10 +62,8 @@ def average_strip(config: Strips) -> device_function:
             for lane in unrolled(lanes):
                 sums[lane] = minus_zero
             for tap in unrolled(middle.kernel * last.kernel):
-                tap_y, tap_x = (
-                    y * middle.stride - middle.before + tap // last.kernel,
-                    x * last.stride - last.before + tap % last.kernel,
-                )
+                tap_y = y * middle.stride - middle.before + tap // last.kernel
+                tap_x = x * last.stride - last.before + tap % last.kernel
                 exists = ones_if_inside(tap_x, shape.size[2]) & (
                     ones_if_inside(tap_y, shape.size[1]) if has_middle_axis else -1
                 )
@@ -107,11 +105,9 @@ def average_backward_strip(config: Strips) -> device_function:
     def gather_strip(
         image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, shares: Shares
     ) -> None:
-        cell, sums, values = (
-            registers(cell_values, sum_type),
-            registers(layer_values, sum_type),
-            registers(lanes, sum_type),
-        )
+        cell = registers(cell_values, sum_type)
+        sums = registers(layer_values, sum_type)
+        values = registers(lanes, sum_type)
         for i in unrolled(cell_values):
             cell[i] = 0
         for layer in unrolled(layers):

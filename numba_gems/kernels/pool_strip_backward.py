@@ -73,11 +73,9 @@ def backward_strip(config: Strips) -> device_function:
         image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, strays: Any
     ) -> None:
         """Each array comes as its plane's pointer and its three steps."""
-        cell, value, chosen = (
-            registers(cell_values, value_type),
-            registers(lanes, value_type),
-            registers(lanes, index_type),
-        )
+        cell = registers(cell_values, value_type)
+        value = registers(lanes, value_type)
+        chosen = registers(lanes, index_type)
         for i in unrolled(cell_values):
             cell[i] = 0
         corner = strip * depth * shape.pitch[0] + y * height * shape.pitch[1] + x * width
@@ -88,11 +86,9 @@ def backward_strip(config: Strips) -> device_function:
                     dz, dy, dx = front + layer, top + row, left + column
                     out_z, out_y, out_x = strip * windows + dz, y + dy, x + dx
                     # A window that does not exist reads its neighbour, which keeps the loads free of branches.
-                    at_z, at_y, at_x = (
-                        clamp(out_z, shape.output[0]),
-                        clamp(out_y, shape.output[1]),
-                        clamp(out_x, shape.output[2]),
-                    )
+                    at_z = clamp(out_z, shape.output[0])
+                    at_y = clamp(out_y, shape.output[1])
+                    at_x = clamp(out_x, shape.output[2])
                     exists = ones_if_inside(out_z, shape.output[0]) & ones_if_inside(out_y, shape.output[1])
                     exists &= ones_if_inside(out_x, shape.output[2])
                     move(value, at(pooled, at_z, at_y, at_x), lanes)

@@ -35,17 +35,13 @@ def _placer(channels: int, channels_inner: bool, wide: bool) -> device_function:
 
 def unfold_windows(config: Unfolding) -> Any:
     value_type, rank, windows, channels, loads_vectors, stores_channels, at_once, wide = config
-    place, split, integer = (
-        _placer(channels, stores_channels, wide),
-        divide_wide if wide else divide,
-        "int64" if wide else "int32",
-    )
-    each, held, corner_count, counted = (
-        windows * channels,
-        at_once * windows * channels,
-        windows * rank,
-        i64 if wide else i32,
-    )
+    place = _placer(channels, stores_channels, wide)
+    split = divide_wide if wide else divide
+    integer = "int64" if wide else "int32"
+    each = windows * channels
+    held = at_once * windows * channels
+    corner_count = windows * rank
+    counted = i64 if wide else i32
 
     @device_function
     def load_tap(values: Any, plane: Any, image: Planes, corners: Any, tap: int, lines: Any) -> None:
@@ -74,11 +70,9 @@ def unfold_windows(config: Unfolding) -> Any:
         has_work, pixel, plane, target = place(image, columns, counts)
         if not has_work:
             return
-        corners, values, run = (
-            registers(corner_count, integer),
-            registers(held, value_type),
-            registers(windows, value_type),
-        )
+        corners = registers(corner_count, integer)
+        values = registers(held, value_type)
+        run = registers(windows, value_type)
         for window in unrolled(windows):
             rest = pixel * windows + window
             for axis in unrolled(rank):

@@ -64,10 +64,8 @@ def _windows(shape: tuple[int, ...], window: Sequence[Any]) -> Windows:
         )
     *sizes, ceil_mode, count_include_pad, divisor_override = window
     with_padding, override = pool_arguments.divisor_choice(count_include_pad, divisor_override)
-    fixed, spatial = (
-        checked_window(shape, ceil_mode, *sizes, 1),
-        pool_arguments.pool_axes(shape[2:], sizes[0], sizes[1], sizes[2], 1),
-    )
+    fixed = checked_window(shape, ceil_mode, *sizes, 1)
+    spatial = pool_arguments.pool_axes(shape[2:], sizes[0], sizes[1], sizes[2], 1)
     counted = [(-axis.before, axis.size + axis.after) if with_padding else (0, axis.size) for axis in spatial]
     return Windows(
         [(a.stride, 1, a.kernel, a.before, a.size, a.output) for a in fixed.axes], counted, override or 0, fixed

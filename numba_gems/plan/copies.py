@@ -65,12 +65,10 @@ def _joint_axes(source: Array, target: Array) -> list[tuple[int, int, int]]:
 
 def _job(source: Array, target: Array) -> tuple[Copying, Job]:
     source = source.viewed_as("uint8") if source.dtype.kind == "b" else source
-    axes, columns, pitch, column_step = (
-        _joint_axes(source, target),
-        source.shape[-1],
-        target.shape[-1],
-        source.steps[-1],
-    )
+    axes = _joint_axes(source, target)
+    columns = source.shape[-1]
+    pitch = target.shape[-1]
+    column_step = source.steps[-1]
     per_vector = math.gcd(target.alignment(range(target.ndim - 1)) // target.itemsize, pitch)
     nearest = min(axes, key=lambda axis: abs(axis[1]), default=(1, 0, 0))
     transposes = pitch > per_vector and nearest[0] > 2 and abs(nearest[1]) < abs(column_step)

@@ -57,7 +57,8 @@ def multiply(
     product = Product(first, second, epilogue, dtype, arguments.is_tf32(precision, dtype), form.names[:2])
     limits = Limits(products.padding_choice(pad), arguments.most_parts(split_k))
     pieces = Pieces(program, product, limits)
-    problem = f"{name} result={result.dtype.name} tf32={product.tf32} terms={len(terms)} pad={limits.pad} split_k={limits.parts}"
+    problem = f"{name} result={result.dtype.name} tf32={product.tf32} terms={len(terms)}"
+    problem += f" pad={limits.pad} split_k={limits.parts}"
     chosen = program.choose(problem, [] if 0 in product.shape else pieces.options(), config)
     program.algorithm = chosen.loop if chosen else "none"
     pieces.launch(chosen)

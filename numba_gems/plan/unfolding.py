@@ -141,10 +141,8 @@ def _as_columns(array: Array, channels: int) -> Array:
 
 def unfold(program: Program, input: Array, *window_arguments: Any) -> None:
     unfolding.suits_unfold(input)
-    window, channels = (
-        Window.over(unfolding.windows_in(input.shape[-2:], window_arguments, count_windows)),
-        input.shape[-3],
-    )
+    window = Window.over(unfolding.windows_in(input.shape[-2:], window_arguments, count_windows))
+    channels = input.shape[-3]
     result = program.result((*input.shape[:-3], channels * window.taps, math.prod(window.output)), input.dtype)
     if result.size:
         program.algorithm = "unfold"

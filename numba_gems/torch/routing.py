@@ -28,11 +28,9 @@ _lock = threading.Lock()
 
 
 def _kernel(operation: Any, key: str) -> Any:
-    name, rewrite, is_composite = (
-        operation.overloadpacket.__name__,
-        rewrites.REWRITES[operation],
-        operation in rewrites.COMPOSITE,
-    )
+    name = operation.overloadpacket.__name__
+    rewrite = rewrites.REWRITES[operation]
+    is_composite = operation in rewrites.COMPOSITE
     original = None if is_composite else torch.library.get_kernel(operation, key)
 
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:

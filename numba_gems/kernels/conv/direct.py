@@ -50,12 +50,10 @@ def _stager(config: Sweeping) -> device_function:
 
 def convolve_directly(config: Direct) -> Any:
     sweeping = config.sweeping
-    place_thread, (tile_at, origin_of), stage, store = (
-        placer(sweeping),
-        locators(sweeping),
-        _stager(sweeping),
-        storer(config.ending, sweeping.other, sweeping.down.tile),
-    )
+    place_thread = placer(sweeping)
+    (tile_at, origin_of) = locators(sweeping)
+    stage = _stager(sweeping)
+    store = storer(config.ending, sweeping.other, sweeping.down.tile)
     rows, columns, _, groups, outs, ins = sweeping.blocking
     mixes, size, sum_type = sweeping.mixes, sweeping.taps * sweeping.mixes, sweeping.sum_type
     count, vector = rows * columns * groups * outs, math.gcd(mixes, 4)
@@ -78,11 +76,9 @@ def convolve_directly(config: Direct) -> Any:
         first_slot, _, first_tile, slot, lane = place_thread(crew)
         is_needed = (slot < crew.slots) & (lane < crew.lanes) & (first_slot + slot < crew.all_slots)
         first_in = divide(first_slot + slot, crew.slots_in_group)[0] * groups * crew.group_ins
-        sums, weights, staged = (
-            registers(count, sum_type),
-            registers(mixes, sum_type),
-            shared_memory(sum_type) + slot * filters.pitch,
-        )
+        sums = registers(count, sum_type)
+        weights = registers(mixes, sum_type)
+        staged = shared_memory(sum_type) + slot * filters.pitch
         for index in range(first_tile, crew.tiles, crew.stride):
             batch, tile = tile_at(index + lane, axes)
             is_busy = is_needed & (index + lane < crew.tiles)

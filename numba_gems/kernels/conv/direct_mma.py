@@ -24,13 +24,8 @@ def _load_halves(halves: Any, low: Any, step: int, has_low: bool, has_high: bool
 
 def _filter_stager(config: FewChannels) -> tuple[device_function, device_function, int]:
     """In two steps, so that the first patch loads meanwhile. A thread takes one word of several filters."""
-    width, planes, pairs_rows, widths, pitch = (
-        config.kernel[1],
-        config.planes,
-        config.pairs_rows,
-        config.widths,
-        config.pitch,
-    )
+    width = config.kernel[1]
+    planes, pairs_rows, widths, pitch = config.planes, config.pairs_rows, config.widths, config.pitch
     padded, words, whole_words, channels = 8 * config.steps, config.words, config.whole_words, config.channels
     crews = min(config.threads // padded, channels)
     turns = -(-channels // crews)
@@ -93,10 +88,8 @@ def _patch_stager(config: FewChannels) -> device_function:
     def stage(image: Strided, patch: Patch, tiles: Tiles, tile: int, group: int) -> None:
         tile, across = divide(tile, tiles.across)
         batch, down = divide(tile, tiles.down)
-        top, left = (
-            down * tiles.rows * patch.stride - patch.before[0],
-            across * tiles.segments.value * segment_step - patch.before[1],
-        )
+        top = down * tiles.rows * patch.stride - patch.before[0]
+        left = across * tiles.segments.value * segment_step - patch.before[1]
         data = image.data + (batch * image.batch + i64(group * tiles.channels[1]) * image.channel)
         loaded, count = registers(held, "int32"), patch.rows.value * patch.columns.value
         for first in range(thread_index(), count, at_once * threads):
@@ -104,10 +97,8 @@ def _patch_stager(config: FewChannels) -> device_function:
                 row, column = divide(first + i * threads, patch.columns)
                 y, x = top + row * patch.row_step, left + column
                 has_column = (row < patch.rows.value) & inside(x, patch.size[1])
-                is_real, has_below = (
-                    has_column & inside(y, patch.size[0]),
-                    has_column & inside(y + patch.dilation, patch.size[0]),
-                )
+                is_real = has_column & inside(y, patch.size[0])
+                has_below = has_column & inside(y + patch.dilation, patch.size[0])
                 pixel = stepped(data, y * image.steps[1] + x * image.steps[2])
                 load_pixel(loaded + 2 * i * planes, pixel, image, patch.dilation * image.steps[1], is_real, has_below)
             for i in unrolled(at_once):
@@ -160,25 +151,14 @@ def _segment_multiplier(config: FewChannels) -> device_function:
 
 
 def convolve_few_channels(config: FewChannels) -> Any:
-    (load_filters, keep_filters, held), stage, multiply = (
-        _filter_stager(config),
-        _patch_stager(config),
-        _segment_multiplier(config),
-    )
-    steps, widths, teams, channels, pitch, place = (
-        config.steps,
-        config.widths,
-        config.teams,
-        config.channels,
-        config.pitch,
-        config.patch_place,
-    )
-    team_warps, segment, stride, run = (
-        config.threads // 32 // teams,
-        16 * config.heights,
-        config.stride,
-        config.run.pixels,
-    )
+    (load_filters, keep_filters, held) = _filter_stager(config)
+    stage = _patch_stager(config)
+    multiply = _segment_multiplier(config)
+    steps, widths, teams, channels = config.steps, config.widths, config.teams, config.channels
+    pitch, place = config.pitch, config.patch_place
+    team_warps = config.threads // 32 // teams
+    segment = 16 * config.heights
+    stride, run = config.stride, config.run.pixels
     halves_of_steps, matrices, load_matrices = 2 * steps, -(-steps * widths // 2) * 4, LOAD_MATRICES[False]
 
     @cuda.jit

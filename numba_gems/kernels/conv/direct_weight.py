@@ -19,24 +19,17 @@ from .sweeps import corner, locators, placer, row_functions, sweeper
 
 def correlate_directly(config: DirectWeight) -> Any:
     sweeping, has_image = config.sweeping, config.has_image
-    place_thread, (tile_at, origin_of), (fetch_terms, finish) = (
-        placer(sweeping),
-        locators(sweeping),
-        finishers(config.ending),
-    )
+    place_thread = placer(sweeping)
+    (tile_at, origin_of) = locators(sweeping)
+    (fetch_terms, finish) = finishers(config.ending)
     (rows, columns, _, groups, outs, ins), load_gradient = sweeping.blocking, row_functions(sweeping.other)[2]
-    mixes, count, sum_type, tap_columns = (
-        sweeping.mixes,
-        sweeping.taps * sweeping.mixes,
-        sweeping.sum_type,
-        sweeping.across.taps,
-    )
-    row_size, held, pitch, slots_are_inner = (
-        columns * groups * outs,
-        rows * columns * groups * outs,
-        count | 1,
-        sweeping.other.along_channels,
-    )
+    mixes = sweeping.mixes
+    count = sweeping.taps * sweeping.mixes
+    sum_type, tap_columns = sweeping.sum_type, sweeping.across.taps
+    row_size = columns * groups * outs
+    held = rows * columns * groups * outs
+    pitch = count | 1
+    slots_are_inner = sweeping.other.along_channels
 
     @device_function
     def meet(state: Any, value: Any, tap: int, mix: int, pixel: int) -> None:

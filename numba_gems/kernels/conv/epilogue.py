@@ -34,11 +34,9 @@ def _term_adder(ending: Ending, access: Access, number: int) -> device_function:
 
 
 def storer(ending: Ending, access: Access, rows: int) -> device_function:
-    vector_at, vector, in_row = (
-        row_functions(access)[1],
-        access.vector,
-        access.pixels * access.channels // access.vector,
-    )
+    vector_at = row_functions(access)[1]
+    vector = access.vector
+    in_row = access.pixels * access.channels // access.vector
     add_first, add_second = _term_adder(ending, access, 0), _term_adder(ending, access, 1)
     activate = activation_function(ending.activation, ending.sum_type)
 

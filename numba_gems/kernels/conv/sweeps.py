@@ -89,13 +89,8 @@ def row_functions(access: Access) -> tuple[device_function, device_function, dev
 
 def sweeper(config: Sweeping, before_tap: device_function, meet: device_function) -> device_function:
     """`meet` gets each loaded value with its tap, its weight's number within that tap, and its pixel and channel."""
-    down, across, transposed, mixes, sum_type = (
-        config.down,
-        config.across,
-        config.transposed,
-        config.mixes,
-        config.sum_type,
-    )
+    down, across, transposed, mixes = config.down, config.across, config.transposed, config.mixes
+    sum_type = config.sum_type
     (index_of, _, load_row), (other_index, _, _) = row_functions(config.source), row_functions(config.other)
     outs, ins, row_size = config.blocking.outs, config.blocking.ins, config.source.pixels * config.source.channels
     held, other_row_size = down.tile * row_size, config.other.pixels * config.other.channels

@@ -34,16 +34,11 @@ def _reader(config: Gather, count: int, lanes: int, sum_type: str) -> tuple[devi
 
 
 def arithmetic(config: Tiled) -> tuple[device_function, device_function]:
-    rows, columns, depth, sum_type = (
-        config.warp_rows // 4,
-        config.warp_columns // 8,
-        config.depth,
-        config.ending.sum_type,
-    )
-    (row_of, read_left), (column_of, read_right) = (
-        _reader(config.left, rows, 4, sum_type),
-        _reader(config.right, columns, 8, sum_type),
-    )
+    rows = config.warp_rows // 4
+    columns = config.warp_columns // 8
+    depth, sum_type = config.depth, config.ending.sum_type
+    (row_of, read_left) = _reader(config.left, rows, 4, sum_type)
+    (column_of, read_right) = _reader(config.right, columns, 8, sum_type)
     left_count, right_count, width = 4 * rows, 4 * columns, config.warp_columns
 
     @device_function

@@ -16,13 +16,8 @@ from ...plan.gemm.tiled import Gather, Source
 
 def loaders(config: Gather, dtype: str, threads: int) -> tuple[device_function, device_function, int]:
     """`start` begins the copy, and `land` ends it for elements too narrow for cp.async, which wait in registers."""
-    along_depth, vector, pitch, rank, is_async = (
-        config.along_depth,
-        config.vector,
-        config.pitch,
-        config.rank,
-        config.is_async,
-    )
+    along_depth, vector, pitch, rank = config.along_depth, config.vector, config.pitch, config.rank
+    is_async = config.is_async
     itemsize = DTYPES[dtype].itemsize
     across = config.length // vector
     down, lines = threads // across, config.lines

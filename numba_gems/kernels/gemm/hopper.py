@@ -73,25 +73,14 @@ def _producer(config: Warpgroups, load_residual: device_function) -> device_func
 
 
 def _consumer(config: Warpgroups, fetch_bias: device_function, store: device_function) -> device_function:
-    rows, columns, slabs, cluster, alternates = (
-        config.left.extent,
-        config.right.extent,
-        config.slabs,
-        config.cluster,
-        config.alternates,
-    )
-    ring_place, stage_bytes, left_bytes, residual_steps = (
-        config.ring_place,
-        config.stage_bytes,
-        config.left.bytes,
-        config.residual_steps,
-    )
+    rows, columns, slabs, cluster = config.left.extent, config.right.extent, config.slabs, config.cluster
+    alternates = config.alternates
+    ring_place, stage_bytes, left_bytes = config.ring_place, config.stage_bytes, config.left.bytes
+    residual_steps = config.residual_steps
     factors = ((boxing.span, not boxing.along_depth) for boxing in (config.left, config.right))
-    multiply, count, steps = (
-        hopper.warpgroup_product(config.dtype, columns, *factors),
-        slabs * columns // 2,
-        left_bytes // rows // 32,
-    )
+    multiply = hopper.warpgroup_product(config.dtype, columns, *factors)
+    count = slabs * columns // 2
+    steps = left_bytes // rows // 32
     describe_left, describe_right = _descriptor(config.left), _descriptor(config.right)
     await_products, release = hopper.products_awaiter(count), releaser(cluster)
 

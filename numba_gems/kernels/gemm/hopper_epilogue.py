@@ -82,10 +82,8 @@ def _square_functions(config: Warpgroups) -> tuple[device_function, device_funct
     @device_function
     def share_bias(bias: Any, team: int) -> Any:
         """This lane's first column's, in shared memory."""
-        of_columns, thread = (
-            viewed_as(shared_memory("uint8") + BIAS_PLACE, "float32") + team * 256,
-            thread_index() % 128,
-        )
+        of_columns = viewed_as(shared_memory("uint8") + BIAS_PLACE, "float32") + team * 256
+        thread = thread_index() % 128
         if column_bias:
             of_columns[thread], of_columns[thread + 128] = bias[0], bias[1]
             sync_threads(1 + team, 128)
@@ -118,12 +116,8 @@ def through_rows(config: Warpgroups) -> tuple[device_function, device_function, 
     """For rows at any address. Each is cut into aligned vectors of its own, and only its ends are stored singly."""
     assert config.packing
     (fetch_bias, share_bias, finish_square), store_matrices = _square_functions(config), STORE_MATRICES[False]
-    columns, slabs, width, column_bias = (
-        config.right.extent,
-        config.slabs,
-        config.packing.width,
-        config.packing.bias_along == "columns",
-    )
+    columns, slabs, width = config.right.extent, config.slabs, config.packing.width
+    column_bias = config.packing.bias_along == "columns"
 
     @device_function
     def unit_at(staging: Any, row: int, unit: int) -> Any:
@@ -135,10 +129,8 @@ def through_rows(config: Warpgroups) -> tuple[device_function, device_function, 
         unit = lane % 16
         for row in range(lane // 16, 16, 2):
             target = viewed_as(entry(output.view, matrix, top + row, 0) + left, "int16")
-            real, head = (
-                select(top + row < output.rows, min(output.columns - left, width), 0),
-                -misalignment(target) & 7,
-            )
+            real = select(top + row < output.rows, min(output.columns - left, width), 0)
+            head = -misalignment(target) & 7
             vectors = max(real - head, 0) // 8
             single = select(unit < 8, unit, head + 8 * vectors + unit - 8)
             move(words, viewed_as(unit_at(staging, row, unit), "int32"), 4)

@@ -44,11 +44,9 @@ def _reader(config: Gather, dtype: str, is_left: bool) -> device_function:
 
 def arithmetic(config: Tiled) -> tuple[device_function, device_function]:
     dtype, width = config.dtype, config.warp_columns
-    read_left, read_right, multiply_add = (
-        _reader(config.left, dtype, True),
-        _reader(config.right, dtype, False),
-        MULTIPLY_ADD[dtype],
-    )
+    read_left = _reader(config.left, dtype, True)
+    read_right = _reader(config.right, dtype, False)
+    multiply_add = MULTIPLY_ADD[dtype]
     rows, columns, steps = config.warp_rows // 16, width // 8, config.depth // (16 if "16" in dtype else 8)
     word, right_words = "float64" if dtype == "float64" else "int32", 2 * columns
 

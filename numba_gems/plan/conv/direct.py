@@ -134,27 +134,21 @@ class DirectConfig:
 
     def launch(self, program: Program, problem: Convolution) -> None:
         sweeper, blocking = Sweeper(problem), self.blocking
-        sweeping, (all_slots, steps), tiles = (
-            sweeper.sweeping(blocking)[0],
-            _slots_and_steps(sweeper, blocking),
-            sweeper.tiles(blocking),
-        )
+        sweeping = sweeper.sweeping(blocking)[0]
+        (all_slots, steps) = _slots_and_steps(sweeper, blocking)
+        tiles = sweeper.tiles(blocking)
         weights, itemsize = sweeping.taps * sweeping.mixes, DTYPES[sweeping.sum_type].itemsize
         # Enough slots for a warp to fill cache lines, or for the threads that the tiles would leave idle.
         wanted = (256 if sweeper.channels[0] > 1 else 64) // (sweeping.other.channels * sweeper.other.itemsize)
         most = max(wanted if sweeping.other.along_channels else 1, THREADS // tiles, 1)
         slots = slots_in_a_block(all_slots, max(1, min(most, 64, _WEIGHT_BYTES // (steps * weights * itemsize))))
-        slabs, resident, stripes = (
-            ceil_div(all_slots, slots),
-            costs.blocks_at_once(_registers(sweeping)),
-            ceil_div(tiles, THREADS // slots),
-        )
+        slabs = ceil_div(all_slots, slots)
+        resident = costs.blocks_at_once(_registers(sweeping))
+        stripes = ceil_div(tiles, THREADS // slots)
 
         # A block takes enough tiles to pay for staging its weights.
-        turns, capacity = (
-            1 + ceil_div(300 * slots * weights // THREADS, sweeping.multiplications),
-            resident * program.gpu.multiprocessors,
-        )
+        turns = 1 + ceil_div(300 * slots * weights // THREADS, sweeping.multiplications)
+        capacity = resident * program.gpu.multiprocessors
         if slabs * stripes < 4 * capacity * turns:
             turns = ceil_div(stripes, max(1, capacity // slabs)) if turns > 2 else 1
         stripes = ceil_div(stripes, turns)

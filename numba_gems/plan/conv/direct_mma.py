@@ -123,12 +123,9 @@ class FewChannelsConfig:
         return f"direct mma {self.rows}x{self.most_columns}, {channels}, {self.threads} threads"
 
     def shaped(self, sweeper: Sweeper) -> tuple[FewChannels, Patch, Tiles]:
-        (_, down, across), (groups, outs, ins), image, result = (
-            sweeper.axes,
-            sweeper.channels,
-            sweeper.source,
-            sweeper.other,
-        )
+        (_, down, across) = sweeper.axes
+        (groups, outs, ins) = sweeper.channels
+        image, result = sweeper.source, sweeper.other
         along, pairs_rows = lies_along_channels(result), ins % 2 == 1
         most = most_in_a_vector(result, along)
         heights = max(4 // self.widths, 2 if not along and most >= 4 else 1)
@@ -197,10 +194,8 @@ def _microseconds(gpu: Gpu, sweeper: Sweeper, config: FewChannels, patch: Patch,
     each, resident = ceil_div(tiles.total * tiles.slabs.value, gpu.multiprocessors), _blocks_at_once(config)
     words, warps = config.planes * patch.rows.value * patch.columns.value, config.threads // 32
     turns = ceil_div(tiles.rows * tiles.segments.value * config.teams, warps)
-    products, stores = (
-        config.steps * config.heights * config.widths,
-        4 * config.heights * config.widths // config.run.vector,
-    )
+    products = config.steps * config.heights * config.widths
+    stores = 4 * config.heights * config.widths // config.run.vector
     segment = 30 + products + config.steps * (2 + 5 * config.heights) + 8 * stores + 6 * config.heights * config.widths
     staging = words * (20 / config.planes + (4 if config.loaded_words else 10)) / config.threads
     start = 150 + 7 * config.channels * config.steps * 8 / config.threads

@@ -114,16 +114,12 @@ def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_li
         blocking, registers, sums = sweeping.blocking, _registers(sweeping), sweeping.taps * sweeping.mixes
         if registers > costs.MOST_REGISTERS or sums * DTYPES[problem.sum_type].itemsize > 400:
             continue
-        all_slots, slots, resident = (
-            _all_slots(sweeper, blocking),
-            _slots(sweeper, sweeping),
-            costs.blocks_at_once(registers),
-        )
-        slabs, stripes, capacity = (
-            ceil_div(all_slots, slots),
-            ceil_div(sweeper.tiles(blocking), THREADS // slots),
-            resident * gpu.multiprocessors,
-        )
+        all_slots = _all_slots(sweeper, blocking)
+        slots = _slots(sweeper, sweeping)
+        resident = costs.blocks_at_once(registers)
+        slabs = ceil_div(all_slots, slots)
+        stripes = ceil_div(sweeper.tiles(blocking), THREADS // slots)
+        capacity = resident * gpu.multiprocessors
 
         def rounds(count: int, slabs: int = slabs, stripes: int = stripes, capacity: int = capacity) -> float:
             """In tiles; adding up a block's sums costs about two."""

@@ -158,10 +158,8 @@ class Products:
         return Pieces(self.program, product, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
 
     def options(self, algorithm: str) -> list[Option]:
-        found, more = (
-            [],
-            2 * len(self.empty) + (pass_us(self.program.gpu, 2.3 * self.staged_bytes) if self.staged else 0),
-        )
+        found = []
+        more = 2 * len(self.empty) + (pass_us(self.program.gpu, 2.3 * self.staged_bytes) if self.staged else 0)
         for form, products in self.forms.items():
             depth = products[0].shape[3]
             share = sum(0.4 + 0.6 * product.shape[3] / depth for product in products)

@@ -71,10 +71,8 @@ def of_patches(patches: Patches) -> Mapped | None:
         return None
     all_sizes = ((groups - 1) * group_step + channels, *sizes[::-1])
     traversal = (1, *(axis.stride for axis in axes), 1)
-    windows, taps = (
-        ((sizes[0], 0), *((axis.output, 0) for axis in axes[::-1])),
-        tuple((a.kernel, 0) for a in axes[::-1]),
-    )
+    windows = ((sizes[0], 0), *((axis.output, 0) for axis in axes[::-1]))
+    taps = tuple((a.kernel, 0) for a in axes[::-1])
     boxes = Boxes(
         0,
         digits(((groups, group_step),)),
