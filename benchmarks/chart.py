@@ -1,0 +1,40 @@
+"""`python -m benchmarks.chart` draws docs/speed.png from the committed results. It needs no GPU."""
+
+import json
+import statistics
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+RESULTS, PICTURE = Path(__file__).with_name("results"), Path(__file__).parents[1] / "docs" / "speed.png"
+
+
+def ratios_by_suite() -> dict[str, list[float]]:
+    found = {}
+    for path in sorted(RESULTS.glob("*.json")):
+        content = json.loads(path.read_text())
+        if content["suite"] != "host":
+            name = f"{content['suite']} ({content['gpu'].split()[1]})"
+            found[name] = [row["torch us"] / row["ours us"] for row in content["rows"]]
+    return found
+
+
+def main() -> None:
+    suites = ratios_by_suite()
+    figure = Figure((8, 0.3 * len(suites) + 1), layout="constrained")
+    axes = figure.subplots()
+    for row, ratios in enumerate(suites.values()):
+        colours = ["tab:blue" if ratio >= 1 else "tab:red" for ratio in ratios]
+        axes.scatter(ratios, [row] * len(ratios), 14, colours, alpha=0.5, linewidths=0)
+        axes.scatter(statistics.geometric_mean(ratios), row, 140, "black", "|")
+    axes.axvline(1, color="grey", linewidth=0.8)
+    axes.set_xscale("log")
+    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
+    axes.set_yticks(range(len(suites)), suites)
+    axes.invert_yaxis()
+    axes.set_xlabel("torch's time over ours: a dot for each case, red where we lose, and a bar for the geometric mean")
+    figure.savefig(PICTURE, dpi=110)
+
+
+if __name__ == "__main__":
+    main()
