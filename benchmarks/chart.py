@@ -26,7 +26,7 @@ def main() -> None:
     for row, ratios in enumerate(suites.values()):
         colours = ["tab:blue" if ratio >= 1 else "tab:red" for ratio in ratios]
         axes.scatter(ratios, [row] * len(ratios), 14, colours, alpha=0.5, linewidths=0)
-        axes.scatter(statistics.geometric_mean(ratios), row, 140, "black", "|")
+        axes.scatter(statistics.geometric_mean(ratios), row, 140, "black", marker="|")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log")
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])

@@ -58,15 +58,9 @@ def warm_calls() -> list[Row]:
     for name, (theirs, arguments) in _small_calls().items():
         as_cupy = [cupy.from_dlpack(a) if torch.is_tensor(a) else a for a in arguments]
         for library, given in {"torch": arguments, "cupy": as_cupy}.items():
-            ours = timing.host_us(functools.partial(getattr(numba_gems, name), *given))
-            rows.append(
-                {
-                    "op": name,
-                    "arrays": library,
-                    "ours us": ours,
-                    "torch us": timing.host_us(functools.partial(theirs, *arguments)),
-                }
-            )
+            calls = functools.partial(getattr(numba_gems, name), *given), functools.partial(theirs, *arguments)
+            ours_us, torch_us = timing.host_us(calls)
+            rows.append({"op": name, "arrays": library, "ours us": ours_us, "torch us": torch_us})
     return rows
 
 

@@ -63,16 +63,16 @@ def floor_us(moved_bytes: int, sets: int) -> float:
     return device_us([block.neg for block in blocks])
 
 
-def host_us(call: Callable[[], Any], count: int = 500) -> float:
-    """The median over batches of calls too small to keep the GPU busy."""
+def host_us(calls: Calls, count: int = 200) -> list[float]:
+    """For each call, the median over batches too small to keep the GPU busy. The calls take turns."""
     batches = []
-    for _ in range(REPLAYS):
+    for call in [*calls] * (4 * REPLAYS):
         torch.cuda.synchronize()
         began = time.perf_counter()
         for _ in range(count):
             call()
         batches.append((time.perf_counter() - began) / count * 1e6)
-    return statistics.median(batches)
+    return [statistics.median(batches[i :: len(calls)]) for i in range(len(calls))]
 
 
 def peak_bytes(call: Callable[[], Any]) -> int:

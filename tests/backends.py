@@ -61,6 +61,7 @@ class CuPy(NumPy):
         buffer, offset = _whole_buffer(array)
         if buffer is None or array.size == 0:
             return cupy.asarray(array)
+        buffer = np.pad(buffer, (0, -len(buffer) % 512), constant_values=0xFF)  # the pool's blocks are that coarse
         return cupy.ndarray(array.shape, array.dtype, cupy.asarray(buffer).data + offset, array.strides)
 
     def get(self, array):
@@ -125,7 +126,7 @@ def assert_gaps_untouched(out):
     if out.size and (buffer := _whole_buffer(out)[0]) is not None:
         kept = out.copy()
         out.view(f"V{out.itemsize}")[...] = np.void(b"\xff" * out.itemsize)
-        assert (buffer[: np.flatnonzero(buffer == 0xFF)[-1]] == 0xFF).all()
+        assert (buffer == 0xFF).all()
         out[...] = kept
 
 

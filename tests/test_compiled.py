@@ -68,6 +68,8 @@ CALLS = {
     "tf32 product": (ng.mm, (empty(4096, 4096, dtype="float32"),) * 2, {"precision": "tf32"}),
     "float64 product": (ng.mm, (empty(1024, 1024, dtype="float64"), empty(1024, 1024, dtype="uint8"))),
 }
+for _name in ("gelu", "silu", "tanh", "hardswish"):
+    CALLS[f"float64 {_name}"] = ng.mm, (empty(8, 8, dtype="float64"),) * 2, {"activation": _name}
 
 
 def kernels_of(name, gpu):

@@ -136,7 +136,7 @@ def test_refusals():
 def test_out_of_memory_is_the_librarys_own_error(cupy):
     for input, error in [(image(), torch.OutOfMemoryError), (cupy.ones(2048), cupy.cuda.memory.OutOfMemoryError)]:
         with pytest.raises(error):
-            ng.repeat_interleave(input, 2**30)
+            ng.repeat_interleave(input, 2**26)
         assert len(ng.repeat_interleave(input, 2)) == 4096
 
 
@@ -165,3 +165,18 @@ def test_repeats_past_32_bits(cupy):
     result = ng.repeat_interleave(values, torch.tensor([1, 2**32, 2], device="cuda"))
     assert (result[:2].tolist(), result[-3:].tolist()) == ([1, 2], [2, 3, 3])
     assert [bound.item() for bound in result[1:-2].aminmax()] == [2, 2]
+
+
+def test_a_repeated_call_sees_new_arrays_and_tells_like_options_apart():
+    for _ in range(3):
+        addend, left, right = torch.randint(-3, 4, (3, 8, 8), device="cuda").float()
+        assert torch.equal(ng.addmm(left, left, left), left + left @ left)
+        assert torch.equal(ng.addmm(addend, left, right), addend + left @ right)
+        assert torch.equal(ng.mm(left._neg_view(), right), -left @ right)
+        assert torch.equal(ng.max_pool2d(left[None], (2, 2)), F.max_pool2d(left[None], 2))
+        with pytest.raises(TypeError, match="kernel_size"):
+            ng.max_pool2d(left[None], (2, 2.0))
+        for last in (1, 2):
+            counts = torch.tensor([1] * 7 + [last], device="cuda")
+            assert torch.equal(ng.repeat_interleave(left, counts, 0), left.repeat_interleave(counts, 0))
+    assert ng.addmm(addend.requires_grad_(), left, right).requires_grad

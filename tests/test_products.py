@@ -88,11 +88,12 @@ def test_errors_on_random_reals_are_bounded(kernels, dtype, precision):
 
 
 @pytest.mark.parametrize("activation", ["relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "leaky_relu"])
-def test_activations_against_torch(anywhere, activation):
-    values = np.array([*np.linspace(-9, 9, 28), -100, 100, 0, np.nan], np.float32)
-    result = anywhere.call(ng.mm, values[:, None], np.ones((1, 1), np.float32), activation=activation)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_activations_against_torch(anywhere, activation, dtype):
+    values = np.array([*np.linspace(-9, 9, 28), -1000, 1000, 0, np.nan], dtype)
+    result = anywhere.call(ng.mm, values[:, None], np.ones((1, 1), dtype), activation=activation)
     expected = getattr(torch.nn.functional, activation)(torch.from_numpy(values).double())
-    np.testing.assert_allclose(result[:, 0], expected, rtol=2e-6, atol=1e-6)
+    np.testing.assert_allclose(result[:, 0], expected, *((2e-6, 1e-6) if dtype == "float32" else (1e-12, 1e-14)))
 
 
 def test_a_ragged_product_pads_only_what_needs_it(kernels):
@@ -139,3 +140,14 @@ def test_hopper_takes_the_warpgroup_loop():
     square = torch.randint(-3, 4, (2048, 2048), device="cuda").half()
     assert "wgmma.mma_async" in ng.explain(ng.mm, square, square).kernels[0].ptx
     assert torch.equal(ng.mm(square, square), (square.double() @ square.double()).half())
+
+
+@pytest.mark.gpu
+def test_alternating_teams_with_a_residual_that_arrives_late():
+    left, right, addend = (
+        torch.randint(-3, 4, shape, device="cuda").half() for shape in [(200000, 64), (64, 256), (200000, 256)]
+    )
+    expected = torch.addmm(addend, left, right)
+    for config in ng.candidates(ng.addmm, addend, left, right):
+        if config.tile.alternates:
+            assert all(torch.equal(ng.addmm(addend, left, right, config=config), expected) for _ in range(5))

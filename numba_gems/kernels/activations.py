@@ -36,7 +36,8 @@ def _at_least(x: float, low: float) -> float:
 
 @device_function
 def _sigmoid64(x: float) -> Any:
-    return 1 / (1 + np.exp(-x))
+    small = math.exp(-abs(x))
+    return select(x < 0, small, 1.0) / (1 + small)
 
 
 @ptx("ex2.approx.ftz.f32 $result, $x;", pure=True, result="f", x="f")

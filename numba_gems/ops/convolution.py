@@ -35,32 +35,30 @@ _UNFOLD = Operation(("input",), unfolding.unfold, reference_unfolding.unfold)
 _FOLD = Operation(("input",), unfolding.fold, reference_unfolding.fold)
 
 
-@recordable(lambda arguments: arguments[1])
+@recordable(lambda given: (given[1], (given[0], given[2:])))
 def convolve(
     name: str, operands: tuple[Any, ...], size: Any, sliding: Sequence[Any], finish: Sequence[Any], out: Any
 ) -> Any:
     operation = _OPERATIONS[name]
-    if getattr(operands[0], "dtype", None) is not getattr(operands[1], "dtype", None):
-        refuse_mixed_tensors(operation.operands, *operands[:2])
+    refuse_mixed_tensors(operation.operands, *operands[:2])
     return run(operation, operands, (size, *sliding, *finish), out)
 
 
-@recordable(lambda arguments: arguments[0])
+@recordable(lambda given: (given[0], given[1:]))
 def gradient(
     operands: tuple[Any, ...], wanted: str, transposed: bool, sliding: Sequence[Any], finish: Sequence[Any], out: None
 ) -> Any:
     name, other = ("weight", operands[2]) if wanted == "input" else ("input", operands[1])
-    if getattr(operands[0], "dtype", None) is not getattr(other, "dtype", None):
-        refuse_mixed_tensors(("grad_output", name), operands[0], other)
+    refuse_mixed_tensors(("grad_output", name), operands[0], other)
     return run(_GRADIENT, operands, (wanted, transposed, *sliding, *finish), out)
 
 
-@recordable(lambda arguments: arguments[:1])
+@recordable(lambda given: (given[:1], given[1:]))
 def unfold(input: Any, *arguments: Any) -> Any:
     return run(_UNFOLD, (input,), arguments[:-1], arguments[-1])
 
 
-@recordable(lambda arguments: arguments[:1])
+@recordable(lambda given: (given[:1], given[1:]))
 def fold(input: Any, *arguments: Any) -> Any:
     return run(_FOLD, (input,), arguments[:-1], arguments[-1])
 

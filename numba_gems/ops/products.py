@@ -1,6 +1,7 @@
 """The matrix products."""
 
 import functools
+import operator
 import sys
 from typing import Any
 
@@ -29,6 +30,10 @@ def _operation(name: str) -> Operation:
 
 
 _OPERATIONS = {name: _operation(name) for name in reference.FORMS}
+_OPERANDS = {  # from the arguments of `multiply`
+    name: operator.itemgetter(*(1 + form.names.index(operand) for operand in _OPERATIONS[name].operands))
+    for name, form in reference.FORMS.items()
+}
 
 
 def refuse_mixed_tensors(names: tuple[str, ...], left: Any, right: Any) -> None:
@@ -38,12 +43,11 @@ def refuse_mixed_tensors(names: tuple[str, ...], left: Any, right: Any) -> None:
         raise TypeError(f"{names[0]} and {names[1]} must have the same dtype, got {left.dtype} and {right.dtype}")
 
 
-@recordable(lambda arguments: arguments[1:4])
+def _split(given: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
+    return _OPERANDS[given[0]](given), (given[0], given[4:])
+
+
+@recordable(_split)
 def multiply(name: str, left: Any, right: Any, addend: Any, *arguments: Any) -> Any:
-    operation = _OPERATIONS[name]
-    if getattr(left, "dtype", None) is not getattr(right, "dtype", None):
-        refuse_mixed_tensors(reference.FORMS[name].names, left, right)
-    operands = (
-        (left, right, addend) if operation.optional else (addend, left, right) if operation.in_place else (left, right)
-    )
-    return run(operation, operands, arguments[:-1], arguments[-1])
+    refuse_mixed_tensors(reference.FORMS[name].names, left, right)
+    return run(_OPERATIONS[name], _OPERANDS[name]((name, left, right, addend)), arguments[:-1], arguments[-1])

@@ -1,14 +1,21 @@
-"""The one hook by which the torch layer takes over a call that torch must see: for gradients, autocast or tracing."""
+"""The way into every operation: a shortcut for a repeated call, and the one hook for calls that torch must see."""
 
+import marshal
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..runtime import dispatch, foreign, libraries, mailbox, tuning
+from ..runtime.libraries import is_traced
+from ..runtime.operation import inspector
+
 Function = Callable[..., Any]
-unrecorded: dict[str, Function] = {}  # each recordable implementation without its hook, by name
+Split = Callable[[tuple[Any, ...]], tuple[tuple[Any, ...], Any]]
+unrecorded: dict[str, Function] = {}  # each implementation without its hook, by name
 
 
 def _concerns_torch(torch: Any, arrays: tuple[Any, ...]) -> bool:
+    """For gradients, autocast or tracing."""
     has_tensors = False
     for array in arrays:
         if isinstance(array, torch.Tensor):
@@ -18,31 +25,39 @@ def _concerns_torch(torch: Any, arrays: tuple[Any, ...]) -> bool:
     return has_tensors and (is_traced(torch) or torch._C._is_any_autocast_enabled())
 
 
-def is_traced(torch: Any) -> bool:
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
-
-
-def recordable(operands: Callable[[tuple[Any, ...]], tuple[Any, ...]]) -> Callable[[Function], Function]:
-    """`operands` picks the arrays from the arguments. The function of the same name in `torch.calls` takes over."""
+def recordable(split: Split) -> Callable[[Function], Function]:
+    """`split` parts the arguments into the arrays, in the order of the operation's operands, and all the rest."""
 
     def decorate(implementation: Function) -> Function:
-        name = implementation.__name__
+        name, modules, by_type, known = implementation.__name__, sys.modules, libraries.by_type, dispatch.prepared_calls
 
-        def hooked(*arguments: Any) -> Any:
-            torch = sys.modules.get("torch")
-            if torch is not None and _concerns_torch(torch, operands(arguments)):
+        def entry(*arguments: Any) -> Any:
+            (arrays, options), torch, key = split(arguments), modules.get("torch"), None
+            if (torch is None or not torch.compiler.is_dynamo_compiling()) and (
+                library := by_type.get(type(arrays[0]))
+            ):
+                addresses = [0, 0]
+                try:  # marshal tells 1 from 1.0 and True, at any depth, faster than Python could
+                    key = library.key([name, marshal.dumps(options, 2)], arrays, addresses)
+                except (ValueError, RuntimeError):  # an option that is no plain value, or a tensor without memory
+                    key = None
+                prepared = known.get(key)
+                if prepared and not (foreign.in_use or inspector.get() or (tuning.active and prepared.is_untuned)):
+                    if mailbox.mine.all:
+                        mailbox.raise_pending_fault()
+                    return prepared(addresses)
+                dispatch.latest.calls = []
+            if torch is not None and _concerns_torch(torch, arrays):
                 from ..torch import calls
 
-                return calls.recorded(name, operands(arguments), arguments)
-            return implementation(*arguments)
+                result = calls.recorded(name, arrays, arguments)
+            else:
+                result = implementation(*arguments)
+            if key and arguments[-1] is None:
+                dispatch.remember(key, arrays, options)
+            return result
 
-        hooked.__module__, unrecorded[name] = implementation.__module__, implementation
-        return hooked
+        entry.__module__, unrecorded[name] = implementation.__module__, implementation
+        return entry
 
     return decorate

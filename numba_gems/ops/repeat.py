@@ -17,7 +17,7 @@ _GRADIENT = Operation(("gradient", "repeats"), plan.sum_repeats, reference.sum_r
 _SUM = Operation(("repeats",), plan.sum_counts, lambda *arguments: None)
 
 
-@recordable(lambda arguments: arguments[:2])
+@recordable(lambda given: (given[:1], given[1:]) if type(given[1]) is int else (given[:2], given[2:]))
 def repeat(input: Any, repeats: Any, dim: Any, output_size: Any, out: Any) -> Any:
     if type(repeats) is int and input is not None:
         return run(_EVENLY, (input,), (repeats, dim, output_size), out)

@@ -1,13 +1,14 @@
-"""Sends a call to where its data is. The path for a repeated call on a GPU is kept short: it is the host time."""
+"""Sends a call to where its data is."""
 
-from collections.abc import Hashable
+import threading
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ..plan.array import DTYPES, Array
 from ..plan.program import MAILBOX, WORKSPACE, Program
 from ..reference import checks
 from . import foreign, gpus, libraries, mailbox, simulator, tuning
-from .launching import Launcher
+from .launching import launcher
 from .libraries import HOST, Library
 from .operation import Call, Operation, frozen, inspector
 
@@ -26,31 +27,51 @@ class Prepared:
         self.allocate_workspace = library.allocator(workspace, device.index) if workspace.size else None
         self.uses_mailbox, self.is_untuned = program.uses_mailbox, program.is_untuned
         with device.current():
-            self.launchers = [Launcher(launch, device) for launch in program.launches]
+            self.launchers = [launcher(launch, device) for launch in program.launches]
 
-    def __call__(self, addresses: list[int], borrowed: list[foreign.Foreign]) -> list[Any]:
+    def __call__(self, addresses: list[int], borrowed: Sequence[foreign.Foreign] = ()) -> Any:
         """`addresses` has room for the workspace and the mailbox, then the operands' and those of `out`."""
-        library = self.library
+        if not self.device.is_current():
+            with self.device.current():
+                return self(addresses, borrowed)
         if self.check_overlap:
             self.check_overlap(addresses)
-        results = [allocate() for allocate in self.allocators]
-        addresses += map(library.address, results)
+        address, results = self.library.address, []
+        for allocate in self.allocators:
+            results.append(result := allocate())
+            addresses.append(address(result))
         if self.allocate_workspace:
             workspace = self.allocate_workspace()  # both libraries reuse it only for later work on this stream
-            addresses[WORKSPACE] = library.address(workspace)
+            addresses[WORKSPACE] = address(workspace)
         if self.uses_mailbox:
             addresses[MAILBOX] = mailbox.mapped().address
-        stream = library.stream(self.device.index)
+        stream = self.library.stream(self.device.index)
         if borrowed:
             foreign.wait_for_producers(borrowed, stream)
         for launch in self.launchers:
             launch(addresses, stream)
         if borrowed:
             foreign.hand_back(borrowed, stream)
-        return results
+        return result if len(results) == 1 else tuple(results)
+
+
+class _Latest(threading.local):
+    calls: list[tuple[Prepared, tuple[int, ...]]] | None = None  # with their operands' ids, while a shortcut is wanted
 
 
 prepared_calls: dict[Hashable, Prepared] = {}
+latest = _Latest()
+
+
+def _is_plain(option: Any) -> bool:
+    return all(map(_is_plain, option)) if type(option) in (tuple, list) else type(option) in (*_PLAIN, bool, float)
+
+
+def remember(key: Hashable, arrays: tuple[Any, ...], options: Any) -> None:
+    """Lets `key` lead straight to the call just made, if that was one run on these very arrays."""
+    calls, latest.calls = latest.calls, None
+    if calls and len(calls) == 1 and calls[0][1] == tuple(map(id, arrays)) and _is_plain(options):
+        prepared_calls[key] = calls[0][0]
 
 
 def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, results: int = 1) -> Any:
@@ -95,15 +116,13 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
             prepared_calls.clear()
         prepared = prepared_calls[hashable] = _prepare(call, library, gpus.device_at(device), addresses, borrowed)
 
-    if prepared.device.is_current():
-        made = prepared(addresses, borrowed)
-    else:
-        with prepared.device.current():
-            made = prepared(addresses, borrowed)
-    if outs:
-        libraries.mark_written(outs)
-    delivered = outs or made
-    return delivered[0] if len(delivered) == 1 else tuple(delivered)
+    if latest.calls is not None and len(latest.calls) < 2:
+        latest.calls.append((prepared, tuple(map(id, operands))))
+    made = prepared(addresses, borrowed)
+    if not outs:
+        return made
+    libraries.mark_written(outs)
+    return outs[0] if len(outs) == 1 else outs
 
 
 def _prepare(

@@ -1,6 +1,7 @@
 """Device arrays from any other producer, read through the CUDA array interface or DLPack."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,24 +85,24 @@ def _event_after(stream: int) -> Any:
     return event
 
 
-def _other_streams(arrays: list[Foreign], stream: int) -> set[int]:
+def _other_streams(arrays: Sequence[Foreign], stream: int) -> set[int]:
     # A capture cannot depend on work outside it. Whoever replays the graph orders it and keeps its arrays.
     named = {array.stream for array in arrays if array.stream is not None} - {stream or _LEGACY_STREAM}
     return {other for other in named if not is_capturing(stream) or (other > 2 and is_capturing(other))}
 
 
-def wait_for_producers(arrays: list[Foreign], stream: int) -> None:
+def wait_for_producers(arrays: Sequence[Foreign], stream: int) -> None:
     for other in _other_streams(arrays, stream):
         event = _event_after(other)
         checked(driver.cuStreamWaitEvent(stream, event, 0))
         checked(driver.cuEventDestroy(event))
 
 
-in_use: list[tuple[Any, list[Foreign]]] = []
+in_use: list[tuple[Any, Sequence[Foreign]]] = []
 _in_use_lock = threading.Lock()
 
 
-def hand_back(arrays: list[Foreign], stream: int) -> None:
+def hand_back(arrays: Sequence[Foreign], stream: int) -> None:
     """Order the producers' later work after ours, and keep their memory alive until ours is done."""
     done = _event_after(stream)
     for other in _other_streams(arrays, stream):

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import struct
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..plan.program import Kernel, Launch
 from . import compiling, tensor_maps
 from .gpus import Device, checked, driver
 
+Launcher = Callable[[list[int], int], None]
 _MAX_PARAMETER_BYTES = 4096
 _functions: dict[tuple[Kernel, int], Any] = {}
 
@@ -70,32 +72,38 @@ def _config(launch: Launch, gpu: Gpu, stream: int) -> Any:
     return config
 
 
-class Launcher:
+def launcher(launch: Launch, device: Device) -> Launcher:
     """One launch of a program, ready but for its addresses and its stream."""
+    parameters, function, start = _parameters(), loaded(launch.kernel, device), driver.cuLaunchKernelEx
+    packed = bytearray(8 + (checked(driver.cuFuncGetParamInfo(function, 0)) if launch.tensor_maps else 0))
+    maps, pointers = [], []
+    for described in launch.tensor_maps:
+        maps.append(
+            (
+                slice(len(packed), len(packed) + tensor_maps.BYTES),
+                described.address.buffer,
+                tensor_maps.encoder(described),
+            )
+        )
+        packed += bytes(tensor_maps.BYTES)
+    for value in flattened(launch.arguments):
+        field = _packed(value)
+        packed += bytes(-len(packed) % len(field))
+        if isinstance(value, Address):
+            pointers.append((len(packed) // 8, value.buffer, value.offset))
+        packed += field
+    template, filled = struct.pack("q", len(packed) - 8) + packed[8:], slice(len(packed))
+    config_for = functools.lru_cache(8)(functools.partial(_config, launch, device.gpu))
 
-    def __init__(self, launch: Launch, device: Device) -> None:
-        self._parameters, self._function = _parameters(), loaded(launch.kernel, device)
-        packed = bytearray(8 + (checked(driver.cuFuncGetParamInfo(self._function, 0)) if launch.tensor_maps else 0))
-        self._maps, self._pointers = [], []
-        for described in launch.tensor_maps:
-            self._maps.append((slice(len(packed), len(packed) + tensor_maps.BYTES), tensor_maps.Encoder(described)))
-            packed += bytes(tensor_maps.BYTES)
-        for value in flattened(launch.arguments):
-            field = _packed(value)
-            packed += bytes(-len(packed) % len(field))
-            if isinstance(value, Address):
-                self._pointers.append((len(packed) // 8, value.buffer, value.offset))
-            packed += field
-        self._template, self._filled = struct.pack("q", len(packed) - 8) + packed[8:], slice(len(packed))
-        self._config_for = functools.lru_cache(8)(functools.partial(_config, launch, device.gpu))
-
-    def __call__(self, addresses: list[int], stream: int) -> None:
-        raw, words, extra = self._parameters.views
-        raw[self._filled] = self._template
-        for word, buffer, offset in self._pointers:
+    def run(addresses: list[int], stream: int) -> None:
+        raw, words, extra = parameters.views
+        raw[filled] = template
+        for word, buffer, offset in pointers:
             words[word] = addresses[buffer] + offset
-        for place, encode in self._maps:
-            raw[place] = encode(addresses)
-        returned = driver.cuLaunchKernelEx(self._config_for(stream), self._function, 0, extra)
+        for place, buffer, encode in maps:
+            raw[place] = encode(addresses[buffer])
+        returned = start(config_for(stream), function, 0, extra)
         if returned[0]:
             checked(returned)
+
+    return run

@@ -5,6 +5,7 @@ Neither is imported here until the caller has imported it, or hands us an array 
 
 import functools
 import importlib
+import operator
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
@@ -20,20 +21,26 @@ HOST = -1  # the device index of an array that is not on a GPU
 class Library(Protocol):
     module: Any
 
-    def device(self, array: Any) -> int: ...
+    @property
+    def address(self) -> Callable[[Any], int]: ...
 
-    def stream(self, device: int) -> int: ...
+    @property
+    def stream(self) -> Callable[[int], int]:
+        """The current one of a device."""
+
+    def device(self, array: Any) -> int: ...
 
     def fingerprint(self, array: Any) -> tuple[int, Hashable] | None:
         """The address, and all else that a plan depends on; None if the array must go through `plain` first."""
+
+    def key(self, start: list[Any], arrays: tuple[Any, ...], addresses: list[int]) -> Hashable:
+        """`fingerprint` for all arrays of a call at once; None unless they are all plain arrays of this library."""
 
     def plain(self, name: str, array: Any) -> Any: ...
 
     def layout(self, array: Any) -> Array: ...
 
     def allocator(self, layout: Array, device: int) -> Callable[[], Any]: ...
-
-    def address(self, array: Any) -> int: ...
 
     def upload(self, array: np.ndarray, device: int) -> Any: ...
 
@@ -46,17 +53,30 @@ class CuPy:
             raise ImportError(
                 "the result for this kind of array is a CuPy array: install numba-gems[cu13] or numba-gems[cu12]"
             ) from error
-        self._current_stream = self.module.cuda.get_current_stream
+        self._current_stream, self._array_type = self.module.cuda.get_current_stream, self.module.ndarray
+        self.address = operator.attrgetter("data.ptr")
 
     def device(self, array: Any) -> int:
         return int(array.data.device_id)
 
     def stream(self, device: int) -> int:
-        return int(self._current_stream(device).ptr)
+        return self._current_stream(device).ptr
 
     def fingerprint(self, array: Any) -> tuple[int, Hashable]:
         data = array.data
         return data.ptr, (array.shape, array.strides, array.dtype, data.ptr & 15, data.device_id)
+
+    def key(self, start: list[Any], arrays: tuple[Any, ...], addresses: list[int]) -> Hashable:
+        for array in arrays:
+            if type(array) is self._array_type:
+                data = array.data
+                start += array.shape, array.strides, array.dtype, (address := data.ptr) & 15, data.device_id
+            elif array is None:
+                start.append(address := 0)
+            else:
+                return None
+            addresses.append(address)
+        return tuple(start)
 
     def plain(self, name: str, array: Any) -> Any:
         return array
@@ -70,12 +90,19 @@ class CuPy:
             return functools.partial(new, layout.shape, layout.dtype)
         return lambda: new(layout.shape, layout.dtype, allocate(size), layout.strides)
 
-    def address(self, array: Any) -> int:
-        return array.data.ptr
-
     def upload(self, array: np.ndarray, device: int) -> Any:
         with self.module.cuda.Device(device):
             return self.module.asarray(array)
+
+
+def is_traced(torch: Any) -> bool:
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
 
 
 class Torch:
@@ -84,10 +111,12 @@ class Torch:
         self.device = self.module.Tensor.get_device
         self.address = self.module.Tensor.data_ptr
         self._torch_dtypes: dict[np.dtype, Any] = {}
-
-    def stream(self, device: int) -> int:
-        # torch.cuda.current_stream() would take as long as the launch.
-        return self.module._C._cuda_getCurrentRawStream(device)
+        core = self.module._C
+        tracing = core._len_torch_dispatch_stack, core._are_functorch_transforms_active, core._is_tracing
+        self._watchers = core._is_any_autocast_enabled, *tracing, self.module.autograd.forward_ad
+        self._array_types = {self.module.Tensor, self.module.nn.Parameter}
+        # torch.cuda.current_stream() would take as long as the launch. A build for the CPU has neither.
+        self.stream: Any = getattr(self.module._C, "_cuda_getCurrentRawStream", None)
 
     def fingerprint(self, array: Any) -> tuple[int, Hashable] | None:
         if (array.requires_grad and self.module.is_grad_enabled()) or array.is_neg() or array.is_conj():
@@ -97,6 +126,27 @@ class Torch:
             return address, (array.shape, array.stride(), array.dtype, address & 15, array.get_device())
         except RuntimeError:  # it has no storage or no strides
             return None
+
+    def key(self, start: list[Any], arrays: tuple[Any, ...], addresses: list[int]) -> Hashable:
+        autocasts, has_modes, transforms, traces, forward_ad = self._watchers  # `is_traced`, without its lookups
+        if autocasts() or has_modes() or transforms() or traces() or forward_ad._current_level >= 0:
+            return None
+        for array in arrays:
+            if array is None:
+                start.append(address := 0)
+            elif (
+                type(array) not in self._array_types
+                or array.is_neg()
+                or (array.requires_grad and self.module.is_grad_enabled())
+            ):
+                return None
+            else:
+                address, dtype = array.data_ptr(), array.dtype
+                start += array.shape, array.stride(), dtype, address & 15, array.get_device()
+                if dtype.is_complex:  # it may be lazily conjugated
+                    return None
+            addresses.append(address)
+        return tuple(start)
 
     def plain(self, name: str, array: Any) -> Any:
         """The tensor with its values in its memory, or an error."""

@@ -8,7 +8,7 @@ from ..plan.array import DTYPES, Array
 from ..plan.program import FIRST_OPERAND, WORKSPACE, Program
 from . import gpus
 from .gpus import checked, driver
-from .launching import Launcher
+from .launching import Launcher, launcher
 from .libraries import Library
 from .operation import Call
 
@@ -64,7 +64,7 @@ def microseconds(
 ) -> list[float]:
     """Each program's best of a few rounds. They take turns, so that a drifting clock favours none."""
     with device.current(), contextlib.ExitStack() as cleanup:
-        launchers = [[Launcher(launch, device) for launch in program.launches] for program in programs]
+        launchers = [[launcher(launch, device) for launch in program.launches] for program in programs]
         stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         cleanup.callback(driver.cuStreamDestroy, stream)
         sets, owners = _buffer_sets(call, programs, library, device.index, addresses, stream)

@@ -1,6 +1,8 @@
 """Encodes the descriptors through which Hopper's copy engine (TMA) sees an array."""
 
 import ctypes
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from ..plan.arguments import TensorMap
@@ -35,24 +37,17 @@ def _encoded(described: TensorMap, address: int) -> Any:
     return checked(driver.cuTensorMapEncodeTiled(*array, each(driver.cuuint32_t, (*described.box, 1)), *manner))
 
 
-class Encoder:
-    """One descriptor, at whatever address its buffer has in each call."""
+def encoder(described: TensorMap) -> Callable[[int], bytes]:
+    """The descriptor, for whatever address its buffer has in each call."""
+    reaches = ((size - 1) * stride for size, stride in zip(described.sizes[1:], described.strides, strict=True))
+    is_small = sum(reaches) + described.sizes[0] * DTYPES[described.address.dtype].itemsize < 2**17
 
-    def __init__(self, described: TensorMap) -> None:
-        self.described = described
-        reaches = ((size - 1) * stride for size, stride in zip(described.sizes[1:], described.strides, strict=True))
-        self._is_small = sum(reaches) + described.sizes[0] * DTYPES[described.address.dtype].itemsize < 2**17
-        self._known: dict[int, bytes] = {}
-
-    def __call__(self, addresses: list[int]) -> bytes:
-        address = addresses[self.described.address.buffer]
-        return self._known.get(address) or self._encode(address)
-
-    def _encode(self, address: int) -> bytes:
-        encoded = _encoded(self.described, address + self.described.address.offset)
-        if len(self._known) >= 128:
-            self._known.clear()
+    @functools.lru_cache(128)
+    def encode(address: int) -> bytes:
+        encoded = _encoded(described, address + described.address.offset)
         words = bytearray(ctypes.string_at(encoded.getPtr(), BYTES))
-        if self._is_small and driver_version() <= 13010:
+        if is_small and driver_version() <= 13010:
             words[10] &= ~0x20  # these drivers may set a bit that is valid only for arrays of 128 KiB or more
-        return self._known.setdefault(address, bytes(words))
+        return bytes(words)
+
+    return encode

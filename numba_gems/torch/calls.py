@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ..ops.products import refuse_mixed_tensors
-from ..ops.recording import is_traced, unrecorded
+from ..ops.recording import unrecorded
 from ..reference import checks, conv_arguments, epilogue, pool_arguments
 from ..reference import products as product_arguments
 from ..reference.conv_arguments import FORMS, IMAGE, WEIGHT, Finish
+from ..runtime.libraries import is_traced
 from ..runtime.operation import inspector
 from . import convolution, pooling, products, repeat
 from .fakes import pairs

@@ -84,6 +84,15 @@ def _consumer(config: Warpgroups, fetch_bias: device_function, store: device_fun
     describe_left, describe_right = _descriptor(config.left), _descriptor(config.right)
     await_products, release = hopper.products_awaiter(count), releaser(cluster)
 
+    hands_over_early, hands_over_late = alternates and not residual_steps, alternates and residual_steps > 0
+
+    @device_function
+    def await_residual(stage: int, phase: int, stages: int) -> None:
+        """A parity tells only two rounds apart, so the other team must not wait for a stage that is a round behind."""
+        for _ in range(i32(residual_steps)):
+            hopper.await_phase(full(stage), phase)
+            stage, phase = next_position(stage, phase, stages)
+
     @device_function
     def consume(schedule: Schedule, sources: Sources, output: Output, team: int) -> None:
         sums, bias = registers(count, "float32"), registers(4, "float32")
@@ -120,10 +129,13 @@ def _consumer(config: Warpgroups, fetch_bias: device_function, store: device_fun
                     release(previous)
                 previous = stage
                 stage, phase = next_position(stage, phase, stages)
-            if alternates and item + stride < schedule.items:
+            if hands_over_early and item + stride < schedule.items:
                 hopper.signal_threads(TURN + 1 - team, 256)
             await_products(sums)
             release(previous)
+            if hands_over_late and item + stride < schedule.items:
+                await_residual(stage, phase, stages)
+                hopper.signal_threads(TURN + 1 - team, 256)
             stage, phase, _, flip = store(sums, bias, output, sources.out, place, team, (stage, phase, stages, flip))
         hopper.await_stores_read()
 

@@ -229,6 +229,8 @@ class Loop:
         needed = ceil_div(order.items, clusters) * (order.part_steps + config.residual_steps) + 1
         stages = min(MAX_STAGES, needed, (gpu.shared_bytes - config.ring_place) // config.stage_bytes)
 
+        assert stages >= max(config.residual_steps, 2)
+
         maps, found = [], []
         for side, boxing, pitch, sharers in zip(
             self.sides, (left, right), self.channel_pitches, (1, tile.cluster), strict=True
