@@ -1,7 +1,6 @@
 """The matrix products."""
 
 import functools
-import operator
 import sys
 from typing import Any
 
@@ -30,10 +29,6 @@ def _operation(name: str) -> Operation:
 
 
 _OPERATIONS = {name: _operation(name) for name in reference.FORMS}
-_OPERANDS = {  # from the arguments of `multiply`
-    name: operator.itemgetter(*(1 + form.names.index(operand) for operand in _OPERATIONS[name].operands))
-    for name, form in reference.FORMS.items()
-}
 
 
 def refuse_mixed_tensors(names: tuple[str, ...], left: Any, right: Any) -> None:
@@ -44,10 +39,14 @@ def refuse_mixed_tensors(names: tuple[str, ...], left: Any, right: Any) -> None:
 
 
 def _split(given: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
-    return _OPERANDS[given[0]](given), (given[0], given[4:])
+    name, left, right, addend = given[:4]
+    if name in ("addmm", "baddbmm"):
+        return (addend, left, right), (name, given[4:])
+    return (left, right, addend) if name in ("linear", "general") else (left, right), (name, given[4:])
 
 
 @recordable(_split)
-def multiply(name: str, left: Any, right: Any, addend: Any, *arguments: Any) -> Any:
-    refuse_mixed_tensors(reference.FORMS[name].names, left, right)
-    return run(_OPERATIONS[name], _OPERANDS[name]((name, left, right, addend)), arguments[:-1], arguments[-1])
+def multiply(*arguments: Any) -> Any:
+    operands, (name, options) = _split(arguments)
+    refuse_mixed_tensors(reference.FORMS[name].names, *arguments[1:3])
+    return run(_OPERATIONS[name], operands, options[:-1], options[-1])
