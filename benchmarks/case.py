@@ -63,6 +63,7 @@ class Case:
     torch: Callable[..., Any]
     fill: Callable[..., Tensors] | None = None  # turns random operands into meaningful ones
     check: Callable[[Tensors, Tensors], None] = exactly_equal
+    oracle: Callable[..., Any] | None = None  # where `torch` is none
     unread: tuple[int, ...] = ()  # operands that do not count towards the floor
     flops: int = 0  # if not 0, the case has no floor
     is_tuned: bool = True

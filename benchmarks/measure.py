@@ -25,7 +25,7 @@ def rotating_inputs(case: Case) -> tuple[list[Tensors], int]:
     """Check the result, and return sets of inputs to time and the bytes that one call must move."""
     first = case.tensors()
     results = as_tuple(case.ours(*first))
-    case.check(results, as_tuple(case.torch(*first)))
+    case.check(results, as_tuple((case.oracle or case.torch)(*first)))
     read = sum(tensor.nbytes for i, tensor in enumerate(first) if i not in case.unread)
     moved = read + sum(result.nbytes for result in results)
     del results

@@ -47,7 +47,12 @@ def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
         calls: list[Any] = [
             lambda *tensors, function=function: function(*tensors, *counting) for function in (ours, theirs)
         ]
-        return Case(labels, (pooled, image), calls[0], calls[1], check=within(0.003), unread=(1,))
+
+        def oracle(*tensors: Any) -> Any:
+            """With padding, torch 2.11's channels-last gradient is wrong."""
+            return calls[1](*(tensor.contiguous() for tensor in tensors))
+
+        return Case(labels, (pooled, image), calls[0], calls[1], check=within(0.003), oracle=oracle, unread=(1,))
     if op == "avg_pool2d":
         calls = [
             lambda input, function=function: function(input, *sizes[:3], ceil_mode) for function in (ours, F.avg_pool2d)

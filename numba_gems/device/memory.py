@@ -46,6 +46,12 @@ def stepped(pointer: Pointer, count: int) -> Pointer:
 
 
 @builtin
+def pinned(pointer: Pointer) -> Pointer:
+    """The same pointer, computed as it stands, so that constants added to it become part of each access."""
+    return pointer
+
+
+@builtin
 def misalignment(pointer: Pointer) -> int:
     """How many elements lie between the last 16-byte boundary and `pointer`."""
     return pointer.address % 16 // ((pointer + 1).address - pointer.address)
@@ -126,7 +132,23 @@ def _partial_copy(size: int) -> Assembly:
     return start_partial_copy
 
 
+def _optional_copy(size: int) -> Assembly:
+    @ptx(
+        f"{{ .reg .pred p; setp.eq.u32 p, $real, 0; cp.async.{'cg' if size == 16 else 'ca'}.shared.global"
+        f" [$target], [$source], {size}, p; }}",
+        target="r",
+        source="l",
+        real="r",
+    )
+    def start_copy_if(target: Pointer, source: Pointer, real: int) -> None:
+        """All of the bytes, or zeros, which takes fewer instructions than a part of them."""
+        START_PARTIAL_COPY[size](target, source, size if real else 0)
+
+    return start_copy_if
+
+
 START_PARTIAL_COPY = {size: _partial_copy(size) for size in (4, 8, 16)}
+START_COPY_IF = {size: _optional_copy(size) for size in (4, 8, 16)}
 
 
 def land_copies(groups: list[list[Any]]) -> None:

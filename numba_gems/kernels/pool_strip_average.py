@@ -28,7 +28,7 @@ def _counted(window: int, axis: Axis, low: int, high: int) -> int:
 
 def _divider(config: Strips) -> device_function:
     axes, sum_type, lanes = config.axes, compute_type(config.dtype), config.lanes
-    zero, is_rough = np.dtype(sum_type).type(0), "16" in config.dtype or not config.direction.is_forward
+    zero, is_rough = np.dtype(sum_type).type(0), "16" in config.dtype
     divided = (
         _roughly_divided if is_rough and sum_type == "float32" else device_function(lambda value, count: value / count)
     )
@@ -94,8 +94,18 @@ def average_backward_strip(config: Strips) -> device_function:
     depth, height, width = windows * first.stride, middle.stride, last.stride  # of the cell
     reach = [axis.outputs_of(size) for axis, size in zip(config.axes, (depth, height, width), strict=True)]
     (front, top, left), (layers, rows, columns) = [r.start for r in reach], map(len, reach)
-    divide_by_count, store_cell, layer_values = _divider(config), cell_storer(config), height * width * lanes
+    store_cell, layer_values = cell_storer(config), height * width * lanes
     cell_values, minus_zero = depth * layer_values, np.dtype(sum_type).type(-0.0)
+
+    zero, one = map(np.dtype(sum_type).type, (0, 1))
+    divided = _roughly_divided if sum_type == "float32" else device_function(lambda value, count: value / count)
+
+    @device_function
+    def share_along(number: int, axis: Axis, window: int, shares: Shares) -> Any:
+        """A window's share is the product of one for each axis, which its neighbours have in common."""
+        count = registers(1, sum_type)
+        count[0] = max(_counted(window, axis, shares.low[number], shares.high[number]), 1)
+        return divided(one, select(shares.override != zero, shares.override if number == 0 else one, count[0]))
 
     @device_function
     def is_tap(position: int, window: int, axis: Axis) -> bool:
@@ -124,13 +134,13 @@ def average_backward_strip(config: Strips) -> device_function:
                 move(
                     values, at(pooled, clamp(out_z, output[0]), clamp(out_y, output[1]), clamp(out_x, output[2])), lanes
                 )
-                divide_by_count(values, out_z, out_y, out_x, shares)
+                share = share_along(1, middle, out_y, shares) * share_along(2, last, out_x, shares)
                 for i in unrolled(layer_values):
                     if is_tap(i // (width * lanes), dy, middle) & is_tap(i // lanes % width, dx, last):
-                        sums[i] += select(exists != 0, values[i % lanes], 0)
+                        sums[i] += share * select(exists != 0, values[i % lanes], 0)
             for i in unrolled(cell_values):
                 if is_tap(i // layer_values, front + layer, first):
-                    cell[i] += sums[i % layer_values]
+                    cell[i] += share_along(0, first, strip * windows + front + layer, shares) * sums[i % layer_values]
         store_cell(image, cell, strip, y, x, shape)
 
     return gather_strip

@@ -53,12 +53,12 @@ def gradient(
     return run(_GRADIENT, operands, (wanted, transposed, *sliding, *finish), out)
 
 
-@recordable(lambda given: (given[:1], given[1:]))
+@recordable(1)
 def unfold(input: Any, *arguments: Any) -> Any:
     return run(_UNFOLD, (input,), arguments[:-1], arguments[-1])
 
 
-@recordable(lambda given: (given[:1], given[1:]))
+@recordable(1)
 def fold(input: Any, *arguments: Any) -> Any:
     return run(_FOLD, (input,), arguments[:-1], arguments[-1])
 

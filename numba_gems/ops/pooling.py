@@ -22,28 +22,28 @@ _AVERAGE_BACKWARD = Operation(
 )
 
 
-@recordable(lambda given: (given[:1], given[1:]))
+@recordable(1)
 def max_pool(*arguments: Any) -> Any:
     return_indices, out = arguments[-4], arguments[-1]
     results = 1 if out is None else 1 + checks.flag("return_indices", return_indices)
     return run(_FORWARD, arguments[:1], arguments[1:-1], out, results)
 
 
-@recordable(lambda given: (given[:3], given[3:]))
+@recordable(3)
 def max_pool_backward(*arguments: Any) -> Any:
     return run(_BACKWARD, arguments[:3], arguments[3:-1], arguments[-1])
 
 
-@recordable(lambda given: (given[:2], given[2:]))
+@recordable(2)
 def max_unpool(*arguments: Any) -> Any:
     return run(_UNPOOL, arguments[:2], arguments[2:-1], arguments[-1])
 
 
-@recordable(lambda given: (given[:1], given[1:]))
+@recordable(1)
 def avg_pool(*arguments: Any) -> Any:
     return run(_AVERAGE, arguments[:1], arguments[1:-1], arguments[-1])
 
 
-@recordable(lambda given: (given[:2], given[2:]))
+@recordable(2)
 def avg_pool_backward(*arguments: Any) -> Any:
     return run(_AVERAGE_BACKWARD, arguments[:2], arguments[2:-1], arguments[-1])

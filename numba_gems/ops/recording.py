@@ -25,14 +25,18 @@ def _concerns_torch(torch: Any, arrays: tuple[Any, ...]) -> bool:
     return has_tensors and (is_traced(torch) or torch._C._is_any_autocast_enabled())
 
 
-def recordable(split: Split) -> Callable[[Function], Function]:
-    """`split` parts the arguments into the arrays, in the order of the operation's operands, and all the rest."""
+def recordable(split: Split | int) -> Callable[[Function], Function]:
+    """`split` parts the arguments into the arrays, in the order of the operation's operands, and all the rest.
+
+    A number says how many arrays come first.
+    """
 
     def decorate(implementation: Function) -> Function:
         name, modules, by_type, known = implementation.__name__, sys.modules, libraries.by_type, dispatch.prepared_calls
 
         def entry(*arguments: Any) -> Any:
-            (arrays, options), torch, key = split(arguments), modules.get("torch"), None
+            arrays, options = (arguments[:split], arguments[split:]) if isinstance(split, int) else split(arguments)
+            torch, key = modules.get("torch"), None
             if (torch is None or not torch.compiler.is_dynamo_compiling()) and (
                 library := by_type.get(type(arrays[0]))
             ):

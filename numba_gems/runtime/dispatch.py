@@ -1,7 +1,7 @@
 """Sends a call to where its data is."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ..plan.array import DTYPES, Array
@@ -21,8 +21,14 @@ class Prepared:
 
     def __init__(self, call: Call, program: Program, library: Library, device: gpus.Device) -> None:
         self.library, self.device = library, device
+        self.allocate: Callable[[], Any]
         self.check_overlap = call.overlap_check() if program.outs else None
-        self.allocators = [] if program.outs else [library.allocator(r, device.index) for r in program.results]
+        self.results = 0 if program.outs else len(program.results)
+        if self.results == 2:
+            self.allocate = library.pair_allocator(program.results[0], program.results[1], device.index)
+        elif self.results:
+            self.allocate = library.allocator(program.results[0], device.index)
+        self.current_context = gpus.driver.cuCtxGetCurrent
         workspace = Array((program.workspace_bytes,), (1,), DTYPES["uint8"])
         self.allocate_workspace = library.allocator(workspace, device.index) if workspace.size else None
         self.uses_mailbox, self.is_untuned = program.uses_mailbox, program.is_untuned
@@ -31,15 +37,16 @@ class Prepared:
 
     def __call__(self, addresses: list[int], borrowed: Sequence[foreign.Foreign] = ()) -> Any:
         """`addresses` has room for the workspace and the mailbox, then the operands' and those of `out`."""
-        if not self.device.is_current():
+        if int(self.current_context()[1]) != self.device.context:
             with self.device.current():
                 return self(addresses, borrowed)
         if self.check_overlap:
             self.check_overlap(addresses)
-        address, results = self.library.address, []
-        for allocate in self.allocators:
-            results.append(result := allocate())
-            addresses.append(address(result))
+        address, made = self.library.address, self.allocate() if self.results else ()
+        if self.results == 1:
+            addresses.append(address(made))
+        else:
+            addresses += map(address, made)
         if self.allocate_workspace:
             workspace = self.allocate_workspace()  # both libraries reuse it only for later work on this stream
             addresses[WORKSPACE] = address(workspace)
@@ -52,7 +59,7 @@ class Prepared:
             launch(addresses, stream)
         if borrowed:
             foreign.hand_back(borrowed, stream)
-        return result if len(results) == 1 else tuple(results)
+        return made
 
 
 class _Latest(threading.local):

@@ -60,9 +60,6 @@ class Device:
             max(attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 4000, 100_000),
         )
 
-    def is_current(self) -> bool:
-        return int(driver.cuCtxGetCurrent()[1]) == self.context
-
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         checked(driver.cuCtxPushCurrent(self.context))

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import ml_dtypes
 import numpy as np
 
+from ..plan.arguments import round_up
 from ..plan.array import Array
 
 HOST = -1  # the device index of an array that is not on a GPU
@@ -42,7 +43,14 @@ class Library(Protocol):
 
     def allocator(self, layout: Array, device: int) -> Callable[[], Any]: ...
 
+    def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]: ...
+
     def upload(self, array: np.ndarray, device: int) -> Any: ...
+
+
+def _one_after_another(library: Library, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
+    allocate, allocate_second = library.allocator(first, device), library.allocator(second, device)
+    return lambda: (allocate(), allocate_second())
 
 
 class CuPy:
@@ -89,6 +97,17 @@ class CuPy:
         if layout.size == 0 or layout.is_contiguous:
             return functools.partial(new, layout.shape, layout.dtype)
         return lambda: new(layout.shape, layout.dtype, allocate(size), layout.strides)
+
+    def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
+        """Small results share a block, since asking the pool takes longer than their kernel."""
+        new, allocate, start = self.module.ndarray, self.module.cuda.alloc, round_up(first.size * first.itemsize, 256)
+        size = start + second.size * second.itemsize
+        if not (0 < size <= 2**16 and first.is_contiguous and second.is_contiguous):
+            return _one_after_another(self, first, second, device)
+        return lambda: (
+            new(first.shape, first.dtype, block := allocate(size)),
+            new(second.shape, second.dtype, block + start),
+        )
 
     def upload(self, array: np.ndarray, device: int) -> Any:
         with self.module.cuda.Device(device):
@@ -186,19 +205,14 @@ class Torch:
     def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
         steps = tuple(stride // layout.itemsize for stride in layout.strides)
         dtype, place = self.torch_dtype(layout.dtype), self.module.device("cuda", device)
-        usual = functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
         # What Inductor calls takes a third of the time, but knows only the current device.
-        quick, shape = getattr(self.module._C._dynamo.guards, "_empty_strided_cuda", None), layout.shape
-        if not quick or self.module.cuda.device_count() > 1:
-            return usual
+        quick = getattr(self.module._C._dynamo.guards, "_empty_strided_cuda", None)
+        if quick and self.module.cuda.device_count() == 1:
+            return functools.partial(quick, layout.shape, steps, dtype)
+        return functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
 
-        def allocate() -> Any:
-            try:
-                return quick(shape, steps, dtype)
-            except RuntimeError:  # only the usual way raises torch's OutOfMemoryError
-                return usual()
-
-        return allocate
+    def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
+        return _one_after_another(self, first, second, device)
 
     def upload(self, array: np.ndarray, device: int) -> Any:
         return self.from_numpy(np.array(array)).to(self.module.device("cuda", device))

@@ -17,8 +17,19 @@ aten = torch.ops.aten
 Rewrite = Callable[..., Any]
 
 
+_layouts: dict[Any, bool] = {}
+
+
 def _is_channels_last(tensor: Tensor) -> bool:
-    return suggest_memory_format(tensor) != torch.contiguous_format
+    """Remembered, since torch's own rule takes longer in Python than a launch does."""
+    if type(tensor) not in (Tensor, torch.nn.Parameter):  # its sizes may be symbols
+        return suggest_memory_format(tensor) != torch.contiguous_format
+    key = tensor.shape, tensor.stride()
+    if (known := _layouts.get(key)) is None:
+        if len(_layouts) >= 4096:
+            _layouts.clear()
+        known = _layouts[key] = suggest_memory_format(tensor) != torch.contiguous_format
+    return known
 
 
 def _laid_out(result: Tensor, channels_last: bool) -> Tensor:

@@ -105,6 +105,16 @@ class _Builtins:
         return given, emit
 
     @staticmethod
+    def pinned(given: Any) -> Typed:
+        word, letter = (kt.I32, "r") if given.space == kt.SHARED else (kt.I64, "l")
+
+        def emit(context: Any, builder: Any, pointer: Any) -> Any:
+            text, address = f"mov.b{word.width} $0, $1;", builder.ptrtoint(pointer, word)
+            return builder.inttoptr(kt.pure_asm(builder, text, f"={letter},{letter}", word, address), pointer.type)
+
+        return given, emit
+
+    @staticmethod
     def misalignment(given: Any) -> Typed:
         def emit(context: Any, builder: Any, pointer: Any) -> Any:
             past_boundary = builder.and_(builder.ptrtoint(pointer, kt.I32), kt.I32(15))

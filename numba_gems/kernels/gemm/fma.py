@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...device.arithmetic import unrolled
+from ...device.arithmetic import i32, unrolled
 from ...device.declare import device_function
 from ...device.memory import move, registers
 from ...device.threads import thread_index
@@ -33,7 +33,7 @@ def _reader(config: Gather, count: int, lanes: int, sum_type: str) -> tuple[devi
     return row_of, read
 
 
-def arithmetic(config: Tiled) -> tuple[device_function, device_function]:
+def arithmetic(config: Tiled, start_loads: device_function) -> tuple[device_function, device_function]:
     rows = config.warp_rows // 4
     columns = config.warp_columns // 8
     depth, sum_type = config.depth, config.ending.sum_type
@@ -42,7 +42,8 @@ def arithmetic(config: Tiled) -> tuple[device_function, device_function]:
     left_count, right_count, width = 4 * rows, 4 * columns, config.warp_columns
 
     @device_function
-    def multiply(sums: Any, left: Any, right: Any, top: int, start: int) -> None:
+    def multiply(sums: Any, left: Any, right: Any, top: int, start: int, loading: Any) -> None:
+        start_loads(loading, i32(0))
         a, b, lane = registers(left_count, sum_type), registers(right_count, sum_type), thread_index() % 32
         for quarter in unrolled(depth // 4):
             read_left(a, left, top, lane // 8, 4 * quarter)

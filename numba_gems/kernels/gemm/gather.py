@@ -5,24 +5,24 @@ The tile keeps the order that the operand has in memory. It is made of lines, al
 
 from typing import Any
 
-from ...device.arithmetic import inside, select, unrolled
+from ...device.arithmetic import i32, inside, select, unrolled
 from ...device.declare import device_function
-from ...device.memory import START_PARTIAL_COPY, move, registers, viewed_as
+from ...device.memory import START_COPY_IF, START_PARTIAL_COPY, load_if, move, pinned, registers, viewed_as
 from ...device.threads import thread_index
 from ...device.views import offset_and_digits, offset_of
 from ...plan.array import DTYPES
 from ...plan.gemm.tiled import Gather, Source
 
 
-def loaders(config: Gather, dtype: str, threads: int) -> tuple[device_function, device_function, int]:
-    """`start` begins the copy, and `land` ends it for elements too narrow for cp.async, which wait in registers."""
+def loaders(config: Gather, dtype: str, threads: int, shares: int) -> tuple[device_function, device_function, int]:
+    """`start` begins a share of the copy. `land` ends it for elements too narrow for cp.async, held in registers."""
     along_depth, vector, pitch, rank = config.along_depth, config.vector, config.pitch, config.rank
-    is_async = config.is_async
+    is_async, is_ragged = config.is_async, config.is_ragged
     itemsize = DTYPES[dtype].itemsize
     across = config.length // vector
     down, lines = threads // across, config.lines
     turns, bits = -(-lines // down), f"int{8 * itemsize}"
-    start_copy = START_PARTIAL_COPY[max(vector * itemsize, 4)]
+    start_copy = (START_PARTIAL_COPY if config.is_ragged else START_COPY_IF)[max(vector * itemsize, 4)]
     taps_along_line = config.taps_along_line
 
     @device_function
@@ -34,29 +34,34 @@ def loaders(config: Gather, dtype: str, threads: int) -> tuple[device_function, 
         return real
 
     @device_function
-    def start(tile: Any, held: Any, source: Source, batch: int, first_row: int, first_depth: int) -> None:
+    def start(tile: Any, held: Any, source: Source, corner: Any, share: int, is_needed: bool) -> None:
         """Whatever lies outside the matrix or the image becomes zero."""
+        batch, first_row, first_depth = corner
         first, first_line = (first_depth, first_row) if along_depth else (first_row, first_depth)
         at, own_line = thread_index() % across * vector, thread_index() // across
         of_place, of_line = registers(4, "int32"), registers(4, "int32")
         data = source.view.data + offset_of(source.view.batch, batch)
         data += offset_and_digits(source.view.columns, first + at, of_place)
-        real_bytes = max(min(source.length - (first + at), vector), 0) * itemsize
+        real_bytes = select(is_needed, max(min(source.length - (first + at), vector), 0) * itemsize, 0)
         for turn in unrolled(turns):
-            line = own_line + turn * down
-            place = data + offset_and_digits(source.view.rows, first_line + line, of_line)
-            real = (
-                is_real(source.bounds, of_line, of_place)
-                if taps_along_line
-                else is_real(source.bounds, of_place, of_line)
-            )
-            real &= first_line + line < source.lines
-            if not is_async:
-                held[turn] = 0
-                if real & (real_bytes > 0):
-                    held[turn] = viewed_as(place, bits)[0]
-            elif lines >= down or line < lines:
-                start_copy(tile + (line * pitch + at), place, select(real, real_bytes, 0))
+            if turn * shares // turns == share:
+                line = own_line + turn * down
+                place = data + offset_and_digits(source.view.rows, first_line + line, of_line)
+                if rank == 0 and len(source.view.rows.sizes) == 1:  # the same, in fewer instructions
+                    place = (
+                        pinned(data + (first_line + own_line) * source.view.rows.steps[0])
+                        + turn * down * source.view.rows.steps[0]
+                    )
+                window, tap = (of_line, of_place) if taps_along_line else (of_place, of_line)
+                real = is_real(source.bounds, window, tap) & (first_line + line < source.lines)
+                if not is_async:
+                    load_if(held + turn, viewed_as(place, bits), 1, real & (real_bytes > 0))
+                elif lines >= down or line < lines:
+                    start_copy(
+                        pinned(tile + (own_line * pitch + at)) + turn * down * pitch,
+                        place,
+                        select(real, real_bytes, 0) if is_ragged else i32(real & (real_bytes > 0)),
+                    )
 
     @device_function
     def land(tile: Any, held: Any) -> None:

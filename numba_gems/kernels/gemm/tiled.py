@@ -5,7 +5,8 @@ from typing import Any
 from numba import cuda
 
 from ...device.arithmetic import i32, select, unrolled
-from ...device.memory import commit_copies, copies_awaiter, registers, shared_memory
+from ...device.declare import device_function
+from ...device.memory import await_copies, commit_copies, copies_awaiter, registers, shared_memory
 from ...device.threads import block_index, sync_block, thread_index
 from ...plan.array import DTYPES
 from ...plan.epilogue import Output
@@ -17,9 +18,9 @@ from .schedule import work_at
 
 
 def gemm_tiled(config: Tiled) -> Any:
-    multiply, spill = (mma if config.loop == "mma" else fma).arithmetic(config)
-    start_left, land_left, left_turns = gather.loaders(config.left, config.dtype, config.threads)
-    start_right, land_right, right_turns = gather.loaders(config.right, config.dtype, config.threads)
+    slices = mma.slices_of(config) if config.loop == "mma" else 1
+    start_left, land_left, left_turns = gather.loaders(config.left, config.dtype, config.threads, slices)
+    start_right, land_right, right_turns = gather.loaders(config.right, config.dtype, config.threads, slices)
     drain, await_stage = patch_drainer(config.ending, config.warp_columns), copies_awaiter(config.stages - 2)
     dtype, sum_type, bits = config.dtype, config.ending.sum_type, f"int{8 * DTYPES[config.dtype].itemsize}"
     rows, columns, depth, stages = config.left.extent, config.right.extent, config.depth, config.stages
@@ -27,33 +28,49 @@ def gemm_tiled(config: Tiled) -> Any:
     left_size, stage_size = config.left.size, config.left.size + config.right.size
     count, patches = warp_rows * warp_columns // 32, warp_rows // PATCH_ROWS
 
+    @device_function
+    def start_loads(loading: Any, share: int) -> None:
+        tiles, held, sources, (batch, row, column), step, is_needed = loading
+        start_left(tiles, held[0], sources[0], (batch, row * rows, step * depth), share, is_needed)
+        start_right(tiles + left_size, held[1], sources[1], (batch, column * columns, step * depth), share, is_needed)
+
+    @device_function
+    def end_loads(tiles: Any, held: Any) -> None:
+        commit_copies()
+        land_left(tiles, held[0])
+        land_right(tiles + left_size, held[1])
+
+    multiply, spill = (mma if config.loop == "mma" else fma).arithmetic(config, start_loads)
+
     @cuda.jit
     def kernel(schedule: Schedule, left: Source, right: Source, output: Output) -> None:
         matrix, batch, row, column, first, stop = work_at(block_index(), schedule)
         warp = thread_index() // 32
         top, start = warp // (columns // warp_columns) * warp_rows, warp % (columns // warp_columns) * warp_columns
         ring, sums = shared_memory(dtype), registers(count, sum_type)
-        left_held, right_held = registers(left_turns, bits), registers(right_turns, bits)
+        held, tile = (registers(left_turns, bits), registers(right_turns, bits)), (batch, row, column)
         for i in unrolled(count):
             sums[i] = 0
 
-        # Each turn fills the stage that the turn before has finished with. The first turns only load.
-        filling = i32(0)
-        for step in range(first - (stages - 1), stop):
+        for stage in range(i32(stages - 1)):
+            for share in unrolled(slices):
+                start_loads(
+                    (ring + stage * stage_size, held, (left, right), tile, first + stage, first + stage < stop), share
+                )
+            end_loads(ring + stage * stage_size, held)
+
+        # Each step fills the stage that the step before has finished with, between the slices of its arithmetic.
+        filling = i32(stages - 1)
+        for step in range(first, stop):
             await_stage()
             sync_block()
             ahead, tiles = step + (stages - 1), ring + filling * stage_size
-            if ahead < stop:
-                start_left(tiles, left_held, left, batch, row * rows, ahead * depth)
-                start_right(tiles + left_size, right_held, right, batch, column * columns, ahead * depth)
-            commit_copies()
             filling = select(filling == stages - 1, 0, filling + 1)
-            if step >= first:
-                multiply(sums, ring + filling * stage_size, ring + (filling * stage_size + left_size), top, start)
-            if ahead < stop:
-                land_left(tiles, left_held)
-                land_right(tiles + left_size, right_held)
+            ready, loading = ring + filling * stage_size, (tiles, held, (left, right), tile, ahead, ahead < stop)
+            multiply(sums, ready, ready + left_size, top, start, loading)
+            end_loads(tiles, held)
 
+        await_copies()
         sync_block()
         patch = shared_memory(sum_type) + warp * (PATCH_ROWS * warp_columns)
         for wanted in range(i32(patches)):  # not unrolled, which would repeat the whole epilogue

@@ -91,7 +91,11 @@ def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
         options = _ranked(gpu, operands.unfolded(trial, product), limits)
         size = round_up(trial.workspace_bytes, 256)
         return [
-            Option(time + costs.pass_us(gpu, 2.5 * size), replace(config, unfolds=True), more + size)
+            Option(
+                time + costs.pass_us(gpu, (1.2 + 2 / product.dtype.itemsize) * size),
+                replace(config, unfolds=True),
+                more + size,
+            )
             for time, config, more in options
         ]
     has_boxes = gpu.capability == (9, 0) and (product.dtype.itemsize == 2 or product.tf32)

@@ -75,7 +75,10 @@ class Estimator:
         else:
             multiply = volume / {2: 1400, 4: 600, 8: 175}[self.itemsize] + fragments * self.itemsize / 300
         loads = zip(tile[1:3], self.vectors, self.gathers, strict=True)
-        load = sum(extent * tile.depth / vector * (0.05 + 0.04 * gather) for extent, vector, gather in loads)
+        load = sum(
+            extent * tile.depth / vector * (0.05 + 0.04 * gather) * (1 if vector * self.itemsize == 16 else 1.8)
+            for extent, vector, gather in loads
+        )
         step = soft_max(multiply + load, (tile.rows + tile.columns) * tile.depth * self.itemsize / 45)
         each, at_once = ceil_div(items, self.gpu.multiprocessors), tiled.blocks_at_once(tile, self.product)
         slowness = soft_max(1, 6.5 / (warps * min(each, at_once)))  # few warps hide no latency

@@ -36,6 +36,7 @@ class Gather(NamedTuple):
     is_async: bool
     rank: int  # of an image's window; 0 for a matrix
     taps_along_line: bool
+    is_ragged: bool  # a line of the factor may end within a vector
 
     @property
     def extent(self) -> int:
@@ -105,7 +106,9 @@ def _gather(gpu: Gpu, factor: Factor, tile: Tile, extent: int) -> tuple[Gather, 
     )
     bounds = lined.bounds if isinstance(lined, Patches) else ()
     taps_along_line = isinstance(lined, Patches) and not lined.is_transposed
-    config = Gather(along_depth, vector, length, lines, pitch, is_async, len(bounds), taps_along_line)
+    config = Gather(
+        along_depth, vector, length, lines, pitch, is_async, len(bounds), taps_along_line, lined.shape[2] % vector > 0
+    )
     return config, Source(lined.view, lined.shape[2], lined.shape[1], bounds or NO_BOUNDS)
 
 
