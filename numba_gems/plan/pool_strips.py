@@ -184,6 +184,7 @@ def choose_tiling(gpu: Gpu, problem: StripProblem) -> Tiling:
 
     if problem.channels_inner:
         lanes = 8 if only_values else 2 if direction is Pass.INDICES and not dense else 4
+        lanes = 2 if direction is Pass.AVERAGE_BACKWARD and first.kernel > 3 else lanes  # more would spill
         rows = (8 if direction.is_forward else 4) if dense else 4 if only_values else 2
         return Tiling(rows if share > 16384 else rows // 2, min(lanes, problem.max_lanes), THREADS, 0)
 
