@@ -32,7 +32,7 @@ def main() -> None:
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
     axes.set_yticks(range(len(suites)), suites)
     axes.invert_yaxis()
-    axes.set_xlabel("torch's time over ours: a dot for each case, red where we lose, and a bar for the geometric mean")
+    axes.set_xlabel("torch's time over ours\ndot: one case, red where we lose; bar: geometric mean")
     figure.savefig(PICTURE, dpi=110)
 
 

@@ -1,6 +1,7 @@
 """Unchanged torch models on our kernels. Without a GPU, the same routing is pointed at CPU tensors."""
 
 import doctest
+from importlib import metadata
 
 import pytest
 import torch
@@ -120,6 +121,12 @@ def test_the_compile_backend(device):
         f"numba_gems::{op}" for op in ("convolution", "product", "max_pool", "avg_pool", "repeat_interleave")
     } <= names
     assert not {"aten::convolution", "aten::convolution_backward", "aten::mm", "aten::addmm"} & names
+
+
+def test_the_backend_is_registered_by_name():
+    if not any(metadata.distributions(name="numba-gems")):
+        pytest.skip("entry points need the package installed")
+    assert torch._dynamo.lookup_backend("numba_gems") is ng.torch.compiler.backend
 
 
 def test_the_decompositions_serve_export(device):
