@@ -20,7 +20,7 @@ class Memory:
         self.low, self.high, self.owner = low, high, owner
         self.origin = low & ~15
         raw = (ctypes.c_uint8 * (-(-(high - self.origin) // 16) * 16)).from_address(self.origin)
-        self._bytes = np.frombuffer(raw, np.uint8)
+        self._bytes = np.frombuffer(memoryview(raw), np.uint8)
         self._views: dict[str, np.ndarray] = {}
 
     @classmethod
