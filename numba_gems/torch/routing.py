@@ -59,6 +59,8 @@ def _kernel(operation: Any, key: str) -> Any:
 
 def _install() -> Any:
     library, key = torch.library.Library("aten", "IMPL"), rewrites.DEVICE.upper()
+    if key == "CUDA" and not torch.backends.cuda.is_built():  # there is nothing to route
+        return library
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about overriding a kernel, which is the point
         for operation in rewrites.REWRITES:
