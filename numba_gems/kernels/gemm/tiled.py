@@ -21,7 +21,8 @@ def gemm_tiled(config: Tiled) -> Any:
     slices = mma.slices_of(config) if config.loop == "mma" else 1
     start_left, land_left, left_turns = gather.loaders(config.left, config.dtype, config.threads, slices)
     start_right, land_right, right_turns = gather.loaders(config.right, config.dtype, config.threads, slices)
-    drain, await_stage = patch_drainer(config.ending, config.warp_columns), copies_awaiter(config.stages - 2)
+    drain = patch_drainer(config.ending, config.warp_columns, 4 if config.repeats_epilogue else 32)
+    await_stage = copies_awaiter(config.stages - 2)
     dtype, sum_type, bits = config.dtype, config.ending.sum_type, f"int{8 * DTYPES[config.dtype].itemsize}"
     rows, columns, depth, stages = config.left.extent, config.right.extent, config.depth, config.stages
     warp_rows, warp_columns = config.warp_rows, config.warp_columns
@@ -41,6 +42,8 @@ def gemm_tiled(config: Tiled) -> Any:
         land_right(tiles + left_size, held[1])
 
     multiply, spill = (mma if config.loop == "mma" else fma).arithmetic(config, start_loads)
+
+    each_patch: Any = unrolled if config.repeats_epilogue else range
 
     @cuda.jit
     def kernel(schedule: Schedule, left: Source, right: Source, output: Output) -> None:
@@ -73,7 +76,7 @@ def gemm_tiled(config: Tiled) -> Any:
         await_copies()
         sync_block()
         patch = shared_memory(sum_type) + warp * (PATCH_ROWS * warp_columns)
-        for wanted in range(i32(patches)):  # not unrolled, which would repeat the whole epilogue
+        for wanted in each_patch(i32(patches)):
             for each in unrolled(patches):
                 if each == wanted:
                     spill(patch, sums + each * (count // patches))

@@ -67,6 +67,7 @@ class Tiled(NamedTuple):
     warp_rows: int
     warp_columns: int
     ending: Ending
+    repeats_epilogue: bool  # which compiles slowly, but a loop over it spills the mma loop's sums except on Hopper
 
 
 def tiles(gpu: Gpu, product: Product) -> list[Tile]:
@@ -75,6 +76,10 @@ def tiles(gpu: Gpu, product: Product) -> list[Tile]:
     found = []
     for loop in loops:
         for rows, columns, *warp in _SHAPES[loop, itemsize]:
+            if loop == "mma" and gpu.capability != (9, 0) and warp == [64, 64]:  # these spill, except on Hopper
+                if columns == 256:
+                    continue
+                warp = [64, 32]
             depth = 16 if loop == "fma" or itemsize == 8 else (128 if columns == 256 else 64) // itemsize
             found.append(Tile(loop, rows, columns, depth, warp[0], warp[1]))
     return [tile for tile in found if 2 * (tile.rows + tile.columns) * (tile.depth + 8) * itemsize <= gpu.shared_bytes]
@@ -122,11 +127,13 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     )
     ending = product.epilogue.ending(product.sum_type, product.epilogue.vector())
     patch_bytes = threads // 32 * PATCH_ROWS * tile.warp_columns * (8 if product.sum_type == "float64" else 4)
-    config = Tiled(tile.loop, product.dtype.name, left, right, tile.depth, stages, threads, *tile[4:6], ending)
+    repeats = tile.loop == "mma" and gpu.capability != (9, 0)
+    config = Tiled(tile.loop, product.dtype.name, left, right, tile.depth, stages, threads, *tile[4:6], ending, repeats)
     shape = (product.left.shape[0], *product.shape[1:])
     order = schedule(shape, tile, steps_of(product, tile), parts, blocks * gpu.multiprocessors)
     # Loads that wait in registers need more of them than the limit would leave.
-    kernel = Kernel("gemm.tiled", "gemm_tiled", config, threads, blocks if left.vector > 1 and right.vector > 1 else 1)
+    min_blocks = blocks if left.vector > 1 and right.vector > 1 and not repeats else 1
+    kernel = Kernel("gemm.tiled", "gemm_tiled", config, threads, min_blocks)
     output = product.epilogue.output(product.sum_type)
     shared_bytes = max(stages * stage_bytes, patch_bytes)
     program.launch(kernel, order.items, order, left_source, right_source, output, shared_bytes=shared_bytes)
