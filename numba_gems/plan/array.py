@@ -82,6 +82,11 @@ class Array:
         """The largest power of two, up to 16, that divides the address and every step along `axes`."""
         return math.gcd(16, self.misalignment + self.offset, *(self.strides[a] for a in axes if self.shape[a] > 1))
 
+    def vector(self, axis: int) -> int:
+        """How many neighbours along `axis`, up to 16 bytes, every access can take."""
+        others = [other for other in range(self.ndim) if other != axis]
+        return math.gcd(self.alignment(others) // self.itemsize, self.shape[axis]) if self.steps[axis] == 1 else 1
+
     def transposed(self, order: Sequence[int]) -> "Array":
         return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))
 

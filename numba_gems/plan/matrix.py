@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .arguments import Divisor, Wide, divisor
-from .array import Array
+from .array import Array, dense_strides
 from .window import Window
 
 Index = tuple[tuple[int, int], ...]  # the size and the step, in elements, of each axis, outermost first
@@ -14,6 +14,12 @@ Index = tuple[tuple[int, int], ...]  # the size and the step, in elements, of ea
 
 def count(index: Index) -> int:
     return math.prod(size for size, _ in index)
+
+
+def dense_like(index: Index, step: int, pitch: int = 0) -> Index:
+    """The same axes, one within the other and `step` apart. The last is padded to `pitch`, if there is one."""
+    sizes = [size for size, _ in index]
+    return tuple(zip(sizes, dense_strides([*sizes[:-1], pitch or sizes[-1]], step), strict=True))
 
 
 def merged_alike(first: Index, second: Index) -> tuple[Index, Index]:

@@ -93,21 +93,16 @@ def _launch(
     )
 
 
-def _vector(array: Array, axis: int) -> int:
-    others = [other for other in range(array.ndim) if other != axis]
-    return math.gcd(array.alignment(others) // array.itemsize, array.shape[axis]) if array.steps[axis] == 1 else 1
-
-
 def launch_unfold(program: Program, image: Array, columns: Array, window: Window) -> None:
     if image.dtype == columns.dtype:
         image, columns = (array.viewed_as(f"int{8 * array.itemsize}") for array in (image, columns))
     image = image.viewed_as("uint8") if image.dtype.kind == "b" else image
-    stores_channels, loaded = columns.steps[4] == 1, _vector(image, image.ndim - 1)
+    stores_channels, loaded = columns.steps[4] == 1, image.vector(image.ndim - 1)
     if stores_channels:
-        windows, channels = 1, math.gcd(_vector(columns, 4), 8)
+        windows, channels = 1, math.gcd(columns.vector(4), 8)
     else:
         channels = min(loaded, 8) if loaded > 1 else math.gcd(image.shape[-1], 4)
-        windows = math.gcd(_vector(columns, 3), 16 // channels, 4)
+        windows = math.gcd(columns.vector(3), 16 // channels, 4)
     at_once = min(window.taps, 3 if windows * channels > 8 else 5)
     config = Unfolding(
         compute_type(columns.dtype.name),

@@ -105,9 +105,7 @@ def lies_along_channels(image: Array) -> bool:
 
 
 def most_in_a_vector(image: Array, along_channels: bool) -> int:
-    axis = 1 if along_channels else 4
-    others = [other for other in range(5) if other != axis]
-    return math.gcd(image.alignment(others) // image.itemsize, image.shape[axis]) if image.steps[axis] == 1 else 1
+    return image.vector(1 if along_channels else 4)
 
 
 def _sweep(axis: Axis, tile: int, vector: int, transposed: bool) -> tuple[Sweep, int, int]:

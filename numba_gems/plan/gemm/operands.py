@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from ..array import Array, dense_strides
+from ..array import Array
 from ..copies import Copies, padded_shape
-from ..matrix import Factor, Index, Matrix, Patches, merged
+from ..matrix import Factor, Matrix, Patches, dense_like, merged
 from ..program import Program
 from ..unfolding import launch_unfold
 from .problem import Product
@@ -92,17 +92,11 @@ def unfolded(program: Program, product: Product) -> Product:
     matrix = Matrix(
         stored,
         ((groups, group_step),),
-        _dense(windows, stored.steps[1]),
-        (*_dense(taps[:-1], tap_step), (channels, channel_step)),
+        dense_like(windows, stored.steps[1]),
+        (*dense_like(taps[:-1], tap_step), (channels, channel_step)),
     )
     if not isinstance(weight, Matrix):
         return replace(product, right=matrix.transposed()).with_merged_depth()
     if channels_first:
         matrix, weight = (replace(m, columns=m.columns[-1:] + m.columns[:-1]) for m in (matrix, weight))
     return replace(product, left=matrix, right=weight).with_merged_depth()
-
-
-def _dense(index: Index, step: int) -> Index:
-    """The same axes, one within the other."""
-    sizes = [size for size, _ in index]
-    return tuple(zip(sizes, dense_strides(sizes, step), strict=True))

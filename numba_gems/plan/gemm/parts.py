@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..arguments import Wide, ceil_div, round_up, wide_divisor
-from ..array import DTYPES, Array, dense_strides
+from ..array import DTYPES, Array
 from ..epilogue import Epilogue
-from ..matrix import Index, Matrix
+from ..matrix import Matrix, dense_like
 from ..program import Kernel, Program
 
 THREADS = 256
@@ -19,12 +19,6 @@ def partial_shape(shape: tuple[int, ...], parts: int) -> tuple[int, ...]:
 
 def as_matrix(partials: Array) -> Matrix:
     return Matrix.of(partials, (0,), (1,), (2,))
-
-
-def _laid_like(wanted: Index, step: int, channel_pitch: int) -> Index:
-    """The axes of `wanted`, one within the other and `step` apart. The last is padded to `channel_pitch`, if any."""
-    sizes = [size for size, _ in wanted]
-    return tuple(zip(sizes, dense_strides([*sizes[:-1], channel_pitch or sizes[-1]], step), strict=True))
 
 
 def _by_steps(model: Matrix) -> Callable[[Matrix], Matrix]:
@@ -46,7 +40,7 @@ def add_partials(
 ) -> None:
     """`partials` has a `partial_shape`."""
     out, (matrices, height, width) = epilogue.out, partials.shape
-    rows, columns = _laid_like(out.rows, width, channel_pitches[0]), _laid_like(out.columns, 1, channel_pitches[1])
+    rows, columns = dense_like(out.rows, width, channel_pitches[0]), dense_like(out.columns, 1, channel_pitches[1])
     first, count = Matrix(partials, ((out.shape[0], height * width),), rows, columns), matrices // out.shape[0]
     if count <= 8:  # scattered loads of a few parts cost less than scattered stores
         reorder = _by_steps(out)
