@@ -1,7 +1,9 @@
 """Streams, graphs, foreign arrays and sizes past 32 bits. All of this needs a GPU."""
 
 import gc
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 import numba_gems as ng
+from numba_gems.runtime import mailbox, tuning, winners
 
 pytestmark = pytest.mark.gpu
 SLOW_CYCLES = 200_000_000  # a tenth of a second, so that work on the wrong stream overtakes it
@@ -81,6 +84,77 @@ def test_cupy_graph_capture(cupy):
         input[...] = cupy.arange(16)
         graph.launch()
         np.testing.assert_array_equal(result.get(), ng.max_pool2d(input.get(), 3, 2, 1))
+
+
+def test_a_cupy_graph_keeps_its_workspace_for_as_long_as_it_lives(cupy):
+    left, pool = cupy.ones((64, 8192), "float16"), cupy.cuda.MemoryPool()
+    result, size = ng.mm(left, left.T), ng.explain(ng.mm, left, left.T).workspace_bytes
+    ng.synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream, cupy.cuda.using_allocator(pool.malloc):
+        stream.begin_capture()
+        for _ in range(3):
+            ng.mm(left, left.T, out=result)
+        graph = stream.end_capture()
+        ng.synchronize()
+        assert 0 < size <= pool.used_bytes() < 2 * size
+        bystander = cupy.zeros(size, "uint8")
+        result.fill(0)
+        graph.launch()
+        assert not bystander.get().any()
+        assert (result.get() == 8192).all()
+    del graph, bystander
+    deadline = time.monotonic() + 10  # the driver lets go of a graph in a thread of its own
+    while pool.used_bytes() and time.monotonic() < deadline:
+        ng.synchronize()
+    assert pool.used_bytes() == 0
+
+
+def test_a_threads_first_call_may_be_captured_or_run_beside_a_capture(monkeypatch):
+    pooled, indices = F.max_pool2d_with_indices(image(), 2)
+    expected, out = F.max_unpool2d(pooled, indices, 2), image()
+    ng.max_unpool2d(pooled, indices, 2)
+    square, side = torch.ones(96, 96, dtype=torch.float16, device="cuda"), torch.cuda.Stream()
+    monkeypatch.setattr(mailbox, "_unused", [])
+    monkeypatch.setattr(tuning, "TRIED", 2)
+    monkeypatch.setattr(winners, "keep", lambda *winner: kept.append(winner))
+    monkeypatch.setattr(winners, "lookup", lambda *problem: None)
+    kept = []
+
+    def tune():
+        with torch.cuda.stream(side), ng.autotune():
+            ng.mm(square, square, out=product)
+
+    def capture():
+        with torch.cuda.graph(graph):
+            ng.max_unpool2d(pooled, indices, 2, out=out)
+            pool.submit(tune).result()
+
+    graph, product = torch.cuda.CUDAGraph(), torch.zeros_like(square)
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(capture).result()
+    graph.replay()
+    ng.synchronize()
+    assert torch.equal(out, expected)
+    assert (len(kept), product.unique().tolist()) == (1, [96])
+
+
+def test_an_interface_may_name_pinned_memory_but_no_other_of_the_host(cupy):
+    input = image()
+    pinned, pageable = input.cpu().pin_memory(), input.cpu()
+    pooled = ng.max_pool2d(Interface(input, data=(pinned.data_ptr(), False)), 2)
+    assert torch.equal(torch.from_dlpack(pooled), F.max_pool2d(input, 2))
+    with pytest.raises(ValueError, match="can reach"):
+        ng.max_pool2d(Interface(input, data=(pageable.data_ptr(), False)), 2)
+
+
+def test_out_through_dlpack_must_be_writable():
+    input, out = image(), DLPack(pooled := torch.zeros(2, 4, 8, 8, device="cuda"))
+    ng.max_pool2d(input, 2, out=out)
+    assert torch.equal(pooled, F.max_pool2d(input, 2))
+    host = np.broadcast_to(np.float32(0), pooled.shape)
+    out.__dlpack__ = host.__dlpack__  # torch sets no flags
+    with pytest.raises(ValueError, match="read-only"):
+        ng.max_pool2d(input, 2, out=out)
 
 
 @pytest.mark.parametrize("kind", [Interface, DLPack])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..runtime import compiling, foreign, gpus, mailbox, tuning
+from ..runtime import captures, compiling, foreign, gpus, mailbox, tuning
 from ..runtime.operation import Call, inspector
 
 
@@ -112,6 +112,7 @@ def synchronize() -> None:
     >>> synchronize()
     """
     gpus.wait_for_all_devices()
+    captures.release_unused()
     if foreign.in_use:
         foreign.release_finished()
     mailbox.raise_pending_fault()

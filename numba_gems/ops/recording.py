@@ -37,13 +37,12 @@ def recordable(split: Split | int) -> Callable[[Function], Function]:
         def entry(*arguments: Any) -> Any:
             arrays, options = (arguments[:split], arguments[split:]) if isinstance(split, int) else split(arguments)
             torch, key = modules.get("torch"), None
-            if (torch is None or not torch.compiler.is_dynamo_compiling()) and (
-                library := by_type.get(type(arrays[0]))
-            ):
+            library = None if torch and torch.compiler.is_dynamo_compiling() else by_type.get(type(arrays[0]))
+            if library and not library.is_watched():
                 addresses = [0, 0]
                 try:  # marshal tells 1 from 1.0 and True, at any depth, faster than Python could
                     key = library.key([name, marshal.dumps(options, 2)], arrays, addresses)
-                except (ValueError, RuntimeError):  # an option that is no plain value, or a tensor without memory
+                except ValueError:  # an option that is no plain value
                     key = None
                 prepared = known.get(key)
                 if prepared and not (foreign.in_use or inspector.get() or (tuning.active and prepared.is_untuned)):

@@ -5,7 +5,7 @@ from typing import Any
 from ..plan import repeat as plan
 from ..reference import host
 from ..reference import repeat as reference
-from ..runtime import dispatch, foreign, gpus, libraries, mailbox, simulator
+from ..runtime import captures, dispatch, foreign, gpus, libraries, mailbox, simulator
 from ..runtime.dispatch import run
 from ..runtime.operation import Operation, inspector
 from .recording import recordable
@@ -71,7 +71,7 @@ def _size_from_device(input: Any, repeats: Any, dim: Any) -> int:
     assert library is not None
     with gpus.device_at(device).current():
         stream = library.stream(device)
-        if gpus.is_capturing(stream):
+        if captures.is_capturing(stream):
             raise ValueError(
                 "to be captured in a CUDA graph, repeat_interleave with an array of counts needs output_size"
             )
@@ -80,7 +80,8 @@ def _size_from_device(input: Any, repeats: Any, dim: Any) -> int:
             run(_SUM, (repeats,), (), None)
         finally:
             inspector.reset(token)
-        gpus.wait_for(stream)
+        with captures.outside():
+            gpus.wait_for(stream)
         total = mailbox.mapped().answer.value
     if total == plan.SATURATED:
         raise ValueError("repeat_interleave: repeats must not be negative, and their sum must be below 2**62")

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from ..plan.array import DTYPES, Array
+from ..plan.array import Array
 from ..plan.program import MAILBOX, WORKSPACE, Program
 from ..reference import checks
-from . import foreign, gpus, libraries, mailbox, simulator, tuning
+from . import captures, foreign, gpus, libraries, mailbox, simulator, tuning
 from .launching import launcher
 from .libraries import HOST, Library
 from .operation import Call, Operation, frozen, inspector
@@ -29,10 +29,10 @@ class Prepared:
         elif self.results:
             self.allocate = library.allocator(program.results[0], device.index)
         self.current_context = gpus.driver.cuCtxGetCurrent
-        workspace = Array((program.workspace_bytes,), (1,), DTYPES["uint8"])
-        self.allocate_workspace = library.allocator(workspace, device.index) if workspace.size else None
+        size = program.workspace_bytes
+        self.allocate_workspace = library.workspace_allocator(size, device.index) if size else None
         self.uses_mailbox, self.is_untuned = program.uses_mailbox, program.is_untuned
-        with device.current():
+        with device.current(), captures.outside():
             self.launchers = [launcher(launch, device) for launch in program.launches]
 
     def __call__(self, addresses: list[int], borrowed: Sequence[foreign.Foreign] = ()) -> Any:
@@ -48,7 +48,7 @@ class Prepared:
         else:
             addresses += map(address, made)
         if self.allocate_workspace:
-            workspace = self.allocate_workspace()  # both libraries reuse it only for later work on this stream
+            workspace = self.allocate_workspace()
             addresses[WORKSPACE] = address(workspace)
         if self.uses_mailbox:
             addresses[MAILBOX] = mailbox.mapped().address
@@ -97,23 +97,15 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
     if library is None or device == HOST:
         return _run_on_host(operation, operands, options, outs)
 
-    arrays = [*operands, *outs]
-    key: list[Any] = [operation, library, *[option if type(option) in _PLAIN else frozen(option) for option in options]]
-    addresses, borrowed = [0, 0], []
-    seen: Any
-    for i, array in enumerate(arrays):
-        if array is None:
-            seen = 0, None
-        elif libraries.by_type.get(type(array)) is not library or not (seen := library.fingerprint(array)):
-            # Rare enough to go the long way even for a tensor that only needs its negation applied.
-            other = arrays[i] = _borrow(operation, i, array, library)
-            borrowed.append(other)
-            seen = other.address, (other.layout, other.device)
-        addresses.append(seen[0])
-        key.append(seen[1])
+    arrays, addresses, borrowed = [*operands, *outs], [0, 0], []
+    start = [operation, library, *[option if type(option) in _PLAIN else frozen(option) for option in options]]
+    if (key := library.key([*start], arrays, addresses)) is None:
+        arrays = [_borrow(operation, i, array, library) for i, array in enumerate(arrays)]
+        addresses = [0, 0, *(array.address if array else 0 for array in arrays)]
+        borrowed = [array for array in arrays if array]
+        key = *start, *(array and (array.layout, array.device) for array in arrays)
 
-    inspect = inspector.get()
-    prepared = prepared_calls.get(hashable := tuple(key))
+    prepared, inspect = prepared_calls.get(key), inspector.get()
     if prepared is None or inspect or (tuning.active and prepared.is_untuned):
         layouts = tuple(_layout(operation, i, array, library, device) for i, array in enumerate(arrays))
         call = Call(operation, gpus.device_at(device).gpu, layouts, options)
@@ -121,7 +113,7 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
             return inspect(call)
         if len(prepared_calls) >= _MAX_PREPARED:
             prepared_calls.clear()
-        prepared = prepared_calls[hashable] = _prepare(call, library, gpus.device_at(device), addresses, borrowed)
+        prepared = prepared_calls[key] = _prepare(call, library, gpus.device_at(device), addresses, borrowed)
 
     if latest.calls is not None and len(latest.calls) < 2:
         latest.calls.append((prepared, tuple(map(id, operands))))
@@ -137,8 +129,8 @@ def _prepare(
 ) -> Prepared:
     program = tuning.planned(call)
     if tuning.active and program.is_untuned:
-        with device.current():
-            if not gpus.is_capturing(stream := library.stream(device.index)):
+        with device.current(), captures.outside():
+            if not captures.is_capturing(stream := library.stream(device.index)):
                 foreign.wait_for_producers(borrowed, stream)
                 program = tuning.tuned(call, program, library, device, addresses)
     return Prepared(call, program, library, device)
@@ -159,19 +151,18 @@ def _name(operation: Operation, position: int) -> str:
     return operation.operands[position] if position < len(operation.operands) else "out"
 
 
-def _borrow(operation: Operation, position: int, array: Any, library: Library) -> foreign.Foreign:
-    other = foreign.borrow(_name(operation, position), array, library)
-    if other.read_only and position >= len(operation.operands):
-        raise ValueError("out must be writable, but it is read-only")
-    return other
+def _borrow(operation: Operation, position: int, array: Any, library: Library) -> foreign.Foreign | None:
+    if array is None or isinstance(array, foreign.Foreign):
+        return array
+    return foreign.borrow(_name(operation, position), array, library)
 
 
 def _layout(operation: Operation, position: int, array: Any, library: Library, device: int) -> Array | None:
-    if array is None:
+    other = _borrow(operation, position, array, library)
+    if other is None:
         if position < operation.required or position >= len(operation.operands):
             raise TypeError(f"{_name(operation, position)} must be an array, got None")
         return None
-    other = array if isinstance(array, foreign.Foreign) else _borrow(operation, position, array, library)
     if other.device not in (device, None):
         raise ValueError(
             f"{_name(operation, position)} is on GPU {other.device}, but {operation.operands[0]} is on GPU {device}"

@@ -1,5 +1,6 @@
 """Device arrays from any other producer, read through the CUDA array interface or DLPack."""
 
+import ctypes
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..plan.array import DTYPES, Array, dense_strides
-from .gpus import checked, driver, is_capturing
+from . import captures
+from .captures import is_capturing
+from .gpus import checked, device_at, driver
 from .libraries import HOST, Library, library_of
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
+_DLPACK_FLAGS_PLACE, _DLPACK_READ_ONLY, _DLPACK_COPIED = 24, 1, 2
 _LEGACY_STREAM = 1
 
 
@@ -22,7 +26,6 @@ class Foreign:
     device: int | None  # None if it is empty, and so is nowhere
     stream: int | None  # the producer's, which we must wait for
     owner: Any
-    read_only: bool = False
 
 
 def _has_cuda_dlpack(array: Any) -> bool:
@@ -35,8 +38,21 @@ def is_on_device(array: Any) -> bool:
     return hasattr(array, "__cuda_array_interface__") or _has_cuda_dlpack(array)
 
 
+def is_writable_through_dlpack(array: Any) -> bool:
+    """CuPy and torch ignore these flags when they import a capsule."""
+    try:
+        capsule = array.__dlpack__(max_version=(1, 0))
+    except TypeError:  # a producer from before version 1, which has no flags
+        return True
+    if not ctypes.pythonapi.PyCapsule_IsValid(ctypes.py_object(capsule), b"dltensor_versioned"):
+        return True
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    return not ctypes.c_uint64.from_address(tensor + _DLPACK_FLAGS_PLACE).value & (_DLPACK_READ_ONLY | _DLPACK_COPIED)
+
+
 def borrow(name: str, array: Any, importer: Library) -> Foreign:
-    """Describe an array that does not belong to `importer`, the library of the result."""
+    """Describe an array of any producer. `importer` is the library of the result."""
     if not is_on_device(array):
         raise TypeError(
             f"{name} is on the host ({type(array).__name__}), but another operand is on a GPU; move one of them"
@@ -45,6 +61,8 @@ def borrow(name: str, array: Any, importer: Library) -> Foreign:
     if library is None and hasattr(array, "__cuda_array_interface__"):
         return _from_interface(name, array)
     if library is None:
+        if name == "out" and not is_writable_through_dlpack(array):
+            raise ValueError("out must be writable, but it is read-only or exports only a copy")
         library, array = importer, importer.module.from_dlpack(array)  # which makes its current stream wait
     array = library.plain(name, array)
     device = library.device(array)
@@ -66,17 +84,23 @@ def _from_interface(name: str, array: Any) -> Foreign:
         raise TypeError(f"{name} is on the device, so it must hold little-endian numbers; got {dtype}")
     shape = tuple(map(int, interface["shape"]))
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
-    address, read_only = int(interface["data"][0] or 0), bool(interface["data"][1])
-    device = None
-    if 0 not in shape:
-        checked(driver.cuInit(0))
-        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        error, device = driver.cuPointerGetAttribute(ordinal, address)
-        if error:
-            raise ValueError(f"{name} gives the address {address:#x}, which no GPU can reach")
-    return Foreign(
-        address, Array(shape, strides, dtype, address & 15), device, interface.get("stream"), array, read_only
-    )
+    if name == "out" and interface["data"][1]:
+        raise ValueError("out must be writable, but it is read-only")
+    address, device = (0, None) if 0 in shape else _located(name, int(interface["data"][0] or 0))
+    return Foreign(address, Array(shape, strides, dtype, address & 15), device, interface.get("stream"), array)
+
+
+def _located(name: str, address: int) -> tuple[int, int]:
+    """The address that our context has for the producer's, and the device."""
+    checked(driver.cuInit(0))
+    attributes = driver.CUpointer_attribute
+    error, device = driver.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+    if not error:
+        with device_at(device).current():
+            error, ours = driver.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address)
+    if error:
+        raise ValueError(f"{name} gives the address {address:#x}, which no GPU's primary context can reach")
+    return int(ours), device
 
 
 def _event_after(stream: int) -> Any:
@@ -115,13 +139,8 @@ def hand_back(arrays: Sequence[Foreign], stream: int) -> None:
 
 
 def release_finished() -> None:
-    # Asking about an event would otherwise break a graph capture that is under way in any thread.
-    mode = checked(driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
     finished = []  # dropped only outside the lock, since a producer's destructor may do anything
-    try:
-        with _in_use_lock:
-            while in_use and driver.cuEventQuery(in_use[0][0])[0] != driver.CUresult.CUDA_ERROR_NOT_READY:
-                finished.append(in_use.pop(0))
-                driver.cuEventDestroy(finished[-1][0])
-    finally:
-        driver.cuThreadExchangeStreamCaptureMode(mode)
+    with captures.outside(), _in_use_lock:
+        while in_use and driver.cuEventQuery(in_use[0][0])[0] != driver.CUresult.CUDA_ERROR_NOT_READY:
+            finished.append(in_use.pop(0))
+            driver.cuEventDestroy(finished[-1][0])

@@ -82,9 +82,5 @@ def wait_for_all_devices() -> None:
             checked(driver.cuCtxSynchronize())
 
 
-def is_capturing(stream: int) -> bool:
-    return bool(checked(driver.cuStreamIsCapturing(stream)))
-
-
 def wait_for(stream: int) -> None:
     checked(driver.cuStreamSynchronize(stream))

@@ -7,14 +7,15 @@ import functools
 import importlib
 import operator
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import ml_dtypes
 import numpy as np
 
 from ..plan.arguments import round_up
-from ..plan.array import Array
+from ..plan.array import DTYPES, Array
+from . import captures
 
 HOST = -1  # the device index of an array that is not on a GPU
 
@@ -31,11 +32,14 @@ class Library(Protocol):
 
     def device(self, array: Any) -> int: ...
 
-    def fingerprint(self, array: Any) -> tuple[int, Hashable] | None:
-        """The address, and all else that a plan depends on; None if the array must go through `plain` first."""
+    def is_watched(self) -> bool:
+        """Whether the library must see the calls made now, to trace or to cast them."""
 
-    def key(self, start: list[Any], arrays: tuple[Any, ...], addresses: list[int]) -> Hashable:
-        """`fingerprint` for all arrays of a call at once; None unless they are all plain arrays of this library."""
+    def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
+        """`start` and all of `arrays` that a plan depends on. Appends to `addresses`.
+
+        None unless they are all arrays of this library that need no `plain`.
+        """
 
     def plain(self, name: str, array: Any) -> Any: ...
 
@@ -44,6 +48,9 @@ class Library(Protocol):
     def allocator(self, layout: Array, device: int) -> Callable[[], Any]: ...
 
     def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]: ...
+
+    def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
+        """Once dropped, a workspace is reused only for later work on the current stream."""
 
     def upload(self, array: np.ndarray, device: int) -> Any: ...
 
@@ -70,11 +77,10 @@ class CuPy:
     def stream(self, device: int) -> int:
         return self._current_stream(device).ptr
 
-    def fingerprint(self, array: Any) -> tuple[int, Hashable]:
-        data = array.data
-        return data.ptr, (array.shape, array.strides, array.dtype, data.ptr & 15, data.device_id)
+    def is_watched(self) -> bool:
+        return False
 
-    def key(self, start: list[Any], arrays: tuple[Any, ...], addresses: list[int]) -> Hashable:
+    def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
         for array in arrays:
             if type(array) is self._array_type:
                 data = array.data
@@ -109,6 +115,10 @@ class CuPy:
             new(second.shape, second.dtype, block + start),
         )
 
+    def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
+        allocate = self.allocator(Array((size,), (1,), DTYPES["uint8"]), device)
+        return lambda: captures.workspace(allocate, size, self.stream(device))
+
     def upload(self, array: np.ndarray, device: int) -> Any:
         with self.module.cuda.Device(device):
             return self.module.asarray(array)
@@ -137,19 +147,11 @@ class Torch:
         # torch.cuda.current_stream() would take as long as the launch. A build for the CPU has neither.
         self.stream: Any = getattr(self.module._C, "_cuda_getCurrentRawStream", None)
 
-    def fingerprint(self, array: Any) -> tuple[int, Hashable] | None:
-        if (array.requires_grad and self.module.is_grad_enabled()) or array.is_neg() or array.is_conj():
-            return None
-        try:
-            address = array.data_ptr()
-            return address, (array.shape, array.stride(), array.dtype, address & 15, array.get_device())
-        except RuntimeError:  # it has no storage or no strides
-            return None
-
-    def key(self, start: list[Any], arrays: tuple[Any, ...], addresses: list[int]) -> Hashable:
+    def is_watched(self) -> bool:
         autocasts, has_modes, transforms, traces, forward_ad = self._watchers  # `is_traced`, without its lookups
-        if autocasts() or has_modes() or transforms() or traces() or forward_ad._current_level >= 0:
-            return None
+        return autocasts() or has_modes() or transforms() or traces() or forward_ad._current_level >= 0
+
+    def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
         for array in arrays:
             if array is None:
                 start.append(address := 0)
@@ -160,9 +162,12 @@ class Torch:
             ):
                 return None
             else:
-                address, dtype = array.data_ptr(), array.dtype
-                start += array.shape, array.stride(), dtype, address & 15, array.get_device()
-                if dtype.is_complex:  # it may be lazily conjugated
+                try:
+                    address, dtype = array.data_ptr(), array.dtype
+                    start += array.shape, array.stride(), dtype, address & 15, array.get_device()
+                except RuntimeError:  # it has no storage or no strides
+                    return None
+                if dtype.is_complex and array.is_conj():
                     return None
             addresses.append(address)
         return tuple(start)
@@ -213,6 +218,9 @@ class Torch:
 
     def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
         return _one_after_another(self, first, second, device)
+
+    def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
+        return self.allocator(Array((size,), (1,), DTYPES["uint8"]), device)
 
     def upload(self, array: np.ndarray, device: int) -> Any:
         return self.from_numpy(np.array(array)).to(self.module.device("cuda", device))

@@ -4,7 +4,7 @@ import ctypes
 import threading
 
 from ..plan.program import FAULTS, MAILBOX_BYTES
-from . import gpus
+from . import captures, gpus
 from .gpus import driver
 
 _PAGE_BYTES = 65536
@@ -41,7 +41,8 @@ def mapped() -> Mailbox:
             mine.all += (mine.mapped,)
         except IndexError:
             flags = driver.CU_MEMHOSTALLOC_DEVICEMAP | driver.CU_MEMHOSTALLOC_PORTABLE
-            page = int(gpus.checked(driver.cuMemHostAlloc(_PAGE_BYTES, flags)))
+            with captures.outside():
+                page = int(gpus.checked(driver.cuMemHostAlloc(_PAGE_BYTES, flags)))
             ctypes.memset(page, 0, _PAGE_BYTES)
             _unused.extend(range(page, page + _PAGE_BYTES, MAILBOX_BYTES))
     return mine.mapped

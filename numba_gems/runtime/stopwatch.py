@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from ..plan.array import DTYPES, Array
 from ..plan.program import FIRST_OPERAND, WORKSPACE, Program
 from . import gpus
 from .gpus import checked, driver
@@ -23,7 +22,7 @@ def _buffer_sets(
     owners = []
 
     def allocate(size: int) -> int:
-        owners.append(library.allocator(Array((size + 256,), (1,), DTYPES["uint8"]), device)())
+        owners.append(library.workspace_allocator(size + 256, device)())
         return library.address(owners[-1])
 
     operands, results = call.layouts[: len(call.operation.operands)], programs[0].results

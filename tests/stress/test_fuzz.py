@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 import numba_gems as ng
 from numba_gems import reference
-from numba_gems.plan.array import DTYPES, Array
 from numba_gems.runtime import dispatch, libraries
 
 from .. import backends
@@ -30,18 +29,18 @@ SHARDS, EXAMPLES, GUARD = 16, 1250, 256
 def cupy(monkeypatch):
     """The backend, whose `guards` are the bytes around each workspace."""
     with backends.named("cupy") as backend, mock.patch.dict(dispatch.prepared_calls, clear=True):
-        backend.guards, plain = [], libraries.CuPy.allocator
+        backend.guards, plain = [], libraries.CuPy.workspace_allocator
 
-        def allocator(library, layout, device):
+        def allocator(library, size, device):
             def guarded():
-                whole = plain(library, Array((layout.size + 2 * GUARD,), (1,), layout.dtype), device)()
+                whole = plain(library, size + 2 * GUARD, device)()
                 whole.fill(0xFF)
                 backend.guards += [whole[:GUARD], whole[-GUARD:]]
                 return whole[GUARD:-GUARD]
 
-            return guarded if layout.dtype == DTYPES["uint8"] else plain(library, layout, device)
+            return guarded
 
-        monkeypatch.setattr(libraries.CuPy, "allocator", allocator)
+        monkeypatch.setattr(libraries.CuPy, "workspace_allocator", allocator)
         yield backend
 
 

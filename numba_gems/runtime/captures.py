@@ -1,0 +1,70 @@
+"""Keeps to the driver's rules while a CUDA graph is being captured."""
+
+import contextlib
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .gpus import checked, driver
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(checked(driver.cuStreamIsCapturing(stream)))
+
+
+@contextlib.contextmanager
+def outside() -> Iterator[None]:
+    """For work that belongs to no graph. Allocating or waiting would otherwise break a capture in any thread."""
+    mode = checked(driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    try:
+        yield
+    finally:
+        driver.cuThreadExchangeStreamCaptureMode(mode)
+
+
+class _GraphsMemory:
+    """Blocks that a graph uses. The driver tells of the graph's end by releasing a lock, which needs no GIL."""
+
+    def __init__(self, graph: Any) -> None:
+        self.blocks: list[Any] = []
+        self._lock = ctypes.c_void_p(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))())
+        ctypes.pythonapi.PyThread_acquire_lock(self._lock, 0)
+        release = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).value
+        flags = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
+        witness = checked(driver.cuUserObjectCreate(self._lock.value, release, 1, flags))
+        moved = driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
+        checked(driver.cuGraphRetainUserObject(graph, witness, 1, moved))
+
+    def let_go_if_unused(self) -> bool:
+        if is_unused := bool(ctypes.pythonapi.PyThread_acquire_lock(self._lock, 0)):
+            ctypes.pythonapi.PyThread_free_lock(self._lock)
+        return is_unused
+
+
+_of_graphs: dict[tuple[int, int], _GraphsMemory] = {}  # by capture and stream
+_of_graphs_lock = threading.Lock()
+
+
+def release_unused() -> None:
+    with _of_graphs_lock:
+        for key in [key for key, memory in _of_graphs.items() if memory.let_go_if_unused()]:
+            del _of_graphs[key]
+
+
+def workspace(allocate: Callable[[], Any], size: int, stream: int) -> Any:
+    """For a pool that knows nothing of graphs, and would hand out again what each replay overwrites."""
+    if not (stream and is_capturing(stream)):
+        return allocate()
+    status, number, graph = (found := driver.cuStreamGetCaptureInfo(stream))[1:4]
+    checked(found)
+    if status != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
+        return allocate()
+    if (key := (int(number), stream)) not in _of_graphs:
+        release_unused()
+        with _of_graphs_lock:
+            _of_graphs[key] = _GraphsMemory(graph)
+    blocks = _of_graphs[key].blocks
+    if not blocks or blocks[-1].size < size:
+        blocks.append(allocate())
+    return blocks[-1]
