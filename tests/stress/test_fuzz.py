@@ -4,6 +4,7 @@ Compiling would take hours if every example needed new kernels. So each shard ke
 its own share of their candidates, and draws the sizes, paddings and values.
 """
 
+import os
 import zlib
 from unittest import mock
 
@@ -22,7 +23,7 @@ from ..strategies import arranged, seeds, small_integers
 from ..test_products import cut_from_nans
 
 pytestmark = pytest.mark.gpu
-SHARDS, EXAMPLES, GUARD = 16, 1250, 256
+SHARDS, EXAMPLES, GUARD = 16, int(os.environ.get("NUMBA_GEMS_TEST_EXAMPLES", 1250)), 256
 
 
 @pytest.fixture

@@ -1,15 +1,19 @@
 """compute-sanitizer on every kernel family, with CuPy's pool off so that overruns show. Run as a script, the calls."""
 
+import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import numba_gems as ng
 from numba_gems.__main__ import sample_calls
+from numba_gems.ops.plans import inspected
 from numba_gems.ops.repeat import sum_repeats
+from numba_gems.runtime import compiling
 
 
 def calls():
@@ -28,29 +32,46 @@ def calls():
     yield ng.repeat_interleave, (ones(999), 3), ""
     yield ng.repeat_interleave, (ones(9000, dtype="int32"),), ""
     yield sum_repeats, (ones(2, 9, 3), np.array([4, 5]), 2), ""
-    for name in ("wgmma 128x128x64 in 64x128", "wgmma 64x128x64 in 64x128 alternating", "mma 64x64", "fma"):
+    for name in ("128x128x64 in 64x128", "64x128x64 in 64x128 alternating", "paired", "^mma 64x64", "fma"):
         yield ng.addmm, (ones(137), ones(200, 1025), ones(1025, 137)), name
         yield ng.addmm, (ones(200, 136), ones(200, 128), ones(128, 136)), name
-    for name in ("direct mma", "im2col", "implicit_gemm of patches, wgmma"):
-        yield ng.conv2d, (ones(2, 16, 9, 11), ones(24, 16, 3, 3), ones(24), 1, 1), name
+    yield ng.addmm, (ones(3000, 1024), ones(3000, 128), ones(128, 1024)), "64x128x64 in 64x128 alternating$"
+    image, weight, output = ones(2, 16, 9, 11), ones(24, 16, 3, 3), ones(2, 24, 9, 11)
+    for name in (r"direct \d", "im2col", "implicit_gemm of patches, wgmma", "implicit_gemm of patches, mma"):
+        yield ng.conv2d, (image, weight, ones(24), 1, 1), name
+        yield ng.conv2d_weight, (image, weight.shape, output, 1, 1), name
+    yield ng.conv2d, (image, weight, ones(24), 1, 1), "direct mma"
+
+
+def configured(move):
+    """Each call with the first of its candidates whose name matches."""
+    for function, given, pattern in calls():
+        arguments = [move(a) if isinstance(a, np.ndarray) else a for a in given]
+        configs = (config for config in ng.candidates(function, *arguments) if re.search(pattern, str(config)))
+        yield function, arguments, {"config": next(configs)} if pattern else {}
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
-def test_clean(tool):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-    done = subprocess.run([*command, sys.executable, __file__], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[:4000] + done.stderr[-1000:]
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_memcheck_racecheck_and_synccheck_are_clean():
+    import cupy
+
+    plans = [call.plan() for each in configured(cupy.asarray) for call in inspected(*each)]
+    compiling.precompile((launch.kernel, plan.gpu.target) for plan in plans for launch in plan.launches)
+
+    def check(tool):
+        command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+        return subprocess.run([*command, sys.executable, __file__], capture_output=True, text=True, timeout=500)
+
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(check, ["memcheck", "racecheck", "synccheck"]))
+    assert not any(run.returncode for run in runs), "\n".join(run.stdout[:6000] + run.stderr[-1000:] for run in runs)
 
 
 if __name__ == "__main__":
     import cupy
 
     cupy.cuda.set_allocator(None)
-    for function, given, start in calls():
-        arguments = [cupy.asarray(a) if isinstance(a, np.ndarray) else a for a in given]
-        configs = [config for config in ng.candidates(function, *arguments) if start and str(config).startswith(start)]
-        function(*arguments, **({"config": configs[0]} if configs else {}))
+    for function, arguments, options in configured(cupy.asarray):
+        function(*arguments, **options)
         ng.synchronize()

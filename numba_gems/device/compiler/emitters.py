@@ -1,7 +1,8 @@
 """The GPU form of each declared function: LLVM for a `builtin`, inline assembly for `ptx`."""
 
 import string
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from llvmlite import ir
@@ -207,9 +208,24 @@ def _assembly(declared: Assembly, *given: Any) -> Typed:
     return (_REGISTER_TYPES[returned] if returned else types.none), emit
 
 
+def _identity(value: Any) -> Hashable:
+    """The same for our closures that have the same code and captured the same. A caller's may read changing globals."""
+    if isinstance(value, device_function) and str(value.body.__module__).startswith("numba_gems."):
+        cells = value.body.__closure__ or ()
+        return value.body.__module__, value.body.__code__, *(_identity(cell.cell_contents) for cell in cells)
+    if isinstance(value, tuple):
+        return type(value), *map(_identity, value)
+    return value if callable(value) else repr(value)
+
+
+# Variants of a kernel have many device functions in common, and typing those is most of the time to compile.
+_dispatchers: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+
+
 def _function_type(declared: Declared) -> Any:
     if isinstance(declared, device_function):
-        declared.dispatcher = cuda.jit(device=True, forceinline=True)(declared.body)
+        jitted = cuda.jit(device=True, forceinline=True)(declared.body)
+        declared.dispatcher = _dispatchers.setdefault(_identity(declared), jitted)
         return types.Dispatcher(declared.dispatcher)
 
     def typed(given: Any) -> Typed:
