@@ -29,7 +29,6 @@ warp_index = instruction(  # by way of a shuffle, so that the assembler knows it
 # Not pure, so that an epilogue's addresses are not computed early and then held, or spilled, through the main loop.
 late_thread_index = instruction("mov.u32 $result, %tid.x;", result="r")
 is_elected = instruction("{ .reg .pred p; elect.sync _|p, -1; selp.b32 $result, 1, 0, p; }", result="r")
-await_earlier_kernel = instruction("griddepcontrol.wait; griddepcontrol.launch_dependents;")
 
 tensor_map = instruction(
     "{ .reg .b64 t; mov.b64 t, tensor_maps; cvta.param.u64 t, t; mad.wide.u32 $result, $number, 128, t; }",

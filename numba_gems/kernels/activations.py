@@ -45,21 +45,31 @@ def _exp2(x: float) -> Any:
     return np.exp2(x)
 
 
-# A minimax fit of log2 of the normal distribution's tail, which it gives within 3e-7 in a third of erf's time.
-_TAIL = tuple(
-    map(
-        np.float32,
-        (-2.89671153e-7, 3.32743275e-5, -7.40929442e-4, 7.93086465e-3, -0.0531248078, -0.459005194, -1.15112599, -1),
-    )
+@ptx("tanh.approx.f32 $result, $x;", pure=True, result="f", x="f")
+def _coarse_tanh(x: float) -> Any:
+    return np.tanh(x)
+
+
+def _gelu_from(*coefficients: float) -> device_function:
+    """From a minimax fit of log2 of the normal distribution's tail, which takes a third of erf's time."""
+    tail, degree = tuple(map(np.float32, coefficients)), len(coefficients) - 1
+
+    @device_function
+    def gelu(x: Any) -> Any:
+        distance, logarithm = min(abs(x), f32(16)), tail[0]
+        for i in unrolled(degree):
+            logarithm = logarithm * distance + tail[i + 1]
+        return _at_least(x, f32(0)) - distance * _exp2(logarithm)
+
+    return gelu
+
+
+_gelu32 = _gelu_from(  # within 3e-7
+    -2.89671153e-7, 3.32743275e-5, -7.40929442e-4, 7.93086465e-3, -0.0531248078, -0.459005194, -1.15112599, -1
 )
-
-
-@device_function
-def _gelu32(x: Any) -> Any:
-    distance, logarithm = min(abs(x), f32(16)), _TAIL[0]
-    for i in unrolled(7):
-        logarithm = logarithm * distance + _TAIL[i + 1]
-    return _at_least(x, f32(0)) - distance * _exp2(logarithm)
+_coarse_gelu = _gelu_from(  # within a fifth of float16's spacing
+    -3.20407528e-4, 5.82607712e-3, -0.0482321087, -0.464130488, -1.14916853, -1.00012237
+)
 
 
 @device_function
@@ -67,10 +77,13 @@ def _gelu64(x: Any) -> Any:
     return 0.5 * x * math.erfc(-x * math.sqrt(0.5))
 
 
-def activation_function(kind: str | UserFunction | None, dtype: str) -> device_function:
+def activation_function(kind: str | UserFunction | None, dtype: str, for_16_bits: bool = False) -> device_function:
     number = np.dtype(dtype).type  # a plain Python float would make the arithmetic float64
     zero, three, six, sixth = map(number, (0, 3, 6, 1 / 6))
-    sigmoid, gelu = (_sigmoid64, _gelu64) if dtype == "float64" else (_sigmoid32, _gelu32)
+    sigmoid, gelu = (
+        (_sigmoid64, _gelu64) if dtype == "float64" else (_sigmoid32, _coarse_gelu if for_16_bits else _gelu32)
+    )
+    tanh = _coarse_tanh if for_16_bits else math.tanh
     at_least = device_function(lambda x, low: select(x < low, low, x)) if dtype == "float64" else _at_least
     if isinstance(kind, UserFunction):
         own = device_function(kind.function)
@@ -86,7 +99,7 @@ def activation_function(kind: str | UserFunction | None, dtype: str) -> device_f
         "gelu": lambda x, _, __: gelu(x),
         "silu": lambda x, _, __: x * sigmoid(x),
         "sigmoid": lambda x, _, __: sigmoid(x),
-        "tanh": lambda x, _, __: number(math.tanh(x)),
+        "tanh": lambda x, _, __: number(tanh(x)),
         "hardswish": lambda x, _, __: x * (clamp(x + three, zero, six) * sixth),
         "leaky_relu": lambda x, slope, _: select(x < zero, x * slope, x),
     }

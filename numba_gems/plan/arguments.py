@@ -20,6 +20,13 @@ class Address(NamedTuple):
     dtype: str
 
 
+class Span(NamedTuple):
+    """Memory for a kernel to prefetch."""
+
+    start: Address
+    lines: int  # of 128 bytes
+
+
 class TensorMap(NamedTuple):
     """An array as Hopper's copy engine sees it, innermost axis first. A launch passes these before its arguments."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import ml_dtypes
 import numpy as np
 
-from .arguments import Address
+from .arguments import Address, Span, ceil_div
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = {name: np.dtype(name) for name in ["float16", "float32", "float64", *_INTEGERS]}
@@ -63,6 +63,13 @@ class Array:
     @property
     def address(self) -> Address:
         return Address(self.buffer, self.offset, self.dtype.name)
+
+    @property
+    def span(self) -> Span:
+        """Nothing of an array that is large, and so takes long anyway, or that is mostly gaps."""
+        low, high = self.extent
+        is_worthwhile = high - low <= min(2**22, 2 * self.size * self.itemsize)
+        return Span(Address(self.buffer, low, "uint8"), ceil_div(high - low, 128) * is_worthwhile)
 
     @property
     def extent(self) -> tuple[int, int]:

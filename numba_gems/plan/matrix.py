@@ -103,13 +103,16 @@ class Matrix:
         return replace(self, rows=self.columns, columns=self.rows)
 
     def vector(self, partial: bool = False) -> int:
-        """How many neighbours in a row, up to 16 bytes, one access can take. `partial` lets a row end inside one."""
+        """How many neighbours in a row, up to 16 bytes, one access can take.
+
+        `partial` lets a row end inside one, unless it is the only row, whose allocation may end with it.
+        """
         *outer, (size, step) = merged(self.columns)
         if step != 1:
             return 1
-        others = (step * self.itemsize for size, step in (*self.batch, *self.rows, *outer) if size > 1)
+        others = [step * self.itemsize for size, step in (*self.batch, *self.rows, *outer) if size > 1]
         most = math.gcd(self.origin.alignment(()), *others) // self.itemsize
-        return most if partial and not outer else math.gcd(most, size)
+        return most if partial and any(others) and not outer else math.gcd(most, size)
 
     def sliced(self, which: int, axis: int, start: int, size: int) -> "Matrix":
         """Part of one axis of the batch (0), the rows (1) or the columns (2)."""
@@ -141,6 +144,10 @@ class Patches:
 
     @property
     def origin(self) -> Array:
+        return self.image
+
+    @property
+    def array(self) -> Array:
         return self.image
 
     @property

@@ -7,6 +7,7 @@ from numba import cuda
 
 from ...device.arithmetic import divide, i32, unrolled
 from ...device.declare import device_function
+from ...device.early import await_earlier_kernel, prefetch
 from ...device.memory import load_if, move, registers, shared_memory
 from ...device.threads import sync_block, thread_index
 from ...device.views import offset_of
@@ -72,13 +73,15 @@ def convolve_directly(config: Direct) -> Any:
     sweep = sweeper(sweeping, fetch_weights, meet)
 
     @cuda.jit
-    def kernel(source: Strided, filters: Filters, output: Output, axes: Any, crew: Crew) -> None:
+    def kernel(source: Strided, filters: Filters, output: Output, axes: Any, crew: Crew, spans: Any) -> None:
+        prefetch(spans, thread_index(), THREADS)
         first_slot, _, first_tile, slot, lane = place_thread(crew)
         is_needed = (slot < crew.slots) & (lane < crew.lanes) & (first_slot + slot < crew.all_slots)
         first_in = divide(first_slot + slot, crew.slots_in_group)[0] * groups * crew.group_ins
         sums = registers(count, sum_type)
         weights = registers(mixes, sum_type)
         staged = shared_memory(sum_type) + slot * filters.pitch
+        await_earlier_kernel()
         for index in range(first_tile, crew.tiles, crew.stride):
             batch, tile = tile_at(index + lane, axes)
             is_busy = is_needed & (index + lane < crew.tiles)

@@ -6,6 +6,7 @@ from numba import cuda
 
 from ...device.arithmetic import divide, i32, i64, inside, select, unrolled
 from ...device.declare import device_function
+from ...device.early import await_earlier_kernel, prefetch
 from ...device.fragments import LOAD_MATRICES, MULTIPLY_ADD
 from ...device.memory import load_if, registers, shared_memory, stepped, viewed_as
 from ...device.threads import block_count, block_index, sync_block, thread_index
@@ -155,18 +156,20 @@ def convolve_few_channels(config: FewChannels) -> Any:
     stage = _patch_stager(config)
     multiply = _segment_multiplier(config)
     steps, widths, teams, channels = config.steps, config.widths, config.teams, config.channels
-    pitch, place = config.pitch, config.patch_place
+    pitch, place, threads = config.pitch, config.patch_place, config.threads
     team_warps = config.threads // 32 // teams
     segment = 16 * config.heights
     stride, run = config.stride, config.run.pixels
     halves_of_steps, matrices, load_matrices = 2 * steps, -(-steps * widths // 2) * 4, LOAD_MATRICES[False]
 
     @cuda.jit
-    def kernel(image: Strided, filters: Any, output: Output, patch: Patch, tiles: Tiles) -> None:
+    def kernel(image: Strided, filters: Any, output: Output, patch: Patch, tiles: Tiles, spans: Any) -> None:
+        prefetch(spans, thread_index(), threads)
         first_tile, slab = divide(block_index(), tiles.slabs)
         (group, slab), tile_step = divide(slab, tiles.slabs_in_group), divide(block_count(), tiles.slabs)[0]
         lane, team, member = thread_index() % 32, thread_index() // 32 % teams, thread_index() // 32 // teams
         shared, halves = shared_memory("int32"), registers(held, "int32")
+        await_earlier_kernel()
         load_filters(halves, filters, group, slab * channels, tiles.channels[0])
         stage(image, patch, tiles, first_tile, group)
         keep_filters(halves, patch)

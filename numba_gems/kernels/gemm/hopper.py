@@ -8,15 +8,16 @@ from typing import Any
 from numba import cuda
 
 from ...device import hopper
-from ...device.arithmetic import divide, i32, unrolled
+from ...device.arithmetic import divide, i32, select, unrolled
 from ...device.declare import device_function
+from ...device.early import await_earlier_kernel, prefetch
 from ...device.memory import registers, shared_address, shared_memory
 from ...device.threads import block_count, block_index, sync_block, thread_index
 from ...plan.epilogue import Output
-from ...plan.gemm.hopper import Boxing, Sources, Warpgroups
+from ...plan.gemm.hopper import Boxing, Place, Sources, Warpgroups
 from ...plan.gemm.problem import Schedule
 from . import boxes, hopper_epilogue
-from .ring import empty, full, next_position, releaser
+from .ring import empty, full, next_position, releaser, stage_memory
 from .schedule import work_at
 
 TURN = 3  # the first of two named barriers by which alternating teams hand over
@@ -34,53 +35,58 @@ def _descriptor(config: Boxing) -> device_function:
     return describe
 
 
+@device_function
+def _tile_at(place: Place, stage: int, step: int) -> Any:
+    return shared_memory("uint8") + (place.start + stage * place.per_stage + step * place.per_step)
+
+
 def _producer(config: Warpgroups, load_residual: device_function) -> device_function:
     rows, columns, depth, cluster = config.left.extent, config.right.extent, config.depth, config.cluster
     load_left, load_right = boxes.loader(config.left, 0, 1), boxes.loader(config.right, 1, cluster)
-    ring_place, stage_bytes, left_bytes = config.ring_place, config.stage_bytes, config.left.bytes
+    left_bytes, right_bytes = config.left.bytes, config.right.bytes
     residual_steps, has_outer_depth = config.residual_steps, config.has_outer_depth
     residual_width = columns // (residual_steps or 1)
 
     @device_function
     def produce(schedule: Schedule, sources: Sources) -> None:
-        ring, sharer = shared_memory("uint8") + ring_place, block_index() % cluster
+        (left_place, right_place), sharer = sources.places, block_index() % cluster
         stage, phase = i32(0), i32(1)  # in the first round, every stage counts as released
         for item in range(block_index() // cluster, schedule.items, block_count() // cluster):
             matrix, batch, row, column, first, stop = work_at(item, schedule)
             top, left = (row * cluster + sharer) * rows, column * columns
+            is_first = item == block_index() // cluster
+            needs_left, needs_right = is_first | (left_place.per_stage > 0), is_first | (right_place.per_stage > 0)
+            size = select(needs_left, i32(left_bytes), 0) + select(needs_right, i32(right_bytes), 0)
+            await_earlier_kernel()
             for step in range(first, stop):
                 outer, inner = divide(step, sources.inner_steps) if has_outer_depth else (i32(0), step)
-                tiles = ring + stage * stage_bytes
+                tiles, at = (_tile_at(left_place, stage, step), _tile_at(right_place, stage, step)), inner * depth
                 hopper.await_phase(empty(stage), phase)
-                hopper.expect_bytes(full(stage), stage_bytes)
-                load_left(tiles, full(stage), sources.left, batch, top, outer, inner * depth, sharer)
-                load_right(tiles + left_bytes, full(stage), sources.right, batch, left, outer, inner * depth, sharer)
+                hopper.expect_bytes(full(stage), size)
+                if needs_left:
+                    load_left(tiles[0], full(stage), sources.left, batch, top, outer, at, sharer)
+                if needs_right:
+                    load_right(tiles[1], full(stage), sources.right, batch, left, outer, at, sharer)
                 stage, phase = next_position(stage, phase, sources.stages)
             for chunk in range(i32(residual_steps)):
                 hopper.await_phase(empty(stage), phase)
                 hopper.expect_bytes(full(stage), 2 * rows * residual_width)
-                load_residual(
-                    ring + stage * stage_bytes,
-                    full(stage),
-                    sources.residual,
-                    matrix,
-                    top,
-                    left + chunk * residual_width,
-                )
+                at = left + chunk * residual_width
+                load_residual(stage_memory(sources, stage), full(stage), sources.residual, matrix, top, at)
                 stage, phase = next_position(stage, phase, sources.stages)
 
     return produce
 
 
-def _consumer(config: Warpgroups, fetch_bias: device_function, store: device_function) -> device_function:
+def _consumer(config: Warpgroups, way_out: hopper_epilogue.WayOut) -> device_function:
+    _, fetch_bias, share_bias, store = way_out
     rows, columns, slabs, cluster = config.left.extent, config.right.extent, config.slabs, config.cluster
     alternates = config.alternates
-    ring_place, stage_bytes, left_bytes = config.ring_place, config.stage_bytes, config.left.bytes
     residual_steps = config.residual_steps
     factors = ((boxing.span, not boxing.along_depth) for boxing in (config.left, config.right))
     multiply = hopper.warpgroup_product(config.dtype, columns, *factors)
     count = slabs * columns // 2
-    steps = left_bytes // rows // 32
+    steps = config.left.bytes // rows // 32
     describe_left, describe_right = _descriptor(config.left), _descriptor(config.right)
     await_products, release = hopper.products_awaiter(count), releaser(cluster)
 
@@ -98,7 +104,7 @@ def _consumer(config: Warpgroups, fetch_bias: device_function, store: device_fun
         sums, bias = registers(count, "float32"), registers(4, "float32")
         for i in unrolled(count):
             sums[i] = 0
-        ring, stages = shared_address(shared_memory("uint8") + ring_place) // 16 & 0x3FFF, sources.stages
+        (left_place, right_place), stages = sources.places, sources.stages
         stage, phase, flip, turn = i32(0), i32(0), i32(0), i32(0)
         own_rows, stride = i32(0) if alternates else team * (64 * slabs), block_count() // cluster
         for item in range(block_index() // cluster, schedule.items, stride):
@@ -109,19 +115,21 @@ def _consumer(config: Warpgroups, fetch_bias: device_function, store: device_fun
                 stage, phase = passed % stages, phase ^ passed // stages % 2
                 continue
             place = matrix, (row * cluster + block_index() % cluster) * rows + own_rows, column * columns
+            await_earlier_kernel()
             fetch_bias(bias, output, place)
             if alternates and turn > 1:
                 hopper.sync_threads(TURN + team, 256)
 
             previous = stage
             for step in range(first, stop):
-                tiles = ring + stage * (stage_bytes // 16)
+                left_tile = shared_address(_tile_at(left_place, stage, step)) // 16 & 0x3FFF
+                right_tile = shared_address(_tile_at(right_place, stage, step)) // 16 & 0x3FFF
                 hopper.await_phase(full(stage), phase)
                 hopper.begin_products()
                 for part in unrolled(steps):
-                    right = describe_right(tiles + left_bytes // 16, i32(0), part)
+                    right = describe_right(right_tile, i32(0), part)
                     for slab in unrolled(slabs):
-                        left = describe_left(tiles, own_rows + 64 * slab, part)
+                        left = describe_left(left_tile, own_rows + 64 * slab, part)
                         multiply(sums + slab * (columns // 2), left, right, (step > first) | (part > 0))
                 hopper.commit_products()
                 hopper.await_all_but_last_products()
@@ -131,25 +139,26 @@ def _consumer(config: Warpgroups, fetch_bias: device_function, store: device_fun
                 stage, phase = next_position(stage, phase, stages)
             if hands_over_early and item + stride < schedule.items:
                 hopper.signal_threads(TURN + 1 - team, 256)
+            share_bias(bias, output, team)
             await_products(sums)
             release(previous)
             if hands_over_late and item + stride < schedule.items:
                 await_residual(stage, phase, stages)
                 hopper.signal_threads(TURN + 1 - team, 256)
-            stage, phase, _, flip = store(sums, bias, output, sources.out, place, team, (stage, phase, stages, flip))
+            stage, phase, flip = store(sums, bias, output, sources, place, team, (stage, phase, flip))
         hopper.await_stores_read()
 
     return consume
 
 
 def gemm_warpgroups(config: Warpgroups) -> Any:
-    load_residual, fetch_bias, store = hopper_epilogue.way_out(config)
-    produce, consume = _producer(config, load_residual), _consumer(config, fetch_bias, store)
+    way_out = hopper_epilogue.way_out(config)
+    produce, consume = _producer(config, way_out.load_residual), _consumer(config, way_out)
     cluster, maps = config.cluster, config.maps
     readers = 4 * cluster * (1 if config.alternates else config.teams)
 
     @cuda.jit
-    def kernel(schedule: Schedule, sources: Sources, output: Output) -> None:
+    def kernel(schedule: Schedule, sources: Sources, output: Output, spans: Any) -> None:
         warp = hopper.warp_index()
         if thread_index() < sources.stages:
             hopper.init_barrier(full(thread_index()), 1)
@@ -160,11 +169,12 @@ def gemm_warpgroups(config: Warpgroups) -> Any:
         sync_block()
         if cluster > 1:
             hopper.sync_cluster()
-        hopper.await_earlier_kernel()
 
         if warp < 4:
             if warp == 0 and hopper.is_elected():
                 produce(schedule, sources)
+            elif warp >= 2:
+                prefetch(spans, thread_index() % 64, 64)
         else:
             consume(schedule, sources, output, warp // 4 - 1)
         if cluster > 1:  # the other block may still signal our barriers

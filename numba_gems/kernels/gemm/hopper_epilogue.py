@@ -1,8 +1,8 @@
 """The wgmma loop's ways out: in boxes through the copy engine, in realigned rows, or through every loop's patches."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...device.arithmetic import f32, i32, select, unrolled
+from ...device.arithmetic import i32, select, unrolled
 from ...device.declare import device_function
 from ...device.fragments import LOAD_MATRICES, PACK
 from ...device.hopper import (
@@ -23,11 +23,20 @@ from ...device.threads import sync_warp, thread_index
 from ...device.views import entry, offset_of
 from ...plan.epilogue import Output
 from ...plan.gemm.boxes import Boxes
-from ...plan.gemm.hopper import BIAS_PLACE, OUT_MAP, RESIDUAL_MAP, STAGING_BYTES, STAGING_PLACE, Warpgroups
+from ...plan.gemm.hopper import (
+    BIAS_PLACE,
+    OUT_MAP,
+    RESIDUAL_MAP,
+    STAGING_BYTES,
+    STAGING_PLACE,
+    Packing,
+    Sources,
+    Warpgroups,
+)
 from ...plan.gemm.tiled import PATCH_ROWS
 from ..activations import activation_function
 from ..epilogue import fill_patch, patch_drainer
-from .ring import full, next_position, releaser
+from .ring import full, next_position, releaser, stage_memory
 
 
 @device_function
@@ -35,13 +44,20 @@ def _nothing(*arguments: Any) -> None:
     pass
 
 
-def through_patches(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
+class WayOut(NamedTuple):
+    load_residual: device_function  # by the thread that loads the stages
+    fetch_bias: device_function  # before the main loop, which hides the wait
+    share_bias: device_function  # while the last products finish
+    store: device_function
+
+
+def through_patches(config: Warpgroups) -> WayOut:
     columns, width = config.right.extent, 32 if config.right.extent % 64 else 64
     drain = patch_drainer(config.ending, width, spare_registers=8 if config.slabs * columns > 192 else 32)
     patches = config.slabs * columns // width
 
     @device_function
-    def store(sums: Any, bias: Any, output: Output, boxes: Any, place: Any, team: int, position: Any) -> Any:
+    def store(sums: Any, bias: Any, output: Output, sources: Sources, place: Any, team: int, position: Any) -> Any:
         (matrix, top, left), warp = place, thread_index() // 32 % 4
         patch = viewed_as(shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES), "float32") + warp * (
             PATCH_ROWS * width
@@ -54,68 +70,86 @@ def through_patches(config: Warpgroups) -> tuple[device_function, device_functio
             drain(patch, output, matrix, top + 64 * slab + PATCH_ROWS * warp, left + column)
         return position
 
-    return _nothing, _nothing, store
+    return WayOut(_nothing, _nothing, _nothing, store)
 
 
-def _square_functions(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
-    """For a 16-bit result, which is finished in the registers that hold the sums."""
+def _bias_functions(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
     assert config.packing
-    (dtype, transposed, _, bias_along, residual_dtype, _), slabs = config.packing, config.slabs
-    pack, unpack, load_matrices = PACK[dtype], UNPACK[residual_dtype or dtype], LOAD_MATRICES[transposed]
-    activate, has_residual = activation_function(config.ending.activation, "float32"), bool(residual_dtype)
+    slabs, bias_along, squares = config.slabs, config.packing.bias_along, config.packing.width // 16
     row_bias, column_bias = bias_along == "rows", bias_along == "columns"
-    bias_scale = device_function((lambda output: output.terms[0].scale) if bias_along else (lambda output: f32(0)))
-    second_scale = device_function(
-        (lambda output: output.terms[1].scale) if bias_along else (lambda output: output.terms[0].scale)
-    )
-    residual_scale = second_scale if has_residual else bias_scale
+    count = 2 * slabs if row_bias else 2
 
     @device_function
-    def fetch_bias(bias: Any, output: Output, place: Any) -> None:
-        """Before the main loop, which hides the wait."""
+    def of_columns(team: int) -> Any:
+        """Of each 16, the four that a lane needs lie together."""
+        return viewed_as(shared_memory("uint8") + BIAS_PLACE, "float32") + team * 256
+
+    @device_function
+    def fetch(bias: Any, output: Output, place: Any) -> None:
         (matrix, top, left), thread, term = place, thread_index() % 128, output.terms[0]
-        for i in unrolled(2 * slabs if row_bias else 2):
+        for i in unrolled(count):
             row = top + i // 2 * 64 + i % 2 * 8 + thread // 32 * 16 + thread % 32 // 4
-            column = left + 128 * i + thread
+            column = left + 128 * i + thread // 16 * 16 + thread % 4 // 2 * 8 + thread % 16 // 4 * 2 + thread % 2
             bias[i] = entry(term.view, matrix, min(row, output.rows - 1), min(column, output.columns - 1))[0]
 
     @device_function
-    def share_bias(bias: Any, team: int) -> Any:
-        """This lane's first column's, in shared memory."""
-        of_columns = viewed_as(shared_memory("uint8") + BIAS_PLACE, "float32") + team * 256
-        thread = thread_index() % 128
+    def share(bias: Any, output: Output, team: int) -> None:
+        for i in unrolled(count):
+            bias[i] *= output.terms[0].scale
+            if column_bias:
+                of_columns(team)[128 * i + thread_index() % 128] = bias[i]
         if column_bias:
-            of_columns[thread], of_columns[thread + 128] = bias[0], bias[1]
             sync_threads(1 + team, 128)
-        return of_columns + thread % 4 * 2
 
     @device_function
-    def finish_square(words: Any, sums: Any, residual: Any, of_rows: Any, of_columns: Any, output: Output) -> None:
-        """A warp's 16 x 16 sums, as four 8 x 8 matrices."""
-        extra, values = registers(2, "float32"), registers(2, "float32")
-        if has_residual:
-            load_matrices(words, residual)
-        for quarter in unrolled(4):
-            for i in unrolled(2):
-                values[i] = output.alpha * sums[2 * quarter + i]
+    def scale_and_add(sums: Any, of_rows: Any, column: int, alpha: Any, team: int) -> None:
+        """To a whole chunk at once, because a load from shared memory would not be moved ahead of a store to it."""
+        own = registers(4, "float32")
+        for square in unrolled(squares):
             if column_bias:
-                move(extra, of_columns + quarter // 2 * 8, 2)
-            for i in unrolled(2 if row_bias or column_bias else 0):
-                values[i] += bias_scale(output) * (extra[i] if column_bias else of_rows[quarter % 2])
-            if has_residual:
-                unpack(extra, words[quarter])
-            for i in unrolled(2):
-                value = values[i] + residual_scale(output) * extra[i] if has_residual else values[i]
-                values[i] = activate(value, output.parameters[0], output.parameters[1])
-            words[quarter] = pack(values[0], values[1])
+                move(own, of_columns(team) + thread_index() % 4 * 4 + (column + 16 * square), 4)
+            for i in unrolled(8):
+                extra = own[i // 4 * 2 + i % 2] if column_bias else of_rows[i // 2 % 2]
+                value = alpha * sums[8 * square + i]
+                sums[8 * square + i] = value + extra if row_bias or column_bias else value
 
-    return fetch_bias if bias_along else _nothing, share_bias, finish_square
+    return (fetch, share, scale_and_add) if bias_along else (_nothing, _nothing, scale_and_add)
 
 
-def through_rows(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
+def _square_packer(config: Warpgroups) -> device_function:
+    assert config.packing
+    pack = PACK[config.packing.dtype]
+    activate = activation_function(config.ending.activation, "float32", for_16_bits=True)
+
+    @device_function
+    def pack_square(words: Any, sums: Any, output: Output) -> None:
+        """A warp's 16 x 16 sums, as four 8 x 8 matrices of the 16-bit result."""
+        for i in unrolled(4):
+            words[i] = pack(activate(sums[2 * i], *output.parameters), activate(sums[2 * i + 1], *output.parameters))
+
+    return pack_square
+
+
+def _residual_adder(packing: Packing) -> device_function:
+    unpack, load_matrices = UNPACK[packing.residual_dtype or packing.dtype], LOAD_MATRICES[packing.transposed]
+    term = int(bool(packing.bias_along))
+
+    @device_function
+    def add_residual(sums: Any, square: Any, output: Output) -> None:
+        words, pair = registers(4, "int32"), registers(2, "float32")
+        load_matrices(words, square)
+        for i in unrolled(8):
+            unpack(pair, words[i // 2])
+            sums[i] += output.terms[term].scale * pair[i % 2]
+
+    return add_residual if packing.residual_dtype else _nothing
+
+
+def through_rows(config: Warpgroups) -> WayOut:
     """For rows at any address. Each is cut into aligned vectors of its own, and only its ends are stored singly."""
     assert config.packing
-    (fetch_bias, share_bias, finish_square), store_matrices = _square_functions(config), STORE_MATRICES[False]
+    fetch_bias, share_bias, scale_and_add = _bias_functions(config)
+    pack_square, store_matrices = _square_packer(config), STORE_MATRICES[False]
     columns, slabs, width = config.right.extent, config.slabs, config.packing.width
     column_bias = config.packing.bias_along == "columns"
 
@@ -142,24 +176,18 @@ def through_rows(config: Warpgroups) -> tuple[device_function, device_function, 
                 target[single] = unit_at(staging, row, single // 8)[single % 8]
 
     @device_function
-    def store(sums: Any, bias: Any, output: Output, boxes: Any, place: Any, team: int, position: Any) -> Any:
+    def store(sums: Any, bias: Any, output: Output, sources: Sources, place: Any, team: int, position: Any) -> Any:
         (matrix, top, left), lane, warp = place, late_thread_index() % 32, late_thread_index() // 32 % 4
         staging = viewed_as(
             shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES + warp * (STAGING_BYTES // 4)), "int16"
         )
-        of_columns, words = share_bias(bias, team), registers(4, "int32")
+        words = registers(4, "int32")
         for slab in unrolled(slabs):
             for chunk in unrolled(columns // width):
+                own_sums = sums + (slab * columns + chunk * width) // 2
+                scale_and_add(own_sums, bias + 2 * slab, chunk * width, output.alpha, team)
                 for square in unrolled(width // 16):
-                    column = chunk * width + 16 * square
-                    finish_square(
-                        words,
-                        sums + (slab * columns + column) // 2,
-                        staging,
-                        bias + 2 * slab,
-                        of_columns + column,
-                        output,
-                    )
+                    pack_square(words, own_sums + 8 * square, output)
                     store_matrices(unit_at(staging, lane % 16, 2 * square + lane // 16), words)
                 sync_warp()
                 drain(staging, output, matrix, top + 64 * slab + 16 * warp, left + chunk * width)
@@ -168,16 +196,17 @@ def through_rows(config: Warpgroups) -> tuple[device_function, device_function, 
             sync_threads(1 + team, 128)
         return position
 
-    return _nothing, fetch_bias, store
+    return WayOut(_nothing, fetch_bias, share_bias, store)
 
 
-def through_boxes(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
+def through_boxes(config: Warpgroups) -> WayOut:
     """A box has 64 rows of the tile and `width` of its columns. A residual arrives in the same boxes, by the ring."""
     assert config.packing
-    fetch_bias, share_bias, finish_square = _square_functions(config)
+    fetch_bias, share_bias, scale_and_add = _bias_functions(config)
+    add_residual, pack_square = _residual_adder(config.packing), _square_packer(config)
     transposed, width, has_residual = config.packing.transposed, config.packing.width, bool(config.residual_steps)
     rows, columns, slabs, shares_tile = config.left.extent, config.right.extent, config.slabs, not config.alternates
-    box_bytes, ring_place, stage_bytes = 128 * width, config.ring_place, config.stage_bytes
+    box_bytes, line_bytes = 128 * width, 128 if transposed else 2 * width
     load_box, store_matrices, release = box_loader(0, False), STORE_MATRICES[transposed], releaser(config.cluster)
 
     @device_function
@@ -193,46 +222,49 @@ def through_boxes(config: Warpgroups) -> tuple[device_function, device_function,
             load_box(tile + slab * box_bytes, tensor_map(RESIDUAL_MAP), at, at, barrier)
 
     @device_function
-    def store(sums: Any, bias: Any, output: Output, boxes: Boxes, place: Any, team: int, position: Any) -> Any:
-        (matrix, top, left), (stage, phase, stages, flip) = place, position
-        thread, lane, warp = thread_index() % 128, thread_index() % 32, thread_index() // 32 % 4
+    def within_box(square: int) -> int:
+        """The 16 bytes of a square that this lane names, swizzled as the copy engine has them."""
+        lane, warp = thread_index() % 32, thread_index() // 32 % 4
+        line, unit = 16 * warp + lane % 16, 2 * square + lane // 16
+        if transposed:
+            line, unit = 16 * square + lane // 16 * 8 + lane % 8, 2 * warp + lane // 8 % 2
+        return line * line_bytes + (unit ^ lane % 8 * line_bytes // 128) * 16
+
+    @device_function
+    def store(sums: Any, bias: Any, output: Output, sources: Sources, place: Any, team: int, position: Any) -> Any:
+        (matrix, top, left), (stage, phase, flip), thread = place, position, thread_index() % 128
         shared, words, at = shared_memory("uint8"), registers(4, "int32"), registers(3, "int32")
-        of_columns = share_bias(bias, team)
         for chunk in unrolled(columns // width):
             if has_residual:
                 await_phase(full(stage), phase)
             for slab in unrolled(slabs):
                 staging = shared + (STAGING_PLACE + team * STAGING_BYTES + flip * (STAGING_BYTES // 2))
-                residual = shared + (
-                    ring_place + stage * stage_bytes + (slab + (team * slabs if shares_tile else 0)) * box_bytes
-                )
+                residual = stage_memory(sources, stage) + (slab + (team * slabs if shares_tile else 0)) * box_bytes
+                own_sums = sums + (slab * columns + chunk * width) // 2
+                scale_and_add(own_sums, bias + 2 * slab, chunk * width, output.alpha, team)
                 for square in unrolled(width // 16):
-                    line, unit = 16 * warp + lane % 16, 2 * square + lane // 16
-                    if transposed:
-                        line, unit = 16 * square + lane // 16 * 8 + lane % 8, 2 * warp + lane // 8 % 2
-                    own, column = line * 128 + (unit ^ lane % 8) * 16, chunk * width + 16 * square
-                    own_sums = sums + (slab * columns + column) // 2
-                    finish_square(words, own_sums, residual + own, bias + 2 * slab, of_columns + column, output)
-                    store_matrices(staging + own, words)
+                    add_residual(own_sums + 8 * square, residual + within_box(square), output)
+                for square in unrolled(width // 16):
+                    pack_square(words, own_sums + 8 * square, output)
+                    store_matrices(staging + within_box(square), words)
                 publish_shared()
                 if thread == 0:
                     await_stores_read()  # which frees the other half of the staging memory for the next box
                 sync_threads(1 + team, 128)
                 if thread == 0:
-                    find_box(at, boxes, matrix, top + 64 * slab, left + chunk * width)
+                    find_box(at, sources.out, matrix, top + 64 * slab, left + chunk * width)
                     store_box(tensor_map(OUT_MAP), at, staging)
                     commit_stores()
                 flip ^= 1
             if has_residual:
                 release(stage)
-                stage, phase = next_position(stage, phase, stages)
-        return stage, phase, stages, flip
+                stage, phase = next_position(stage, phase, sources.stages)
+        return stage, phase, flip
 
-    return load_residual, fetch_bias, store
+    return WayOut(load_residual, fetch_bias, share_bias, store)
 
 
-def way_out(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
-    """What loads a residual, what fetches the bias, and what stores a tile."""
+def way_out(config: Warpgroups) -> WayOut:
     if not config.packing:
         return through_patches(config)
     return through_boxes(config) if config.packing.in_boxes else through_rows(config)

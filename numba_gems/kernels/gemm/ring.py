@@ -7,7 +7,7 @@ from ...device.declare import device_function
 from ...device.hopper import arrive, arrive_in_block
 from ...device.memory import shared_memory
 from ...device.threads import thread_index
-from ...plan.gemm.hopper import MAX_STAGES
+from ...plan.gemm.hopper import MAX_STAGES, Sources
 
 
 @device_function
@@ -20,6 +20,11 @@ def full(stage: int) -> Any:
 def empty(stage: int) -> Any:
     """The barrier that completes when every warp which reads a stage is done with it."""
     return shared_memory("int64") + (MAX_STAGES + stage)
+
+
+@device_function
+def stage_memory(sources: Sources, stage: int) -> Any:
+    return shared_memory("uint8") + (sources.ring_place + stage * sources.stage_bytes)
 
 
 @device_function

@@ -6,6 +6,7 @@ from numba import cuda
 
 from ...device.arithmetic import i32, select, unrolled
 from ...device.declare import device_function
+from ...device.early import await_earlier_kernel, prefetch
 from ...device.memory import await_copies, commit_copies, copies_awaiter, registers, shared_memory
 from ...device.threads import block_index, sync_block, thread_index
 from ...plan.array import DTYPES
@@ -25,7 +26,7 @@ def gemm_tiled(config: Tiled) -> Any:
     await_stage = copies_awaiter(config.stages - 2)
     dtype, sum_type, bits = config.dtype, config.ending.sum_type, f"int{8 * DTYPES[config.dtype].itemsize}"
     rows, columns, depth, stages = config.left.extent, config.right.extent, config.depth, config.stages
-    warp_rows, warp_columns = config.warp_rows, config.warp_columns
+    warp_rows, warp_columns, threads = config.warp_rows, config.warp_columns, config.threads
     left_size, stage_size = config.left.size, config.left.size + config.right.size
     count, patches = warp_rows * warp_columns // 32, warp_rows // PATCH_ROWS
 
@@ -46,7 +47,8 @@ def gemm_tiled(config: Tiled) -> Any:
     each_patch: Any = unrolled if config.repeats_epilogue else range
 
     @cuda.jit
-    def kernel(schedule: Schedule, left: Source, right: Source, output: Output) -> None:
+    def kernel(schedule: Schedule, left: Source, right: Source, output: Output, spans: Any) -> None:
+        prefetch(spans, thread_index(), threads)
         matrix, batch, row, column, first, stop = work_at(block_index(), schedule)
         warp = thread_index() // 32
         top, start = warp // (columns // warp_columns) * warp_rows, warp % (columns // warp_columns) * warp_columns
@@ -55,6 +57,7 @@ def gemm_tiled(config: Tiled) -> Any:
         for i in unrolled(count):
             sums[i] = 0
 
+        await_earlier_kernel()
         for stage in range(i32(stages - 1)):
             for share in unrolled(slices):
                 start_loads(

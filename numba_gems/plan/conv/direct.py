@@ -160,6 +160,7 @@ class DirectConfig:
             output,
             sweeper.origins(blocking),
             crew(sweeper, blocking, all_slots, slots, stripes),
+            (sweeper.source.span, problem.weight.span),
         )
         kernel = Kernel("conv.direct", "convolve_directly", Direct(sweeping, ending), THREADS, resident)
         program.launch(kernel, slabs * stripes, *arguments, shared_bytes=slots * filters.pitch * itemsize)

@@ -180,9 +180,8 @@ class FewChannelsConfig:
             "conv.direct_mma", "convolve_few_channels", config._replace(ending=ending), self.threads, resident
         )
         shared_bytes = 4 * (config.patch_place + config.planes * patch.plane_pitch)
-        program.launch(
-            kernel, blocks, sweeper.strided(sweeper.source), filters, output, patch, tiles, shared_bytes=shared_bytes
-        )
+        arguments = sweeper.strided(sweeper.source), filters, output, patch, tiles, (sweeper.source.span, weight.span)
+        program.launch(kernel, blocks, *arguments, shared_bytes=shared_bytes)
 
 
 def _blocks_at_once(config: FewChannels) -> int:

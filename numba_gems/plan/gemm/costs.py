@@ -35,7 +35,7 @@ class Estimator:
         self.shape = loop.shape if loop else product.shape[:3]
         self.itemsize, epilogue = product.dtype.itemsize, product.epilogue
         stored = [*product.factors, epilogue.out, *(term for term, _ in epilogue.terms)]
-        self.bytes = sum((m.image if isinstance(m, Patches) else m.array).size * m.itemsize for m in stored)
+        self.bytes = sum(m.array.size * m.itemsize for m in stored)
         self.vectors = [(f if lies_along_depth(f) else f.transposed()).vector(partial=True) for f in product.factors]
         self.gathers = [3 if isinstance(factor, Patches) else 1 for factor in product.factors]
         scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1

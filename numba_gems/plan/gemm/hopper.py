@@ -4,17 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ..arguments import Divisor, ceil_div, divisor, round_up
+from ..arguments import Divisor, TensorMap, ceil_div, divisor, round_up
 from ..epilogue import Ending, Epilogue
+from ..gpu import Gpu
 from ..matrix import Factor, Matrix, Patches, count, merged
 from ..program import Kernel, Program
 from . import boxes
 from .boxes import Boxes, Mapped
 from .problem import Product, Tile, schedule
 
-# Shared memory holds the barriers, each team's bias, each team's staging memory, and then the ring of stages.
+# Shared memory holds the barriers, each team's bias, each team's staging memory, a kept factor, and the ring of stages.
 MAX_STAGES, BIAS_PLACE, STAGING_PLACE, STAGING_BYTES = 16, 1024, 3072, 16384
 OUT_MAP, RESIDUAL_MAP = 2, 3
+_LEAST_RING_BYTES = 65536  # in flight, to hide the memory's latency
 
 # Rows and columns, a team's rows, and whether the teams alternate.
 _SHAPES = [
@@ -48,6 +50,14 @@ class Packing(NamedTuple):
     in_boxes: bool  # through the copy engine
 
 
+class Place(NamedTuple):
+    """Where a factor's tile lies in shared memory: in its stage of the ring or, if the block keeps it, by its step."""
+
+    start: int
+    per_stage: int
+    per_step: int
+
+
 class Sources(NamedTuple):
     left: Boxes
     right: Boxes
@@ -55,6 +65,9 @@ class Sources(NamedTuple):
     residual: Boxes
     inner_steps: Divisor
     stages: int
+    ring_place: int
+    stage_bytes: int
+    places: tuple[Place, ...]
 
 
 class Warpgroups(NamedTuple):
@@ -79,12 +92,8 @@ class Warpgroups(NamedTuple):
         return 2 + bool(self.packing and self.packing.in_boxes) + bool(self.residual_steps)
 
     @property
-    def ring_place(self) -> int:
+    def kept_place(self) -> int:
         return STAGING_PLACE + self.teams * STAGING_BYTES
-
-    @property
-    def stage_bytes(self) -> int:
-        return self.left.bytes + self.right.bytes
 
 
 class Side(NamedTuple):
@@ -208,12 +217,35 @@ class Loop:
         if not self.way_out:
             return None
         packing, width = self.way_out[0], 32 if tile.columns % 64 else 64
-        if not (packing.transposed or packing.residual_dtype or (packing.in_boxes and width == 64)):
-            return packing._replace(in_boxes=False, width=next(n for n in (128, 96, 64, 32) if tile.columns % n == 0))
+        if not packing.in_boxes:
+            return packing._replace(width=next(n for n in (128, 96, 64, 32) if tile.columns % n == 0))
         stage_bytes = (tile.rows + tile.columns) * tile.depth * self.product.dtype.itemsize
-        if (width == 32 and not packing.transposed) or (packing.residual_dtype and 2 * tile.rows * width > stage_bytes):
+        return None if packing.residual_dtype and 2 * tile.rows * width > stage_bytes else packing._replace(width=width)
+
+    def kept_side(self, gpu: Gpu, tile: Tile, parts: int) -> int | None:
+        """The factor, if any, of which all a block's tiles can need the same part, so that it is loaded only once."""
+        counts = ceil_div(self.shape[1], tile.rows), ceil_div(self.shape[2], tile.columns)
+        import os
+
+        if (
+            parts > 1
+            or tile.cluster > 1
+            or self.shape[0] * counts[0] * counts[1] <= gpu.multiprocessors
+            or "k" in os.environ.get("NG_Y", "")
+        ):
             return None
-        return packing._replace(width=width)
+        packing, room = self.packing(tile), gpu.shared_bytes - STAGING_PLACE - 2 * STAGING_BYTES
+        for side in sorted((1, 0), key=counts.__getitem__):
+            factor, (own, other) = self.product.factors[side], (self.boxing(n, tile).bytes for n in (side, 1 - side))
+            if (
+                isinstance(factor, Matrix)
+                and not any(step for size, step in factor.batch if size > 1)
+                and gpu.multiprocessors % counts[side] <= gpu.multiprocessors // 32
+                and own * self.steps(tile) + max(4 * other, _LEAST_RING_BYTES) <= room
+                and not (packing and packing.residual_dtype and 2 * tile.rows * packing.width > other)
+            ):
+                return side
+        return None
 
     def launch(self, program: Program, tile: Tile, parts: int) -> None:
         product, gpu, epilogue, packing = self.product, program.gpu, self.product.epilogue, self.packing(tile)
@@ -224,29 +256,41 @@ class Loop:
         config = Warpgroups(
             product.dtype.name, left, right, tile.depth, *sharing, ending, packing, self.outer_depth > 1
         )
-        order = schedule(self.shape, tile, self.steps(tile), parts, gpu.multiprocessors)
-        clusters = min(order.items, gpu.multiprocessors // tile.cluster)
-        needed = ceil_div(order.items, clusters) * (order.part_steps + config.residual_steps) + 1
-        stages = min(MAX_STAGES, needed, (gpu.shared_bytes - config.ring_place) // config.stage_bytes)
+        kept, steps = self.kept_side(gpu, tile, parts), self.steps(tile)
+        # Tiles that share the kept factor's part must be a whole grid apart.
+        counts = ceil_div(self.shape[1], tile.rows), ceil_div(self.shape[2], tile.columns)
+        height, period = (0, tile.cluster) if kept is None else (1 if kept else counts[0], counts[kept])
+        order = schedule(self.shape, tile, steps, parts, gpu.multiprocessors, height)
+        blocks = min(order.items * tile.cluster, gpu.multiprocessors // period * period)
 
+        sizes = left.bytes, right.bytes
+        kept_bytes = 0 if kept is None else sizes[kept]
+        ring_place, stage_bytes = config.kept_place + steps * kept_bytes, sum(sizes) - kept_bytes
+        needed = ceil_div(order.items * tile.cluster, blocks) * (order.part_steps + config.residual_steps) + 1
+        stages = min(MAX_STAGES, needed, (gpu.shared_bytes - ring_place) // stage_bytes)
         assert stages >= max(config.residual_steps, 2)
+        places = [Place(ring_place, stage_bytes, 0), Place(ring_place + stage_bytes - right.bytes, stage_bytes, 0)]
+        if kept is not None:
+            places[kept] = Place(config.kept_place, 0, kept_bytes)
 
-        maps, found = [], []
-        for side, boxing, pitch, sharers in zip(
-            self.sides, (left, right), self.channel_pitches, (1, tile.cluster), strict=True
-        ):
-            maps.append(
-                side.mapped.in_boxes_of(boxing.width, boxing.extent // sharers if side.along_depth else tile.depth)
-            )
-            found.append(side.mapped.boxes._replace(channels=divisor(pitch or 1)))
-        for mapped in self.way_out[1] if self.way_out and packing and packing.in_boxes else ():
-            maps.append(mapped.in_boxes_of(64, packing.width if packing else 0))
-            found.append(mapped.boxes)
-        found += [Boxes()] * (4 - len(found))
-        sources = Sources(
-            found[0], found[1], found[2], found[3], divisor(ceil_div(self.inner_depth, tile.depth)), stages
-        )
+        maps, found = self._maps(tile, config)
+        inner_steps = divisor(ceil_div(self.inner_depth, tile.depth))
+        sources = Sources._make((*found, inner_steps, stages, ring_place, stage_bytes, tuple(places)))
         kernel = Kernel("gemm.hopper", "gemm_warpgroups", config, 128 * (teams + 1), 1, tile.cluster)
-        shared_bytes = config.ring_place + stages * config.stage_bytes
-        arguments = order, sources, epilogue.output("float32")
-        program.launch(kernel, clusters * tile.cluster, *arguments, shared_bytes=shared_bytes, tensor_maps=tuple(maps))
+        arguments = order, sources, epilogue.output("float32"), product.spans
+        program.launch(kernel, blocks, *arguments, shared_bytes=ring_place + stages * stage_bytes, tensor_maps=maps)
+
+    def _maps(self, tile: Tile, config: Warpgroups) -> tuple[tuple[TensorMap, ...], list[Boxes]]:
+        """Of the factors, the result and the residual."""
+        maps, found, packing = [], [], config.packing
+        for side, boxing, pitch, sharers in zip(
+            self.sides, (config.left, config.right), self.channel_pitches, (1, tile.cluster), strict=True
+        ):
+            lines = boxing.extent // sharers if side.along_depth else tile.depth
+            maps.append(side.mapped.in_boxes_of(boxing.width, lines))
+            found.append(side.mapped.boxes._replace(channels=divisor(pitch or 1)))
+        if self.way_out and packing and packing.in_boxes:
+            box = (64, packing.width) if packing.transposed else (packing.width, 64)
+            maps += [mapped.in_boxes_of(*box) for mapped in self.way_out[1]]
+            found += [mapped.boxes for mapped in self.way_out[1]]
+        return tuple(maps), found + [Boxes()] * (4 - len(found))

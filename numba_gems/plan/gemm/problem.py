@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arguments import Divisor, ceil_div, divisor
+from ..arguments import Divisor, Span, ceil_div, divisor
 from ..array import compute_type
 from ..epilogue import Epilogue
 from ..matrix import Factor, Matrix, Patches, merged_alike
@@ -40,6 +40,10 @@ class Product:
     @property
     def has_patches(self) -> bool:
         return any(isinstance(factor, Patches) for factor in self.factors)
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        return tuple(factor.array.span for factor in self.factors)
 
     def swapped(self) -> "Product":
         epilogue = self.epilogue.changed(Matrix.transposed)
@@ -115,10 +119,10 @@ class Schedule(NamedTuple):
     steps: int
 
 
-def schedule(shape: tuple[int, ...], tile: Tile, steps: int, parts: int, resident: int) -> Schedule:
-    """A band is as high as makes the tiles of `resident` blocks a square."""
+def schedule(shape: tuple[int, ...], tile: Tile, steps: int, parts: int, resident: int, height: int = 0) -> Schedule:
+    """Without a `height`, a band is as high as makes the tiles of `resident` blocks a square."""
     batches, down, across = shape[0], ceil_div(shape[1], tile.rows * tile.cluster), ceil_div(shape[2], tile.columns)
-    height = min(down, max(1, round(math.sqrt(resident * tile.columns / tile.rows) / tile.cluster)))
+    height = height or min(down, max(1, round(math.sqrt(resident * tile.columns / tile.rows) / tile.cluster)))
     last_band = (down - 1) // height
     counts = down * across, height * across, height, down - last_band * height, batches
     tiles, band_tiles, *heights, by_batches = map(divisor, counts)

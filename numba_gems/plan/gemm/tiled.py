@@ -136,4 +136,6 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     kernel = Kernel("gemm.tiled", "gemm_tiled", config, threads, min_blocks)
     output = product.epilogue.output(product.sum_type)
     shared_bytes = max(stages * stage_bytes, patch_bytes)
-    program.launch(kernel, order.items, order, left_source, right_source, output, shared_bytes=shared_bytes)
+    program.launch(
+        kernel, order.items, order, left_source, right_source, output, product.spans, shared_bytes=shared_bytes
+    )

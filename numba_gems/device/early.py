@@ -1,0 +1,27 @@
+"""On Hopper, a block may start while the kernel before it still runs. It must not touch memory until that is done."""
+
+from typing import Any
+
+from .arithmetic import unrolled
+from .declare import device_function, ptx, since_sm90
+from .threads import block_index
+
+
+@ptx(since_sm90("griddepcontrol.wait; griddepcontrol.launch_dependents;", ""))
+def await_earlier_kernel() -> None:
+    """A kernel that never calls this waits at its very start."""
+
+
+@ptx("prefetch.global.L2 [$place];", place="l")
+def _prefetch_line(place: Any) -> None:
+    pass
+
+
+@device_function
+def prefetch(spans: Any, thread: int, threads: int) -> None:
+    """Into the L2 cache, which sees every write, so this need not wait. `threads` of each block take part."""
+    for span in unrolled(len(spans)):
+        for turn in unrolled(256 // threads):
+            line = min(block_index(), 2**20) * 256 + turn * threads + thread
+            if line < spans[span].lines:
+                _prefetch_line(spans[span].start + line * 128)
