@@ -10,7 +10,7 @@ from ..device.memory import move, registers
 from ..device.windows import at
 from ..plan.array import compute_type
 from ..plan.averaging import Shares
-from ..plan.pool_strips import Geometry, Strips
+from ..plan.strip_layout import Geometry, Strips
 from ..plan.window import Axis
 from .pool_strip_backward import cell_storer, clamp, ones_if_inside
 

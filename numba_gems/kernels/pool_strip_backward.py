@@ -11,7 +11,7 @@ from ..device.declare import device_function, ptx
 from ..device.memory import move, registers
 from ..device.windows import at
 from ..plan.array import compute_type
-from ..plan.pool_strips import Geometry, Pass, Strips
+from ..plan.strip_layout import Geometry, Pass, Strips
 
 
 def cell_storer(config: Strips) -> device_function:

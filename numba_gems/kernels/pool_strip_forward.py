@@ -10,7 +10,7 @@ from ..device.declare import device_function
 from ..device.memory import move, registers, stepped
 from ..device.windows import at
 from ..plan.array import compute_type
-from ..plan.pool_strips import Geometry, Pass, Strips
+from ..plan.strip_layout import Geometry, Pass, Strips
 from ..plan.window import Axis
 from .pool_general import beats
 

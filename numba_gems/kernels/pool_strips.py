@@ -10,7 +10,7 @@ from ..device.memory import await_copies, shared_memory
 from ..device.staging import mirror, run_copier
 from ..device.threads import block_index, sync_block, thread_index
 from ..plan.images import Strided
-from ..plan.pool_strips import Geometry, Grid, Pass, Stage, Strips
+from ..plan.strip_layout import Geometry, Grid, Pass, Stage, Strips
 from .pool_strip_average import average_backward_strip, average_strip
 from .pool_strip_backward import backward_strip
 from .pool_strip_forward import forward_strip

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..runtime import dispatch, foreign, libraries, mailbox, tuning
-from ..runtime.libraries import is_traced
 from ..runtime.operation import inspector
+from ..runtime.torch_library import is_traced
 
 Function = Callable[..., Any]
 Split = Callable[[tuple[Any, ...]], tuple[tuple[Any, ...], Any]]

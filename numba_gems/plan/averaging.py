@@ -11,9 +11,9 @@ from . import pool_strips
 from .arguments import INT32_MAX, Divisor, Wide, ceil_div, wide_divisor
 from .array import Array, compute_type
 from .images import channels_are_innermost, standard, strided, walk
-from .pool_strips import Pass
 from .pooling import THREADS, checked_window
 from .program import Kernel, Program
+from .strip_layout import Pass
 from .window import Axis, Window
 
 

@@ -5,16 +5,16 @@ A thread goes straight to global memory, or, if that would waste much of each ac
 of strips in shared memory.
 """
 
-import enum
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .arguments import INT32_MAX, Address, Divisor, Wide, ceil_div, divisor, round_up
+from .arguments import INT32_MAX, Address, Wide, ceil_div, divisor, round_up
 from .array import Array
 from .gpu import Gpu
 from .images import Strided, channels_are_innermost
 from .program import WORKSPACE, Kernel, Program
+from .strip_layout import Geometry, Grid, Pass, Stage, Strips
 from .window import Axis, Window
 
 # (kernel, stride) on every axis. Other windows get a variant of their own only for a large problem.
@@ -24,67 +24,6 @@ THREADS = 128
 MIN_BLOCKS = 4  # or the assembler spends every register on starting loads early
 MAX_UNROLLED = 1400  # comparisons in one thread, which bounds the time to compile
 _NO_FLAG = Address(WORKSPACE, 0, "int32")
-
-
-class Pass(enum.IntEnum):
-    VALUES = enum.auto()
-    INDICES = enum.auto()
-    BACKWARD = enum.auto()
-    UNPOOL = enum.auto()
-    AVERAGE = enum.auto()
-    AVERAGE_BACKWARD = enum.auto()
-
-    @property
-    def is_forward(self) -> bool:
-        return self in (Pass.VALUES, Pass.INDICES, Pass.AVERAGE)
-
-    @property
-    def has_indices(self) -> bool:
-        return self in (Pass.INDICES, Pass.BACKWARD, Pass.UNPOOL)
-
-
-class Strips(NamedTuple):
-    """What a variant is compiled for."""
-
-    direction: Pass
-    dtype: str
-    index_dtype: str
-    axes: tuple[Axis, ...]  # without their sizes
-    has_middle_axis: bool
-    channels_inner: bool
-    rows: int  # windows in a strip
-    lanes: int  # adjacent channels that a thread takes as one vector
-    joined: bool  # whether the elements that a window's stride spans are stored as one vector
-    threads: int
-
-
-class Geometry(NamedTuple):
-    size: tuple[int, ...]
-    output: tuple[int, ...]
-    pitch: tuple[int, int]  # what a step along the first and the middle axis adds to an index
-    by_pitch: tuple[Divisor, Divisor]
-
-
-class Grid(NamedTuple):
-    """How many threads there are along each axis."""
-
-    total: int
-    channels: Divisor
-    strips: Divisor
-    middle: Divisor
-    last: Divisor
-
-
-class Stage(NamedTuple):
-    """Strip `s` of a plane touches its rows from `s * step + start`, and `length` of them."""
-
-    step: int
-    start: int
-    length: int
-    margin: int  # taps beyond an edge are moved to one of this many rows inside it
-    rows: int
-    row_size: int
-    place: int  # in shared memory, in elements
 
 
 class Tiling(NamedTuple):

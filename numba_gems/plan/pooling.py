@@ -10,8 +10,8 @@ from . import pool_strips
 from .arguments import INT32_MAX, Address, Wide, ceil_div, wide_divisor
 from .array import DTYPES, Array
 from .images import standard, strided, walk
-from .pool_strips import Pass
 from .program import WORKSPACE, Kernel, Program
+from .strip_layout import Pass
 from .window import Axis, Window
 
 THREADS = 128

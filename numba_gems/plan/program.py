@@ -22,6 +22,7 @@ FAULTS = (
     "repeat_interleave: repeats has a negative count, or its sum is not output_size",
 )
 MAILBOX_BYTES = 16
+_WORTH_SPREADING_US = 6  # a shorter call gains more from starting beside the one before it
 
 
 class Fault(NamedTuple):
@@ -58,6 +59,7 @@ class Launch:
     arguments: tuple[Any, ...]
     shared_bytes: int
     tensor_maps: tuple[Any, ...]
+    spreads: bool  # see `runtime.launching`
 
 
 class Option(NamedTuple):
@@ -88,6 +90,7 @@ class Program:
     is_untuned: bool = False
     copies: dict[Any, Array] = field(default_factory=dict)  # those in the workspace now, by what they are of
     _scratch_end: int = 0
+    _spreads: bool = False
 
     def result(self, shape: Sequence[int], dtype: np.dtype, order: Sequence[int] | None = None) -> Array:
         """The next result: the caller's `out`, or a new array whose axes lie in `order`."""
@@ -125,6 +128,7 @@ class Program:
         self.problem, self.options, self.config = problem, options, given or self.preferred
         self.is_untuned = self.config is None and len(options) > 1
         self.config = self.config or (options[0].config if options else None)
+        self._spreads = next((o.microseconds for o in options if o.config == self.config), 0) > _WORTH_SPREADING_US
         return self.config
 
     def fault(self, operation: str) -> Fault:
@@ -141,4 +145,4 @@ class Program:
         if blocks > INT32_MAX:
             raise ValueError(f"the problem needs {blocks} blocks of threads, and the limit is {INT32_MAX}")
         kernel = replace(kernel, signature=tuple(map(type_of, arguments)), tensor_maps=len(tensor_maps))
-        self.launches.append(Launch(kernel, blocks, arguments, shared_bytes, tensor_maps))
+        self.launches.append(Launch(kernel, blocks, arguments, shared_bytes, tensor_maps, self._spreads))

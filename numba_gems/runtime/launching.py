@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.arguments import Address, Wide, flattened
+from ..plan.arguments import Address, Wide, ceil_div, flattened
 from ..plan.gpu import Gpu
 from ..plan.program import Kernel, Launch
 from . import compiling, tensor_maps
@@ -17,6 +17,8 @@ from .gpus import Device, checked, driver
 
 Launcher = Callable[[list[int], int], None]
 _MAX_PARAMETER_BYTES = 4096
+_RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
+_LARGEST_SHARE = 4  # of blocks on one multiprocessor; with more, one too many matters little
 _functions: dict[tuple[Kernel, int], Any] = {}
 
 
@@ -58,11 +60,22 @@ def _packed(value: Any) -> bytes:
     return bytes(8) if isinstance(value, Address) else struct.pack("q" if isinstance(value, Wide) else "i", value)
 
 
-def _config(launch: Launch, gpu: Gpu, stream: int) -> Any:
+def _shared_bytes(launch: Launch, function: Any, gpu: Gpu) -> int:
+    """Blocks that start early pile up wherever there is room first. Asking for more memory holds each to its share."""
+    share = ceil_div(launch.blocks, gpu.multiprocessors)
+    if not launch.spreads or gpu.capability != (9, 0) or share > _LARGEST_SHARE:
+        return launch.shared_bytes
+    fitting = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, launch.kernel.threads, launch.shared_bytes)
+    if checked(fitting) <= share:
+        return launch.shared_bytes
+    return (gpu.shared_bytes + _RESERVED_BYTES) // (share + 1) - _RESERVED_BYTES + 256
+
+
+def _config(launch: Launch, gpu: Gpu, shared_bytes: int, stream: int) -> Any:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.kernel.threads, 1, 1
-    config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
+    config.sharedMemBytes, config.hStream = shared_bytes, stream
     if gpu.capability >= (9, 0):
         # Our blocks may be placed while the kernel before them drains. They wait for it before touching memory.
         early = driver.CUlaunchAttribute()
@@ -93,7 +106,8 @@ def launcher(launch: Launch, device: Device) -> Launcher:
             pointers.append((len(packed) // 8, value.buffer, value.offset))
         packed += field
     template, filled = struct.pack("q", len(packed) - 8) + packed[8:], slice(len(packed))
-    config_for = functools.lru_cache(8)(functools.partial(_config, launch, device.gpu))
+    shared_bytes = _shared_bytes(launch, function, device.gpu)
+    config_for = functools.lru_cache(8)(functools.partial(_config, launch, device.gpu, shared_bytes))
 
     def run(addresses: list[int], stream: int) -> None:
         raw, words, extra = parameters.views

@@ -4,18 +4,15 @@ Neither is imported here until the caller has imported it, or hands us an array 
 """
 
 import functools
-import importlib
-import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
-import ml_dtypes
 import numpy as np
 
-from ..plan.arguments import round_up
-from ..plan.array import DTYPES, Array
-from . import captures
+from ..plan.array import Array
+from .cupy_library import CuPy
+from .torch_library import Torch
 
 HOST = -1  # the device index of an array that is not on a GPU
 
@@ -53,193 +50,6 @@ class Library(Protocol):
         """Once dropped, a workspace is reused only for later work on the current stream."""
 
     def upload(self, array: np.ndarray, device: int) -> Any: ...
-
-
-def _one_after_another(library: Library, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
-    allocate, allocate_second = library.allocator(first, device), library.allocator(second, device)
-    return lambda: (allocate(), allocate_second())
-
-
-class CuPy:
-    def __init__(self) -> None:
-        try:
-            self.module: Any = importlib.import_module("cupy")
-        except ImportError as error:
-            raise ImportError(
-                "the result for this kind of array is a CuPy array: install numba-gems[cu13] or numba-gems[cu12]"
-            ) from error
-        self._current_stream, self._array_type = self.module.cuda.get_current_stream, self.module.ndarray
-        self.address = operator.attrgetter("data.ptr")
-
-    def device(self, array: Any) -> int:
-        return int(array.data.device_id)
-
-    def stream(self, device: int) -> int:
-        return self._current_stream(device).ptr
-
-    def is_watched(self) -> bool:
-        return False
-
-    def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
-        for array in arrays:
-            if type(array) is self._array_type:
-                data = array.data
-                start += array.shape, array.strides, array.dtype, (address := data.ptr) & 15, data.device_id
-            elif array is None:
-                start.append(address := 0)
-            else:
-                return None
-            addresses.append(address)
-        return tuple(start)
-
-    def plain(self, name: str, array: Any) -> Any:
-        return array
-
-    def layout(self, array: Any) -> Array:
-        return Array(array.shape, array.strides, array.dtype, array.data.ptr & 15)
-
-    def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
-        new, allocate, size = self.module.ndarray, self.module.cuda.alloc, layout.size * layout.itemsize
-        if layout.size == 0 or layout.is_contiguous:
-            return functools.partial(new, layout.shape, layout.dtype)
-        return lambda: new(layout.shape, layout.dtype, allocate(size), layout.strides)
-
-    def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
-        """Small results share a block, since asking the pool takes longer than their kernel."""
-        new, allocate, start = self.module.ndarray, self.module.cuda.alloc, round_up(first.size * first.itemsize, 256)
-        size = start + second.size * second.itemsize
-        if not (0 < size <= 2**16 and first.is_contiguous and second.is_contiguous):
-            return _one_after_another(self, first, second, device)
-        return lambda: (
-            new(first.shape, first.dtype, block := allocate(size)),
-            new(second.shape, second.dtype, block + start),
-        )
-
-    def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
-        allocate = self.allocator(Array((size,), (1,), DTYPES["uint8"]), device)
-        return lambda: captures.workspace(allocate, size, self.stream(device))
-
-    def upload(self, array: np.ndarray, device: int) -> Any:
-        with self.module.cuda.Device(device):
-            return self.module.asarray(array)
-
-
-def is_traced(torch: Any) -> bool:
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
-
-
-class Torch:
-    def __init__(self) -> None:
-        self.module: Any = sys.modules["torch"]
-        self.device = self.module.Tensor.get_device
-        self.address = self.module.Tensor.data_ptr
-        self._torch_dtypes: dict[np.dtype, Any] = {}
-        core = self.module._C
-        tracing = core._len_torch_dispatch_stack, core._are_functorch_transforms_active, core._is_tracing
-        self._watchers = core._is_any_autocast_enabled, *tracing, self.module.autograd.forward_ad
-        self._array_types = {self.module.Tensor, self.module.nn.Parameter}
-        # torch.cuda.current_stream() would take as long as the launch. A build for the CPU has neither.
-        self.stream: Any = getattr(self.module._C, "_cuda_getCurrentRawStream", None)
-
-    def is_watched(self) -> bool:
-        autocasts, has_modes, transforms, traces, forward_ad = self._watchers  # `is_traced`, without its lookups
-        return autocasts() or has_modes() or transforms() or traces() or forward_ad._current_level >= 0
-
-    def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
-        for array in arrays:
-            if array is None:
-                start.append(address := 0)
-            elif (
-                type(array) not in self._array_types
-                or array.is_neg()
-                or (array.requires_grad and self.module.is_grad_enabled())
-            ):
-                return None
-            else:
-                try:
-                    address, dtype = array.data_ptr(), array.dtype
-                    start += array.shape, array.stride(), dtype, address & 15, array.get_device()
-                except RuntimeError:  # it has no storage or no strides
-                    return None
-                if dtype.is_complex and array.is_conj():
-                    return None
-            addresses.append(address)
-        return tuple(start)
-
-    def plain(self, name: str, array: Any) -> Any:
-        """The tensor with its values in its memory, or an error."""
-        torch = self.module
-        if (
-            array.layout != torch.strided
-            or array.is_nested
-            or array.is_quantized
-            or not (array.is_cuda or array.is_cpu)
-        ):
-            raise TypeError(
-                f"{name} must be a dense tensor on the CPU or a CUDA device, got {array.layout} on {array.device}"
-            )
-        if array.requires_grad and torch.is_grad_enabled():
-            raise TypeError(
-                f"{name} requires gradients, which cannot be recorded here; detach it or use torch.no_grad()"
-            )
-        if name == "out" and (array.is_neg() or array.is_conj()):
-            raise ValueError("out must not be a lazily negated or conjugated view")
-        return array.resolve_neg().resolve_conj()
-
-    def numpy_dtype(self, dtype: Any) -> np.dtype:
-        name = str(dtype).removeprefix("torch.")
-        known = getattr(np, name, None) or getattr(ml_dtypes, name, None)
-        translated = np.dtype(known or [(name, f"V{dtype.itemsize}")])
-        self._torch_dtypes[translated] = dtype
-        return translated
-
-    def torch_dtype(self, dtype: np.dtype) -> Any:
-        return self._torch_dtypes.get(dtype) or getattr(self.module, dtype.name)
-
-    def layout(self, array: Any) -> Array:
-        self.plain("an operand", array)
-        strides = tuple(step * array.element_size() for step in array.stride())
-        return Array(tuple(array.shape), strides, self.numpy_dtype(array.dtype), array.data_ptr() & 15)
-
-    def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
-        steps = tuple(stride // layout.itemsize for stride in layout.strides)
-        dtype, place = self.torch_dtype(layout.dtype), self.module.device("cuda", device)
-        # What Inductor calls takes a third of the time, but knows only the current device.
-        quick = getattr(self.module._C._dynamo.guards, "_empty_strided_cuda", None)
-        if quick and self.module.cuda.device_count() == 1:
-            return functools.partial(quick, layout.shape, steps, dtype)
-        return functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
-
-    def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
-        return _one_after_another(self, first, second, device)
-
-    def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
-        return self.allocator(Array((size,), (1,), DTYPES["uint8"]), device)
-
-    def upload(self, array: np.ndarray, device: int) -> Any:
-        return self.from_numpy(np.array(array)).to(self.module.device("cuda", device))
-
-    def to_numpy(self, array: Any) -> np.ndarray:
-        """Shares the tensor's memory, also for dtypes that `Tensor.numpy` refuses."""
-        dtype = self.numpy_dtype(array.dtype)
-        bits = (
-            array.detach()
-            if dtype.isbuiltin == 1
-            else array.detach().view(getattr(self.module, f"int{8 * dtype.itemsize}"))
-        )
-        return np.asarray(bits.numpy().view(dtype))
-
-    def from_numpy(self, array: np.ndarray) -> Any:
-        bits = (
-            array if array.dtype.isbuiltin == 1 and array.dtype.kind not in "iu" else array.view(f"i{array.itemsize}")
-        )
-        return self.module.from_numpy(bits).view(self.torch_dtype(array.dtype))
 
 
 cupy = functools.cache(CuPy)

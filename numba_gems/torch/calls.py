@@ -12,8 +12,8 @@ from ..ops.recording import unrecorded
 from ..reference import checks, conv_arguments, epilogue, pool_arguments
 from ..reference import products as product_arguments
 from ..reference.conv_arguments import FORMS, IMAGE, WEIGHT, Finish
-from ..runtime.libraries import is_traced
 from ..runtime.operation import inspector
+from ..runtime.torch_library import is_traced
 from . import convolution, pooling, products, repeat
 from .fakes import pairs
 

@@ -8,7 +8,7 @@ from ...device.hopper import box_loader, tensor_map
 from ...device.memory import registers
 from ...device.views import offset_and_digits, offset_of
 from ...plan.gemm.boxes import Boxes
-from ...plan.gemm.hopper import Boxing
+from ...plan.gemm.hopper_layout import Boxing
 
 
 def loader(config: Boxing, number: int, sharers: int) -> device_function:

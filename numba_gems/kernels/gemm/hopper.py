@@ -1,4 +1,4 @@
-"""The wgmma loop, for Hopper. Blocks stay resident: one thread loads stages, and teams of four warps multiply them.
+"""The wgmma loop, for Hopper. Blocks stay resident: two threads load stages, and teams of four warps multiply them.
 
 The teams either share each tile's rows, or take tiles in turn, so that one stores while the other multiplies.
 """
@@ -14,7 +14,7 @@ from ...device.early import await_earlier_kernel, prefetch
 from ...device.memory import registers, shared_address, shared_memory
 from ...device.threads import block_count, block_index, sync_block, thread_index
 from ...plan.epilogue import Output
-from ...plan.gemm.hopper import Boxing, Place, Sources, Warpgroups
+from ...plan.gemm.hopper_layout import Boxing, Place, Sources, Warpgroups
 from ...plan.gemm.problem import Schedule
 from . import boxes, hopper_epilogue
 from .ring import empty, full, next_position, releaser, stage_memory
@@ -30,49 +30,47 @@ def _descriptor(config: Boxing) -> device_function:
 
     @device_function
     def describe(tile: int, row: int, step: int) -> int:
-        return tile + (row * row_bytes + step * step_bytes) // 16 + (between_boxes // 16 << 16)
+        return tile + (row * (row_bytes // 16) + (step * step_bytes // 16 + (between_boxes // 16 << 16)))
 
     return describe
 
 
 @device_function
-def _tile_at(place: Place, stage: int, step: int) -> Any:
-    return shared_memory("uint8") + (place.start + stage * place.per_stage + step * place.per_step)
+def _tile_at(place: Place, stage: int, step: int) -> int:
+    return place.start + stage * place.per_stage + step * place.per_step
 
 
-def _producer(config: Warpgroups, load_residual: device_function) -> device_function:
+def _producer(config: Warpgroups, side: int, load_residual: device_function) -> device_function:
+    """Each factor has its own, because one thread cannot ask for both as fast as a small tile is multiplied."""
     rows, columns, depth, cluster = config.left.extent, config.right.extent, config.depth, config.cluster
-    load_left, load_right = boxes.loader(config.left, 0, 1), boxes.loader(config.right, 1, cluster)
-    left_bytes, right_bytes = config.left.bytes, config.right.bytes
+    boxing = (config.left, config.right)[side]
+    load, tile_bytes = boxes.loader(boxing, side, cluster if side else 1), boxing.bytes
     residual_steps, has_outer_depth = config.residual_steps, config.has_outer_depth
     residual_width = columns // (residual_steps or 1)
 
     @device_function
     def produce(schedule: Schedule, sources: Sources) -> None:
-        (left_place, right_place), sharer = sources.places, block_index() % cluster
+        factor, place, sharer = sources.factors[side], sources.places[side], block_index() % cluster
         stage, phase = i32(0), i32(1)  # in the first round, every stage counts as released
         for item in range(block_index() // cluster, schedule.items, block_count() // cluster):
             matrix, batch, row, column, first, stop = work_at(item, schedule)
             top, left = (row * cluster + sharer) * rows, column * columns
-            is_first = item == block_index() // cluster
-            needs_left, needs_right = is_first | (left_place.per_stage > 0), is_first | (right_place.per_stage > 0)
-            size = select(needs_left, i32(left_bytes), 0) + select(needs_right, i32(right_bytes), 0)
+            is_needed = (item == block_index() // cluster) | (place.per_stage > 0)
             await_earlier_kernel()
             for step in range(first, stop):
                 outer, inner = divide(step, sources.inner_steps) if has_outer_depth else (i32(0), step)
-                tiles, at = (_tile_at(left_place, stage, step), _tile_at(right_place, stage, step)), inner * depth
+                tile = shared_memory("uint8") + 16 * _tile_at(place, stage, step)
                 hopper.await_phase(empty(stage), phase)
-                hopper.expect_bytes(full(stage), size)
-                if needs_left:
-                    load_left(tiles[0], full(stage), sources.left, batch, top, outer, at, sharer)
-                if needs_right:
-                    load_right(tiles[1], full(stage), sources.right, batch, left, outer, at, sharer)
+                hopper.expect_bytes(full(stage), select(is_needed, i32(tile_bytes), 0))
+                if is_needed:
+                    load(tile, full(stage), factor, batch, left if side else top, outer, inner * depth, sharer)
                 stage, phase = next_position(stage, phase, sources.stages)
             for chunk in range(i32(residual_steps)):
                 hopper.await_phase(empty(stage), phase)
-                hopper.expect_bytes(full(stage), 2 * rows * residual_width)
-                at = left + chunk * residual_width
-                load_residual(stage_memory(sources, stage), full(stage), sources.residual, matrix, top, at)
+                hopper.expect_bytes(full(stage), side * 2 * rows * residual_width)
+                if side:
+                    at = left + chunk * residual_width
+                    load_residual(stage_memory(sources, stage), full(stage), sources.residual, matrix, top, at)
                 stage, phase = next_position(stage, phase, sources.stages)
 
     return produce
@@ -105,6 +103,7 @@ def _consumer(config: Warpgroups, way_out: hopper_epilogue.WayOut) -> device_fun
         for i in unrolled(count):
             sums[i] = 0
         (left_place, right_place), stages = sources.places, sources.stages
+        origin = shared_address(shared_memory("uint8")) // 16 & 0x3FFF
         stage, phase, flip, turn = i32(0), i32(0), i32(0), i32(0)
         own_rows, stride = i32(0) if alternates else team * (64 * slabs), block_count() // cluster
         for item in range(block_index() // cluster, schedule.items, stride):
@@ -122,8 +121,8 @@ def _consumer(config: Warpgroups, way_out: hopper_epilogue.WayOut) -> device_fun
 
             previous = stage
             for step in range(first, stop):
-                left_tile = shared_address(_tile_at(left_place, stage, step)) // 16 & 0x3FFF
-                right_tile = shared_address(_tile_at(right_place, stage, step)) // 16 & 0x3FFF
+                left_tile = origin + _tile_at(left_place, stage, step)
+                right_tile = origin + _tile_at(right_place, stage, step)
                 hopper.await_phase(full(stage), phase)
                 hopper.begin_products()
                 for part in unrolled(steps):
@@ -153,15 +152,15 @@ def _consumer(config: Warpgroups, way_out: hopper_epilogue.WayOut) -> device_fun
 
 def gemm_warpgroups(config: Warpgroups) -> Any:
     way_out = hopper_epilogue.way_out(config)
-    produce, consume = _producer(config, way_out.load_residual), _consumer(config, way_out)
-    cluster, maps = config.cluster, config.maps
+    produce_left, produce_right = (_producer(config, side, way_out.load_residual) for side in (0, 1))
+    consume, cluster, maps = _consumer(config, way_out), config.cluster, config.maps
     readers = 4 * cluster * (1 if config.alternates else config.teams)
 
     @cuda.jit
     def kernel(schedule: Schedule, sources: Sources, output: Output, spans: Any) -> None:
         warp = hopper.warp_index()
         if thread_index() < sources.stages:
-            hopper.init_barrier(full(thread_index()), 1)
+            hopper.init_barrier(full(thread_index()), 2)
             hopper.init_barrier(empty(thread_index()), readers)
             hopper.publish_barriers()
         if warp == 1 and thread_index() % 32 < maps:
@@ -172,7 +171,9 @@ def gemm_warpgroups(config: Warpgroups) -> Any:
 
         if warp < 4:
             if warp == 0 and hopper.is_elected():
-                produce(schedule, sources)
+                produce_left(schedule, sources)
+            elif warp == 1 and hopper.is_elected():
+                produce_right(schedule, sources)
             elif warp >= 2:
                 prefetch(spans, thread_index() % 64, 64)
         else:

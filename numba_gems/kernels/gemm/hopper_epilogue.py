@@ -4,10 +4,8 @@ from typing import Any, NamedTuple
 
 from ...device.arithmetic import i32, select, unrolled
 from ...device.declare import device_function
-from ...device.fragments import LOAD_MATRICES, PACK
 from ...device.hopper import (
     STORE_MATRICES,
-    UNPACK,
     await_phase,
     await_stores_read,
     box_loader,
@@ -23,25 +21,18 @@ from ...device.threads import sync_warp, thread_index
 from ...device.views import entry, offset_of
 from ...plan.epilogue import Output
 from ...plan.gemm.boxes import Boxes
-from ...plan.gemm.hopper import (
-    BIAS_PLACE,
+from ...plan.gemm.hopper_layout import (
     OUT_MAP,
     RESIDUAL_MAP,
     STAGING_BYTES,
     STAGING_PLACE,
-    Packing,
     Sources,
     Warpgroups,
 )
 from ...plan.gemm.tiled import PATCH_ROWS
-from ..activations import activation_function
 from ..epilogue import fill_patch, patch_drainer
+from .hopper_finish import bias_functions, nothing, residual_adder, square_packer
 from .ring import full, next_position, releaser, stage_memory
-
-
-@device_function
-def _nothing(*arguments: Any) -> None:
-    pass
 
 
 class WayOut(NamedTuple):
@@ -70,86 +61,14 @@ def through_patches(config: Warpgroups) -> WayOut:
             drain(patch, output, matrix, top + 64 * slab + PATCH_ROWS * warp, left + column)
         return position
 
-    return WayOut(_nothing, _nothing, _nothing, store)
-
-
-def _bias_functions(config: Warpgroups) -> tuple[device_function, device_function, device_function]:
-    assert config.packing
-    slabs, bias_along, squares = config.slabs, config.packing.bias_along, config.packing.width // 16
-    row_bias, column_bias = bias_along == "rows", bias_along == "columns"
-    count = 2 * slabs if row_bias else 2
-
-    @device_function
-    def of_columns(team: int) -> Any:
-        """Of each 16, the four that a lane needs lie together."""
-        return viewed_as(shared_memory("uint8") + BIAS_PLACE, "float32") + team * 256
-
-    @device_function
-    def fetch(bias: Any, output: Output, place: Any) -> None:
-        (matrix, top, left), thread, term = place, thread_index() % 128, output.terms[0]
-        for i in unrolled(count):
-            row = top + i // 2 * 64 + i % 2 * 8 + thread // 32 * 16 + thread % 32 // 4
-            column = left + 128 * i + thread // 16 * 16 + thread % 4 // 2 * 8 + thread % 16 // 4 * 2 + thread % 2
-            bias[i] = entry(term.view, matrix, min(row, output.rows - 1), min(column, output.columns - 1))[0]
-
-    @device_function
-    def share(bias: Any, output: Output, team: int) -> None:
-        for i in unrolled(count):
-            bias[i] *= output.terms[0].scale
-            if column_bias:
-                of_columns(team)[128 * i + thread_index() % 128] = bias[i]
-        if column_bias:
-            sync_threads(1 + team, 128)
-
-    @device_function
-    def scale_and_add(sums: Any, of_rows: Any, column: int, alpha: Any, team: int) -> None:
-        """To a whole chunk at once, because a load from shared memory would not be moved ahead of a store to it."""
-        own = registers(4, "float32")
-        for square in unrolled(squares):
-            if column_bias:
-                move(own, of_columns(team) + thread_index() % 4 * 4 + (column + 16 * square), 4)
-            for i in unrolled(8):
-                extra = own[i // 4 * 2 + i % 2] if column_bias else of_rows[i // 2 % 2]
-                value = alpha * sums[8 * square + i]
-                sums[8 * square + i] = value + extra if row_bias or column_bias else value
-
-    return (fetch, share, scale_and_add) if bias_along else (_nothing, _nothing, scale_and_add)
-
-
-def _square_packer(config: Warpgroups) -> device_function:
-    assert config.packing
-    pack = PACK[config.packing.dtype]
-    activate = activation_function(config.ending.activation, "float32", for_16_bits=True)
-
-    @device_function
-    def pack_square(words: Any, sums: Any, output: Output) -> None:
-        """A warp's 16 x 16 sums, as four 8 x 8 matrices of the 16-bit result."""
-        for i in unrolled(4):
-            words[i] = pack(activate(sums[2 * i], *output.parameters), activate(sums[2 * i + 1], *output.parameters))
-
-    return pack_square
-
-
-def _residual_adder(packing: Packing) -> device_function:
-    unpack, load_matrices = UNPACK[packing.residual_dtype or packing.dtype], LOAD_MATRICES[packing.transposed]
-    term = int(bool(packing.bias_along))
-
-    @device_function
-    def add_residual(sums: Any, square: Any, output: Output) -> None:
-        words, pair = registers(4, "int32"), registers(2, "float32")
-        load_matrices(words, square)
-        for i in unrolled(8):
-            unpack(pair, words[i // 2])
-            sums[i] += output.terms[term].scale * pair[i % 2]
-
-    return add_residual if packing.residual_dtype else _nothing
+    return WayOut(nothing, nothing, nothing, store)
 
 
 def through_rows(config: Warpgroups) -> WayOut:
     """For rows at any address. Each is cut into aligned vectors of its own, and only its ends are stored singly."""
     assert config.packing
-    fetch_bias, share_bias, scale_and_add = _bias_functions(config)
-    pack_square, store_matrices = _square_packer(config), STORE_MATRICES[False]
+    fetch_bias, share_bias, scale_and_add = bias_functions(config)
+    pack_square, store_matrices = square_packer(config), STORE_MATRICES[False]
     columns, slabs, width = config.right.extent, config.slabs, config.packing.width
     column_bias = config.packing.bias_along == "columns"
 
@@ -196,14 +115,14 @@ def through_rows(config: Warpgroups) -> WayOut:
             sync_threads(1 + team, 128)
         return position
 
-    return WayOut(_nothing, fetch_bias, share_bias, store)
+    return WayOut(nothing, fetch_bias, share_bias, store)
 
 
 def through_boxes(config: Warpgroups) -> WayOut:
     """A box has 64 rows of the tile and `width` of its columns. A residual arrives in the same boxes, by the ring."""
     assert config.packing
-    fetch_bias, share_bias, scale_and_add = _bias_functions(config)
-    add_residual, pack_square = _residual_adder(config.packing), _square_packer(config)
+    fetch_bias, share_bias, scale_and_add = bias_functions(config)
+    add_residual, pack_square = residual_adder(config.packing), square_packer(config)
     transposed, width, has_residual = config.packing.transposed, config.packing.width, bool(config.residual_steps)
     rows, columns, slabs, shares_tile = config.left.extent, config.right.extent, config.slabs, not config.alternates
     box_bytes, line_bytes = 128 * width, 128 if transposed else 2 * width

@@ -7,7 +7,7 @@ from ...device.declare import device_function
 from ...device.hopper import arrive, arrive_in_block
 from ...device.memory import shared_memory
 from ...device.threads import thread_index
-from ...plan.gemm.hopper import MAX_STAGES, Sources
+from ...plan.gemm.hopper_layout import MAX_STAGES, Sources
 
 
 @device_function

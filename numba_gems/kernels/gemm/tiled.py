@@ -22,7 +22,7 @@ def gemm_tiled(config: Tiled) -> Any:
     slices = mma.slices_of(config) if config.loop == "mma" else 1
     start_left, land_left, left_turns = gather.loaders(config.left, config.dtype, config.threads, slices)
     start_right, land_right, right_turns = gather.loaders(config.right, config.dtype, config.threads, slices)
-    drain = patch_drainer(config.ending, config.warp_columns, 4 if config.repeats_epilogue else 32)
+    drain = patch_drainer(config.ending, config.warp_columns, 4 if config.unrolls_epilogue else 32)
     await_stage = copies_awaiter(config.stages - 2)
     dtype, sum_type, bits = config.dtype, config.ending.sum_type, f"int{8 * DTYPES[config.dtype].itemsize}"
     rows, columns, depth, stages = config.left.extent, config.right.extent, config.depth, config.stages
@@ -44,7 +44,7 @@ def gemm_tiled(config: Tiled) -> Any:
 
     multiply, spill = (mma if config.loop == "mma" else fma).arithmetic(config, start_loads)
 
-    each_patch: Any = unrolled if config.repeats_epilogue else range
+    each_patch: Any = unrolled if config.unrolls_epilogue else range
 
     @cuda.jit
     def kernel(schedule: Schedule, left: Source, right: Source, output: Output, spans: Any) -> None:

@@ -4,18 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ..arguments import Divisor, TensorMap, ceil_div, divisor, round_up
-from ..epilogue import Ending, Epilogue
+from ..arguments import TensorMap, ceil_div, divisor, round_up
+from ..epilogue import Epilogue
 from ..gpu import Gpu
 from ..matrix import Factor, Matrix, Patches, count, merged
 from ..program import Kernel, Program
 from . import boxes
 from .boxes import Boxes, Mapped
+from .hopper_layout import MAX_STAGES, STAGING_BYTES, STAGING_PLACE, Boxing, Packing, Place, Sources, Warpgroups
 from .problem import Product, Tile, schedule
 
-# Shared memory holds the barriers, each team's bias, each team's staging memory, a kept factor, and the ring of stages.
-MAX_STAGES, BIAS_PLACE, STAGING_PLACE, STAGING_BYTES = 16, 1024, 3072, 16384
-OUT_MAP, RESIDUAL_MAP = 2, 3
 _LEAST_RING_BYTES = 65536  # in flight, to hide the memory's latency
 
 # Rows and columns, a team's rows, and whether the teams alternate.
@@ -26,74 +24,6 @@ _SHAPES = [
     *((64, columns, 64, True) for columns in (256, 192, 128)),
     *((128, columns, 128, True) for columns in (128, 64)),
 ]
-
-
-class Boxing(NamedTuple):
-    """How a factor's tile lies in shared memory: in boxes whose rows are `width` elements, or `span` bytes, long."""
-
-    along_depth: bool
-    rank: int  # of an image's window; 0 for a matrix
-    extent: int
-    width: int
-    span: int
-    bytes: int
-
-
-class Packing(NamedTuple):
-    """The epilogues for 16-bit results, which store `width` columns at a time."""
-
-    dtype: str
-    transposed: bool
-    width: int
-    bias_along: str
-    residual_dtype: str
-    in_boxes: bool  # through the copy engine
-
-
-class Place(NamedTuple):
-    """Where a factor's tile lies in shared memory: in its stage of the ring or, if the block keeps it, by its step."""
-
-    start: int
-    per_stage: int
-    per_step: int
-
-
-class Sources(NamedTuple):
-    left: Boxes
-    right: Boxes
-    out: Boxes
-    residual: Boxes
-    inner_steps: Divisor
-    stages: int
-    ring_place: int
-    stage_bytes: int
-    places: tuple[Place, ...]
-
-
-class Warpgroups(NamedTuple):
-    dtype: str
-    left: Boxing
-    right: Boxing
-    depth: int
-    teams: int
-    slabs: int  # of 64 rows, for each team
-    alternates: bool
-    cluster: int
-    ending: Ending
-    packing: Packing | None
-    has_outer_depth: bool
-
-    @property
-    def residual_steps(self) -> int:
-        return self.right.extent // self.packing.width if self.packing and self.packing.residual_dtype else 0
-
-    @property
-    def maps(self) -> int:
-        return 2 + bool(self.packing and self.packing.in_boxes) + bool(self.residual_steps)
-
-    @property
-    def kept_place(self) -> int:
-        return STAGING_PLACE + self.teams * STAGING_BYTES
 
 
 class Side(NamedTuple):
@@ -225,14 +155,7 @@ class Loop:
     def kept_side(self, gpu: Gpu, tile: Tile, parts: int) -> int | None:
         """The factor, if any, of which all a block's tiles can need the same part, so that it is loaded only once."""
         counts = ceil_div(self.shape[1], tile.rows), ceil_div(self.shape[2], tile.columns)
-        import os
-
-        if (
-            parts > 1
-            or tile.cluster > 1
-            or self.shape[0] * counts[0] * counts[1] <= gpu.multiprocessors
-            or "k" in os.environ.get("NG_Y", "")
-        ):
+        if parts > 1 or tile.cluster > 1 or self.shape[0] * counts[0] * counts[1] <= gpu.multiprocessors:
             return None
         packing, room = self.packing(tile), gpu.shared_bytes - STAGING_PLACE - 2 * STAGING_BYTES
         for side in sorted((1, 0), key=counts.__getitem__):
@@ -269,13 +192,14 @@ class Loop:
         needed = ceil_div(order.items * tile.cluster, blocks) * (order.part_steps + config.residual_steps) + 1
         stages = min(MAX_STAGES, needed, (gpu.shared_bytes - ring_place) // stage_bytes)
         assert stages >= max(config.residual_steps, 2)
-        places = [Place(ring_place, stage_bytes, 0), Place(ring_place + stage_bytes - right.bytes, stage_bytes, 0)]
+        in_bytes = [(ring_place, stage_bytes, 0), (ring_place + stage_bytes - right.bytes, stage_bytes, 0)]
         if kept is not None:
-            places[kept] = Place(config.kept_place, 0, kept_bytes)
+            in_bytes[kept] = config.kept_place, 0, kept_bytes
+        places = tuple(Place._make(n // 16 for n in place) for place in in_bytes)
 
         maps, found = self._maps(tile, config)
         inner_steps = divisor(ceil_div(self.inner_depth, tile.depth))
-        sources = Sources._make((*found, inner_steps, stages, ring_place, stage_bytes, tuple(places)))
+        sources = Sources(tuple(found[:2]), found[2], found[3], inner_steps, stages, ring_place, stage_bytes, places)
         kernel = Kernel("gemm.hopper", "gemm_warpgroups", config, 128 * (teams + 1), 1, tile.cluster)
         arguments = order, sources, epilogue.output("float32"), product.spans
         program.launch(kernel, blocks, *arguments, shared_bytes=ring_place + stages * stage_bytes, tensor_maps=maps)

@@ -67,7 +67,7 @@ class Tiled(NamedTuple):
     warp_rows: int
     warp_columns: int
     ending: Ending
-    repeats_epilogue: bool  # which compiles slowly, but a loop over it spills the mma loop's sums except on Hopper
+    unrolls_epilogue: bool  # which compiles slowly, but a loop over it spills the mma loop's sums except on Hopper
 
 
 def tiles(gpu: Gpu, product: Product) -> list[Tile]:
@@ -127,12 +127,12 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     )
     ending = product.epilogue.ending(product.sum_type, product.epilogue.vector())
     patch_bytes = threads // 32 * PATCH_ROWS * tile.warp_columns * (8 if product.sum_type == "float64" else 4)
-    repeats = tile.loop == "mma" and gpu.capability != (9, 0)
-    config = Tiled(tile.loop, product.dtype.name, left, right, tile.depth, stages, threads, *tile[4:6], ending, repeats)
+    unrolls = tile.loop == "mma" and gpu.capability != (9, 0)
+    config = Tiled(tile.loop, product.dtype.name, left, right, tile.depth, stages, threads, *tile[4:6], ending, unrolls)
     shape = (product.left.shape[0], *product.shape[1:])
     order = schedule(shape, tile, steps_of(product, tile), parts, blocks * gpu.multiprocessors)
     # Loads that wait in registers need more of them than the limit would leave.
-    min_blocks = blocks if left.vector > 1 and right.vector > 1 and not repeats else 1
+    min_blocks = blocks if left.vector > 1 and right.vector > 1 and not unrolls else 1
     kernel = Kernel("gemm.tiled", "gemm_tiled", config, threads, min_blocks)
     output = product.epilogue.output(product.sum_type)
     shared_bytes = max(stages * stage_bytes, patch_bytes)

@@ -1,0 +1,78 @@
+"""CuPy as a `libraries.Library`."""
+
+import functools
+import importlib
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..plan.arguments import round_up
+from ..plan.array import DTYPES, Array
+from . import captures
+
+
+class CuPy:
+    def __init__(self) -> None:
+        try:
+            self.module: Any = importlib.import_module("cupy")
+        except ImportError as error:
+            raise ImportError(
+                "the result for this kind of array is a CuPy array: install numba-gems[cu13] or numba-gems[cu12]"
+            ) from error
+        self._current_stream, self._array_type = self.module.cuda.get_current_stream, self.module.ndarray
+        self.address = operator.attrgetter("data.ptr")
+
+    def device(self, array: Any) -> int:
+        return int(array.data.device_id)
+
+    def stream(self, device: int) -> int:
+        return self._current_stream(device).ptr
+
+    def is_watched(self) -> bool:
+        return False
+
+    def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
+        for array in arrays:
+            if type(array) is self._array_type:
+                data = array.data
+                start += array.shape, array.strides, array.dtype, (address := data.ptr) & 15, data.device_id
+            elif array is None:
+                start.append(address := 0)
+            else:
+                return None
+            addresses.append(address)
+        return tuple(start)
+
+    def plain(self, name: str, array: Any) -> Any:
+        return array
+
+    def layout(self, array: Any) -> Array:
+        return Array(array.shape, array.strides, array.dtype, array.data.ptr & 15)
+
+    def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
+        new, allocate, size = self.module.ndarray, self.module.cuda.alloc, layout.size * layout.itemsize
+        if layout.size == 0 or layout.is_contiguous:
+            return functools.partial(new, layout.shape, layout.dtype)
+        return lambda: new(layout.shape, layout.dtype, allocate(size), layout.strides)
+
+    def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
+        """Small results share a block, since asking the pool takes longer than their kernel."""
+        new, allocate, start = self.module.ndarray, self.module.cuda.alloc, round_up(first.size * first.itemsize, 256)
+        size = start + second.size * second.itemsize
+        if not (0 < size <= 2**16 and first.is_contiguous and second.is_contiguous):
+            one, other = self.allocator(first, device), self.allocator(second, device)
+            return lambda: (one(), other())
+        return lambda: (
+            new(first.shape, first.dtype, block := allocate(size)),
+            new(second.shape, second.dtype, block + start),
+        )
+
+    def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
+        allocate = self.allocator(Array((size,), (1,), DTYPES["uint8"]), device)
+        return lambda: captures.workspace(allocate, size, self.stream(device))
+
+    def upload(self, array: np.ndarray, device: int) -> Any:
+        with self.module.cuda.Device(device):
+            return self.module.asarray(array)
