@@ -59,11 +59,11 @@ def measure(case: Case, with_cupy: bool) -> Row:
         sets, moved = rotating_inputs(case)
         call = inspect(case.ours, *sets[0])
         configs = alternatives(case, call.plan())
-        forced = {name: functools.partial(case.ours, config=config) for name, config in configs.items()}
         chosen = tuning.planned(call)
-        for name, function in {"ours": case.ours, "torch": case.torch, **forced, **case.others}.items():
-            is_ours = name in configs and configs[name] == chosen.config
-            row[f"{name} us"] = row["ours us"] if is_ours else timing.device_us(bound(function, sets))
+        forced = {name: functools.partial(case.ours, config=c) for name, c in configs.items() if c != chosen.config}
+        peers = {"ours": case.ours, "torch": case.torch, **forced, **case.others}
+        times = dict(zip(peers, timing.compared_us([bound(peer, sets) for peer in peers.values()]), strict=True))
+        row |= {f"{name} us": times.get(name, times["ours"]) for name in ["ours", "torch", *configs, *case.others]}
     if case.flops:
         row |= {
             "TFLOP/s": case.flops / row["ours us"] / 1e6,

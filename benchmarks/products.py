@@ -11,6 +11,7 @@ import numba_gems
 
 from .case import Case, Operand, within
 
+ACTIVATIONS = "relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "leaky_relu"
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "tf32": 4e-3, "float32": 1e-4, "float64": 1e-12}
 
 
@@ -40,7 +41,7 @@ def case(op: str, dtype: str, layout: str, spec: list[int]) -> Case:
         others["padded torch"] = _padded_by_hand
     elif op == "addmm" and dtype == "float16":
         others["ours, no addend"] = lambda _, left, right: numba_gems.matmul(left, right)
-        others |= {f"ours, {kind}": functools.partial(ours, activation=kind) for kind in ("relu", "gelu")}
+        others |= {f"ours, {kind}": functools.partial(ours, activation=kind) for kind in ACTIVATIONS}
     return Case(
         labels | ({} if "16" in dtype else {"group": dtype}),
         operands,

@@ -1,6 +1,7 @@
 """Clocks for the device and the host."""
 
 import functools
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -18,33 +19,44 @@ def copies(input_bytes: int, moved_bytes: int) -> int:
     return 1 if moved_bytes > 10 * ROTATED_BYTES else max(2, min(64, ROTATED_BYTES // max(input_bytes, 1) + 1))
 
 
-def _median_us(work: Callable[[], Any], calls: int) -> float:
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
-    work()
-    for event in events[:-1]:
-        event.record()
+def _medians_us(works: Sequence[Callable[[], Any]]) -> list[float]:
+    """They take turns, because the GPU's clock falls as it heats, which would favour whichever came first."""
+    turns = [*works] * (1 + REPLAYS)
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(len(turns) + 1)]
+    events[0].record()
+    for work, event in zip(turns, events[1:], strict=True):
         work()
-    events[-1].record()
+        event.record()
     events[-1].synchronize()
-    return statistics.median(events[i].elapsed_time(events[i + 1]) for i in range(REPLAYS)) * 1e3 / calls
+    times = [1e3 * start.elapsed_time(end) for start, end in itertools.pairwise(events)][len(works) :]
+    return [statistics.median(times[i :: len(works)]) for i in range(len(works))]
 
 
-def device_us(calls: Calls) -> float:
-    """Microseconds a call, from replaying one CUDA graph of them all. Results are kept, so they rotate too."""
+def _captured(calls: Calls) -> tuple[Any, list[Any]]:
+    """One CUDA graph of them all, and their results, which are kept so that they rotate too."""
     calls[0]()
     graph, stream = torch.cuda.CUDAGraph(), _capture_stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         graph.capture_begin()
         try:
-            kept = [call() for call in calls]
+            return graph, [call() for call in calls]
         finally:
             graph.capture_end()
-    microseconds = _median_us(graph.replay, len(calls))
-    del kept, graph
+
+
+def compared_us(peers: Sequence[Calls]) -> list[float]:
+    """For each peer, the device's microseconds a call."""
+    graphs = list(map(_captured, peers))
+    totals = _medians_us([graph.replay for graph, _ in graphs])
+    del graphs
     if torch.cuda.memory_reserved() > torch.cuda.get_device_properties().total_memory // 4:
         torch.cuda.empty_cache()
-    return microseconds
+    return [total / len(calls) for total, calls in zip(totals, peers, strict=True)]
+
+
+def device_us(calls: Calls) -> float:
+    return compared_us([calls])[0]
 
 
 @functools.cache
@@ -54,7 +66,7 @@ def _capture_stream() -> Any:
 
 def eager_us(calls: Calls) -> float:
     """For calls that cannot be captured. On a small problem this is their host time."""
-    return _median_us(lambda: [call() is None for call in calls], len(calls))
+    return _medians_us([lambda: [call() is None for call in calls]])[0] / len(calls)
 
 
 def floor_us(moved_bytes: int, sets: int) -> float:

@@ -1,5 +1,6 @@
 """Matrix products: the references against torch, and the kernels against the references."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -10,8 +11,9 @@ from hypothesis import strategies as st
 
 import numba_gems as ng
 from numba_gems import reference
-from numba_gems.plan.array import DTYPES
+from numba_gems.plan.array import DTYPES, Array
 from numba_gems.plan.gemm import pieces
+from numba_gems.plan.matrix import Matrix
 from numba_gems.runtime import dispatch
 
 from .backends import assert_equal, assert_gaps_untouched, configs_of
@@ -103,6 +105,12 @@ def test_a_ragged_product_pads_only_what_needs_it(kernels):
     assert (in_place.padding, in_place.workspace_bytes) == ({}, 0)
 
 
+def test_a_single_row_is_not_loaded_past_its_end():
+    row = Array((1, 13), (32, 2), DTYPES["float16"])
+    assert Matrix.of(row, (), (0,), (1,)).vector(partial=True) == 1
+    assert Matrix.of(replace(row, shape=(2, 13)), (), (0,), (1,)).vector(partial=True) == 8
+
+
 @pytest.mark.parametrize("shapes", [((8, 16), (16, 8)), ((3, 8, 16), (16, 8)), ((2, 1, 8, 16), (3, 16, 8))])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_transposed_and_broadcast_operands_need_no_copy(kernels, shapes, transposed):
@@ -131,23 +139,3 @@ def test_sizes_beyond_the_largest_index_go_in_pieces(kernels):
 def test_a_batch_beyond_a_grid_axis(dtype):
     left, right = torch.randint(-3, 4, (2, 65537, 8, 8), device="cuda").to(dtype)
     assert torch.equal(ng.bmm(left, right), torch.bmm(left.double(), right.double()).to(dtype))
-
-
-@pytest.mark.gpu
-def test_hopper_takes_the_warpgroup_loop():
-    if torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs Hopper")
-    square = torch.randint(-3, 4, (2048, 2048), device="cuda").half()
-    assert "wgmma.mma_async" in ng.explain(ng.mm, square, square).kernels[0].ptx
-    assert torch.equal(ng.mm(square, square), (square.double() @ square.double()).half())
-
-
-@pytest.mark.gpu
-def test_alternating_teams_with_a_residual_that_arrives_late():
-    left, right, addend = (
-        torch.randint(-3, 4, shape, device="cuda").half() for shape in [(200000, 64), (64, 256), (200000, 256)]
-    )
-    expected = torch.addmm(addend, left, right)
-    for config in ng.candidates(ng.addmm, addend, left, right):
-        if config.tile.alternates:
-            assert all(torch.equal(ng.addmm(addend, left, right, config=config), expected) for _ in range(5))

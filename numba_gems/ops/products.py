@@ -1,6 +1,7 @@
 """The matrix products."""
 
 import functools
+import operator
 import sys
 from typing import Any
 
@@ -11,23 +12,27 @@ from ..runtime.operation import Operation
 from .recording import recordable
 
 
+def _order(addend: str) -> tuple[int, ...]:
+    """Of the left factor, the right one and the addend, as operands. The first decides the kind of result."""
+    return (2, 0, 1) if addend == "input" else (0, 1, 2) if addend else (0, 1)
+
+
 def _operation(name: str) -> Operation:
-    left, right, addend = reference.FORMS[name].names
+    names = reference.FORMS[name].names
+    order = _order(addend := names[2])
 
     def in_one_order(function: Any, *arguments: Any) -> Any:
-        """The addend comes first where it decides the kind of result, and three functions have none."""
-        if addend == "input":
-            return function(name, arguments[1], arguments[2], arguments[0], *arguments[3:])
-        return function(name, *arguments) if addend else function(name, *arguments[:2], None, *arguments[2:])
+        arrays = dict(zip(order, arguments, strict=False))
+        return function(name, *map(arrays.get, range(3)), *arguments[len(order) :])
 
     def planner(program: Any, *arguments: Any) -> None:
         in_one_order(functools.partial(matmul.multiply, program), *arguments)
 
-    operands = (addend, left, right) if addend == "input" else (left, right, addend)[: 2 + bool(addend)]
     on_host = functools.partial(in_one_order, reference.multiply)
-    return Operation(operands, planner, on_host, in_place=addend, optional=int(addend == "bias"))
+    return Operation(tuple(names[i] for i in order), planner, on_host, in_place=addend, optional=int(addend == "bias"))
 
 
+_OPERANDS = {name: operator.itemgetter(*_order(form.names[2])) for name, form in reference.FORMS.items()}
 _OPERATIONS = {name: _operation(name) for name in reference.FORMS}
 
 
@@ -39,10 +44,7 @@ def refuse_mixed_tensors(names: tuple[str, ...], left: Any, right: Any) -> None:
 
 
 def _split(given: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
-    name, left, right, addend = given[:4]
-    if name in ("addmm", "baddbmm"):
-        return (addend, left, right), (name, given[4:])
-    return (left, right, addend) if name in ("linear", "general") else (left, right), (name, given[4:])
+    return _OPERANDS[given[0]](given[1:4]), (given[0], given[4:])
 
 
 @recordable(_split)

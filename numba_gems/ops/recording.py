@@ -49,7 +49,7 @@ def recordable(split: Split | int) -> Callable[[Function], Function]:
                     if mailbox.mine.all:
                         mailbox.raise_pending_fault()
                     return prepared(addresses)
-                dispatch.latest.calls = []
+                dispatch.trace.calls = []
             if torch is not None and _concerns_torch(torch, arrays):
                 from ..torch import calls
 
@@ -57,7 +57,7 @@ def recordable(split: Split | int) -> Callable[[Function], Function]:
             else:
                 result = implementation(*arguments)
             if key and arguments[-1] is None:
-                dispatch.remember(key, arrays, options)
+                dispatch.keep_shortcut(key, arrays, options)
             return result
 
         entry.__module__, unrecorded[name] = implementation.__module__, implementation

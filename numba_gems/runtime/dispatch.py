@@ -62,21 +62,23 @@ class Prepared:
         return made
 
 
-class _Latest(threading.local):
-    calls: list[tuple[Prepared, tuple[int, ...]]] | None = None  # with their operands' ids, while a shortcut is wanted
+class _Trace(threading.local):
+    """What `run` has run since `ops.recording` began to look for a shortcut, each with its operands' ids."""
+
+    calls: list[tuple[Prepared, tuple[int, ...]]] | None = None
 
 
 prepared_calls: dict[Hashable, Prepared] = {}
-latest = _Latest()
+trace = _Trace()
 
 
 def _is_plain(option: Any) -> bool:
     return all(map(_is_plain, option)) if type(option) in (tuple, list) else type(option) in (*_PLAIN, bool, float)
 
 
-def remember(key: Hashable, arrays: tuple[Any, ...], options: Any) -> None:
+def keep_shortcut(key: Hashable, arrays: tuple[Any, ...], options: Any) -> None:
     """Lets `key` lead straight to the call just made, if that was one run on these very arrays."""
-    calls, latest.calls = latest.calls, None
+    calls, trace.calls = trace.calls, None
     if calls and len(calls) == 1 and calls[0][1] == tuple(map(id, arrays)) and _is_plain(options):
         prepared_calls[key] = calls[0][0]
 
@@ -115,8 +117,8 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
             prepared_calls.clear()
         prepared = prepared_calls[key] = _prepare(call, library, gpus.device_at(device), addresses, borrowed)
 
-    if latest.calls is not None and len(latest.calls) < 2:
-        latest.calls.append((prepared, tuple(map(id, operands))))
+    if trace.calls is not None and len(trace.calls) < 2:
+        trace.calls.append((prepared, tuple(map(id, operands))))
     made = prepared(addresses, borrowed)
     if not outs:
         return made

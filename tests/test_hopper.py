@@ -1,0 +1,76 @@
+"""The paths that only Hopper takes. Each test first asserts that its path is the one planned."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import numba_gems as ng
+from numba_gems.ops.plans import inspected
+from numba_gems.runtime import gpus, launching
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def _needs_hopper():
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs Hopper")
+    torch.manual_seed(0)
+
+
+def integers(*shapes):
+    return [torch.randint(-3, 4, shape, device="cuda").half() for shape in shapes]
+
+
+def launch_of(function, arguments, start, **options):
+    """The first candidate whose name begins with `start` and that is one launch, and that launch."""
+    call = inspected(function, arguments, options)[0]
+    plans = (call.plan(o.config) for o in call.plan().options if str(o.config).startswith(start))
+    return next((plan.config, plan.launches[0]) for plan in plans if len(plan.launches) == 1)
+
+
+def test_a_square_product_takes_the_warpgroup_loop():
+    (square,) = integers((2048, 2048))
+    assert "wgmma.mma_async" in ng.explain(ng.mm, square, square).kernels[0].ptx
+    assert torch.equal(ng.mm(square, square), (square.double() @ square.double()).half())
+
+
+def test_alternating_teams_with_a_residual_that_arrives_late():
+    addend, left, right = integers((200000, 256), (200000, 64), (64, 256))
+    expected = torch.addmm(addend, left, right)
+    configs = [config for config in ng.candidates(ng.addmm, addend, left, right) if config.tile.alternates]
+    assert configs
+    for config in configs:
+        assert all(torch.equal(ng.addmm(addend, left, right, config=config), expected) for _ in range(5))
+
+
+@pytest.mark.parametrize("has_residual", [False, True])
+@pytest.mark.parametrize("tile", ["128x96x64 in 64x96", "64x128x64 in 64x128 alternating"])
+@pytest.mark.parametrize(("kept", "rows", "columns"), [(0, 200, 40008), (1, 40003, 184)])
+def test_a_small_factor_stays_in_shared_memory(kept, rows, columns, tile, has_residual):
+    arguments = integers((rows, columns) if has_residual else (columns,), (rows, 136), (136, columns))
+    config, launch = launch_of(ng.addmm, arguments, f"wgmma {tile}")
+    assert launch.arguments[1].places[kept].per_stage == 0
+    assert launch.kernel.config.packing.width == (32 if "x96" in tile else 64)
+    assert torch.equal(ng.addmm(*arguments, config=config), torch.addmm(*(a.double() for a in arguments)).half())
+
+
+@pytest.mark.parametrize("activation", ["gelu", "tanh", "silu", "sigmoid"])
+def test_activations_of_every_float16_are_within_one_step(activation):
+    values = torch.arange(-(2**15), 2**15, device="cuda").short().view(torch.float16).nan_to_num(0).reshape(-1, 64)
+    identity = torch.eye(64, device="cuda").half()
+    config, launch = launch_of(ng.mm, (values, identity), "wgmma 128x64", activation=activation)
+    assert launch.kernel.config.packing
+    exact = getattr(F, activation)(values.double())
+    step = 2 ** (exact.abs().clamp(min=2**-14).log2().floor() - 10)
+    assert ((ng.mm(values, identity, activation=activation, config=config) - exact).abs() / step).max() <= 1
+
+
+def test_a_long_launch_of_few_blocks_takes_one_multiprocessor_for_each():
+    arguments = [array.float() for array in integers((256, 4096), (4096, 256))]
+    config, launch = launch_of(ng.mm, arguments, "fma 32x32")
+    assert torch.equal(ng.mm(*arguments, config=config), arguments[0] @ arguments[1])
+    device = gpus.device_at(0)
+    function = launching.loaded(launch.kernel, device)
+    asked = launching._shared_bytes(launch, function, device.gpu)
+    assert launch.shared_bytes < device.gpu.shared_bytes // 2 < asked
