@@ -22,7 +22,7 @@ FAULTS = (
     "repeat_interleave: repeats has a negative count, or its sum is not output_size",
 )
 MAILBOX_BYTES = 16
-_WORTH_SPREADING_US = 6  # a shorter call gains more from starting beside the one before it
+_WORTH_SPREADING_US = 5  # a shorter call gains more from starting beside the one before it
 
 
 class Fault(NamedTuple):

@@ -174,5 +174,6 @@ def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_li
             slots, steps = _slots_and_steps(sweeper, sweeping.blocking)
             weights = sweeping.taps * sweeping.mixes / math.gcd(sweeping.mixes, 4)
             time = costs.microseconds(gpu, sweeper, sweeping, slots, steps, costs.blocks_at_once(registers), weights)
+            time = 1.25 * time - 0.9  # onto the scale of the products' estimates
             found.append(Option(time, DirectConfig(sweeping.blocking)))
     return costs.best_few(found)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ...reference.conv_arguments import IMAGE, WEIGHT
 from ..arguments import INT32_MAX, Divisor, Wide, ceil_div, divisor, round_up
 from ..epilogue import Ending
-from ..gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, soft_max
+from ..gemm.costs import CYCLES_PER_US, memory_us, soft_max
 from ..gpu import Gpu
 from ..program import Kernel, Option, Program
 from . import phases
@@ -210,7 +210,9 @@ def _microseconds(gpu: Gpu, sweeper: Sweeper, config: FewChannels, patch: Patch,
         if lies_along_channels(a)
     )
     moved = sweeper.problem.moved_bytes * (1 + scattered * (sweeper.channels[0] > 1))
-    return LAUNCH_US + soft_max(1.5 * soft_max(busy, waiting) / CYCLES_PER_US, memory_us(gpu, moved))
+    stores_singly = sweeper.axes[2].output > 8 and most_in_a_vector(sweeper.other, config.run.along_channels) == 1
+    time = soft_max(1.5 * soft_max(busy, waiting) / CYCLES_PER_US, memory_us(gpu, moved))
+    return 1.3 + time * (1.05 + stores_singly * min(1, 3 / config.steps))
 
 
 @functools.lru_cache(64)

@@ -9,7 +9,7 @@ from ..array import Array
 from ..copies import Copies
 from ..gemm import operands
 from ..gemm.choosing import Limits
-from ..gemm.costs import pass_us
+from ..gemm.costs import copy_us
 from ..gemm.pieces import Pieces
 from ..gemm.problem import Config, Product
 from ..matrix import Factor, Matrix, Patches, merged
@@ -159,7 +159,7 @@ class Products:
 
     def options(self, algorithm: str) -> list[Option]:
         found = []
-        more = 2 * len(self.empty) + (pass_us(self.program.gpu, 2.3 * self.staged_bytes) if self.staged else 0)
+        more = 2 * len(self.empty) + (copy_us(self.program.gpu, self.staged_bytes) if self.staged else 0)
         for form, products in self.forms.items():
             depth = products[0].shape[3]
             share = sum(0.4 + 0.6 * product.shape[3] / depth for product in products)

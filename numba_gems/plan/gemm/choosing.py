@@ -12,7 +12,7 @@ from ..array import DTYPES
 from ..copies import Copies
 from ..epilogue import Epilogue
 from ..gpu import Gpu
-from ..matrix import merged
+from ..matrix import Patches, merged
 from ..program import Option, Program
 from . import costs, hopper, operands, parts, tiled
 from .problem import Config, Product, Tile
@@ -69,7 +69,7 @@ def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxe
         if for_boxes and not (loop and loop.tiles()):
             continue
         estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
-        copy_us = costs.pass_us(gpu, 2.3 * copied) if copied else 0
+        copy_us = costs.copy_us(gpu, copied) if copied else 0
         for tile in _worthwhile(loop.tiles() if loop else tiled.tiles(gpu, product), estimator.shape):
             for count in _splits(estimator.tiles(tile), estimator.slots(tile), estimator.steps(tile), limits.parts):
                 partials = math.prod(parts.partial_shape(estimator.shape, count)) * (
@@ -90,14 +90,9 @@ def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
         trial = Program(gpu, 0)
         options = _ranked(gpu, operands.unfolded(trial, product), limits)
         size = round_up(trial.workspace_bytes, 256)
-        return [
-            Option(
-                time + costs.pass_us(gpu, (1.2 + 2 / product.dtype.itemsize) * size),
-                replace(config, unfolds=True),
-                more + size,
-            )
-            for time, config, more in options
-        ]
+        image = next(factor.image for factor in product.factors if isinstance(factor, Patches))
+        unfold_us = costs.unfold_us(gpu, size, image.size * image.itemsize, product.dtype.itemsize)
+        return [Option(time + unfold_us, replace(config, unfolds=True), more + size) for time, config, more in options]
     has_boxes = gpu.capability == (9, 0) and (product.dtype.itemsize == 2 or product.tf32)
     may_swap = merged(product.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
     options = [

@@ -4,7 +4,7 @@ import math
 
 from ..arguments import ceil_div
 from ..gpu import Gpu
-from ..matrix import Patches, merged
+from ..matrix import Factor, Patches, merged
 from . import hopper, tiled
 from .operands import lies_along_depth
 from .problem import Product, Tile
@@ -27,19 +27,40 @@ def soft_max(*times: float) -> float:
     return float(sum(time**4 for time in times) ** 0.25)
 
 
+def copy_us(gpu: Gpu, copied_bytes: int) -> float:
+    return 1.35 + memory_us(gpu, 2 * copied_bytes)
+
+
+def unfold_us(gpu: Gpu, stored_bytes: int, image_bytes: int, itemsize: int) -> float:
+    return 1.15 + memory_us(gpu, (0.85 + 2.5 / itemsize) * stored_bytes + 2.1 * image_bytes)
+
+
+def _straddling(factor: Factor) -> float:
+    """0 if the lines of `factor` begin on cache lines, a half if on sectors, and else 1."""
+    array = factor.array
+    strides = (abs(stride) for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)
+    pitch = min((stride for stride in strides if stride > factor.itemsize), default=0)
+    return 0 if pitch < 128 else ((pitch % 128 > 0) + (pitch % 32 > 0)) / 2
+
+
 class Estimator:
     """For one product, whose factors are as the main loop will read them."""
 
     def __init__(self, gpu: Gpu, product: Product, loop: hopper.Loop | None) -> None:
         self.gpu, self.product, self.loop = gpu, product, loop
         self.shape = loop.shape if loop else product.shape[:3]
+        self.is_padded = self.shape != product.shape[:3]
         self.itemsize, epilogue = product.dtype.itemsize, product.epilogue
         stored = [*product.factors, epilogue.out, *(term for term, _ in epilogue.terms)]
         self.bytes = sum(m.array.size * m.itemsize for m in stored)
+        self.along_depth = list(map(lies_along_depth, product.factors))
         self.vectors = [(f if lies_along_depth(f) else f.transposed()).vector(partial=True) for f in product.factors]
-        self.gathers = [3 if isinstance(factor, Patches) else 1 for factor in product.factors]
-        scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1
-        self.store_cycles = (2.5 if scatters else 0.15 + 0.21 / epilogue.vector()) * (1 + len(epilogue.terms) / 2)
+        self.are_patches = [isinstance(factor, Patches) for factor in product.factors]
+        self.straddling = list(map(_straddling, product.factors))
+        self.scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1
+        self.store_cycles = (2.8 if self.scatters else 0.1 + 0.52 / epilogue.vector()) * (
+            1 + 0.42 * len(epilogue.terms)
+        )
 
     def steps(self, tile: Tile) -> int:
         return self.loop.steps(tile) if self.loop else tiled.steps_of(self.product, tile)
@@ -51,45 +72,69 @@ class Estimator:
     def slots(self, tile: Tile) -> int:
         return self.gpu.multiprocessors * (1 if self.loop else tiled.blocks_at_once(tile, self.product))
 
-    def _warpgroup_cycles(
-        self, loop: hopper.Loop, tile: Tile, items: int, steps: int, store: float, parts: int
-    ) -> float:
-        share, depth_bytes = items / self.gpu.multiprocessors, tile.depth * self.itemsize
-        waves = (math.ceil(share) + max(share, 1)) / 2  # a last wave that is not full runs faster
-        multiply = 1.05 * tile.rows / 64 * depth_bytes / 32 * soft_max(tile.columns / 2, 20 + tile.columns / 8)
-        loaded = (tile.rows + tile.columns * (0.87 if tile.cluster > 1 else 1)) * max(depth_bytes, 86)
-        main = steps * soft_max(
-            multiply, loaded * (1.14 if self.product.has_patches else 1) / (223 - 160 * min(share, 1)), 214
-        )
-        if parts == 1 and (packing := loop.packing(tile)):
-            store = 0.09 if packing.in_boxes else 0.19
-        way_out = 60 + tile.rows * tile.columns * store * (2.3 if tile.alternates else 1)
-        between = soft_max(main, (main + way_out) / 2) if tile.alternates else main + way_out
-        return 300 + 800 * (tile.cluster - 1) + (waves - 1) * between + main + way_out
+    def _way_out_cycles(self, tile: Tile, parts: int) -> float:
+        sums = tile.rows * tile.columns
+        if parts > 1:
+            return 0.085 * sums
+        if self.loop and (packing := self.loop.packing(tile)):
+            chunks = tile.warp_rows // 64 * tile.columns // packing.width
+            return 0.088 * sums + 36 * chunks if packing.in_boxes else 0.07 * sums + 1500 * chunks
+        return self.store_cycles * sums
 
-    def _tiled_cycles(self, tile: Tile, items: int, steps: int, store: float) -> float:
-        volume, warps = tile.rows * tile.columns * tile.depth, tiled.threads_of(tile) // 32
+    def _box_cycles(self, loop: hopper.Loop, tile: Tile, parts: int, busy: float) -> float:
+        """Of one step's loads, with a share `busy` of the multiprocessors at work.
+
+        Asking takes its time for each box, the copy engine for each line, and the L2 cache for each byte.
+        """
+        asking = copying = fetched = 0.0
+        for side in {0, 1} - {loop.kept_side(self.gpu, tile, parts)}:
+            boxing, own = loop.boxing(side, tile), 0.87 if side and tile.cluster > 1 else 1
+            per_box, per_line = (57, 1.9) if self.are_patches[side] else (18, 1.37)
+            asking = max(asking, 190 + per_box * (1 if boxing.along_depth else boxing.extent // boxing.width))
+            copying += own * boxing.bytes / boxing.span * per_line * (1 + 0.4 * self.straddling[side])
+            fetched += own * boxing.bytes * (1 + 0.8 * self.straddling[side])
+        return soft_max(asking, copying, fetched * (0.003 + 0.012 * busy))
+
+    def _warpgroup_cycles(self, loop: hopper.Loop, tile: Tile, parts: int, items: int, steps: int) -> float:
+        share = items / self.gpu.multiprocessors
+        waves = 0.8 * math.ceil(share) + 0.2 * max(share, 1)  # a last wave that is not full runs faster
+        multiply = tile.rows / 64 * tile.depth * self.itemsize / 32 * soft_max(tile.columns / 2, 29 + tile.columns / 8)
+        main = steps * soft_max(multiply, self._box_cycles(loop, tile, parts, min(share, 1)))
+        way_out = 60 + self._way_out_cycles(tile, parts) * (1.9 if tile.alternates else 1.33 if tile.rows == 64 else 1)
+        between = soft_max(main, (main + way_out) / 2) if tile.alternates else main + way_out
+        return 410 + 780 * (tile.cluster - 1) + (waves - 1) * between + main + way_out
+
+    def _tiled_step_cycles(self, tile: Tile) -> float:
+        volume = tile.rows * tile.columns * tile.depth
         fragments = volume * (1 / tile.warp_rows + 1 / tile.warp_columns)
         if tile.loop == "fma":
-            multiply = volume / (40 if self.itemsize == 8 else 135) + fragments / 40
+            issuing = (volume / (40 if self.itemsize == 8 else 135) + fragments / 40) * (1 + any(self.are_patches) / 2)
         else:
-            multiply = volume / {2: 1400, 4: 600, 8: 175}[self.itemsize] + fragments * self.itemsize / 300
-        loads = zip(tile[1:3], self.vectors, self.gathers, strict=True)
-        load = sum(
-            extent * tile.depth / vector * (0.05 + 0.04 * gather) * (1 if vector * self.itemsize == 16 else 1.8)
-            for extent, vector, gather in loads
-        )
-        step = soft_max(multiply + load, (tile.rows + tile.columns) * tile.depth * self.itemsize / 45)
+            issuing = volume / {2: 1400, 4: 600, 8: 175}[self.itemsize] + fragments * self.itemsize / 300
+        fetched = 0.0
+        for side, (extent, vector) in enumerate(zip(tile[1:3], self.vectors, strict=True)):
+            per_load = (0.23 if self.are_patches[side] else 0.09) * (1 if vector * self.itemsize == 16 else 1.67)
+            issuing += extent * tile.depth / vector * per_load
+            lines = extent if self.along_depth[side] else tile.depth
+            fetched += extent * tile.depth * self.itemsize + lines * (66 + 13 * self.straddling[side]) * (
+                self.itemsize < 8
+            )
+        return soft_max(issuing, fetched / 44)
+
+    def _tiled_cycles(self, tile: Tile, parts: int, items: int, steps: int) -> float:
         each, at_once = ceil_div(items, self.gpu.multiprocessors), tiled.blocks_at_once(tile, self.product)
-        slowness = soft_max(1, 6.5 / (warps * min(each, at_once)))  # few warps hide no latency
-        return each * (steps * step + tile.rows * tile.columns * store) * slowness + 1500 * ceil_div(each, at_once)
+        warps = tiled.threads_of(tile) // 32 * min(each, at_once)
+        slowness = soft_max(1, (6.5 if tile.loop == "fma" else 3.6) / warps)  # few warps hide no latency
+        busy = each * (steps * self._tiled_step_cycles(tile) + self._way_out_cycles(tile, parts)) * slowness
+        if at_once == 1 and (tile.loop == "fma" or self.itemsize == 8):
+            busy *= 1.07  # no other block fills the waits at each step's barrier
+        rounds = ceil_div(each, at_once)
+        return soft_max(busy, 130 * rounds * steps) + 1500 * (rounds - 1)
 
     def microseconds(self, tile: Tile, parts: int) -> float:
-        items, steps = self.tiles(tile) * parts, ceil_div(self.steps(tile), parts)
-        store = self.store_cycles if parts == 1 else 0.06
-        if self.loop:
-            cycles = self._warpgroup_cycles(self.loop, tile, items, steps, store, parts)
-        else:
-            cycles = self._tiled_cycles(tile, items, steps, store)
-        time = LAUNCH_US + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
-        return time + (0.6 + pass_us(self.gpu, 11 * parts * math.prod(self.shape)) if parts > 1 else 0)
+        work = tile, parts, self.tiles(tile) * parts, ceil_div(self.steps(tile), parts)
+        cycles = self._warpgroup_cycles(self.loop, *work) if self.loop else self._tiled_cycles(*work)
+        time = 1.1 + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
+        if parts > 1 or self.is_padded:
+            time += 1.7 + memory_us(self.gpu, (15 + parts * (17 if self.scatters else 5.3)) * math.prod(self.shape))
+        return time
