@@ -72,5 +72,8 @@ def test_a_long_launch_of_few_blocks_takes_one_multiprocessor_for_each():
     assert torch.equal(ng.mm(*arguments, config=config), arguments[0] @ arguments[1])
     device = gpus.device_at(0)
     function = launching.loaded(launch.kernel, device)
-    asked = launching._shared_bytes(launch, function, device.gpu)
-    assert launch.shared_bytes < device.gpu.shared_bytes // 2 < asked
+    plain, spread = (
+        gpus.checked(gpus.driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, launch.kernel.threads, size))
+        for size in (launch.shared_bytes, launching._shared_bytes(launch, function, device.gpu))
+    )
+    assert plain > spread == 1

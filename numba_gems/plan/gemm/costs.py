@@ -124,7 +124,7 @@ class Estimator:
     def _tiled_cycles(self, tile: Tile, parts: int, items: int, steps: int) -> float:
         each, at_once = ceil_div(items, self.gpu.multiprocessors), tiled.blocks_at_once(tile, self.product)
         warps = tiled.threads_of(tile) // 32 * min(each, at_once)
-        slowness = soft_max(1, (6.5 if tile.loop == "fma" else 3.6) / warps)  # few warps hide no latency
+        slowness = soft_max(1, (5 if tile.loop == "fma" else 3.6) / warps)  # few warps hide no latency
         busy = each * (steps * self._tiled_step_cycles(tile) + self._way_out_cycles(tile, parts)) * slowness
         if at_once == 1 and (tile.loop == "fma" or self.itemsize == 8):
             busy *= 1.07  # no other block fills the waits at each step's barrier
