@@ -1,7 +1,6 @@
 """The matrix products."""
 
 import functools
-import operator
 import sys
 from typing import Any
 
@@ -32,7 +31,7 @@ def _operation(name: str) -> Operation:
     return Operation(tuple(names[i] for i in order), planner, on_host, in_place=addend, optional=int(addend == "bias"))
 
 
-_OPERANDS = {name: operator.itemgetter(*_order(form.names[2])) for name, form in reference.FORMS.items()}
+_ORDERS = {name: _order(form.names[2]) for name, form in reference.FORMS.items()}
 _OPERATIONS = {name: _operation(name) for name in reference.FORMS}
 
 
@@ -44,7 +43,7 @@ def refuse_mixed_tensors(names: tuple[str, ...], left: Any, right: Any) -> None:
 
 
 def _split(given: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
-    return _OPERANDS[given[0]](given[1:4]), (given[0], given[4:])
+    return tuple([given[1 + i] for i in _ORDERS[given[0]]]), (given[0], given[4:])
 
 
 @recordable(_split)
