@@ -49,7 +49,6 @@ class Estimator:
     def __init__(self, gpu: Gpu, product: Product, loop: hopper.Loop | None) -> None:
         self.gpu, self.product, self.loop = gpu, product, loop
         self.shape = loop.shape if loop else product.shape[:3]
-        self.is_padded = self.shape != product.shape[:3]
         self.itemsize, epilogue = product.dtype.itemsize, product.epilogue
         stored = [*product.factors, epilogue.out, *(term for term, _ in epilogue.terms)]
         self.bytes = sum(m.array.size * m.itemsize for m in stored)
@@ -108,7 +107,8 @@ class Estimator:
         volume = tile.rows * tile.columns * tile.depth
         fragments = volume * (1 / tile.warp_rows + 1 / tile.warp_columns)
         if tile.loop == "fma":
-            issuing = (volume / (40 if self.itemsize == 8 else 135) + fragments / 40) * (1 + any(self.are_patches) / 2)
+            issuing = volume / (40 if self.itemsize == 8 else 135) + fragments / 40
+            issuing *= 1.5 if self.product.has_patches else 1
         else:
             issuing = volume / {2: 1400, 4: 600, 8: 175}[self.itemsize] + fragments * self.itemsize / 300
         fetched = 0.0
@@ -135,6 +135,6 @@ class Estimator:
         work = tile, parts, self.tiles(tile) * parts, ceil_div(self.steps(tile), parts)
         cycles = self._warpgroup_cycles(self.loop, *work) if self.loop else self._tiled_cycles(*work)
         time = 1.1 + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
-        if parts > 1 or self.is_padded:
+        if parts > 1 or (self.loop and self.loop.is_padded):
             time += 1.7 + memory_us(self.gpu, (15 + parts * (17 if self.scatters else 5.3)) * math.prod(self.shape))
         return time

@@ -108,12 +108,20 @@ class Loop:
         )
         return self.product.left.shape[0], *extents
 
+    @property
+    def is_padded(self) -> bool:
+        return self.shape != self.product.shape[:3]
+
     @cached_property
     def outer_depth(self) -> int:
         return self.product.shape[3] // self.inner_depth
 
     def steps(self, tile: Tile) -> int:
         return self.outer_depth * ceil_div(self.inner_depth, tile.depth)
+
+    def _tile_counts(self, tile: Tile) -> tuple[int, int]:
+        """Down and across one matrix."""
+        return ceil_div(self.shape[1], tile.rows), ceil_div(self.shape[2], tile.columns)
 
     def _depths(self) -> list[int]:
         """The deepest step, and shallower ones that waste less. A step must not reach into the next group."""
@@ -154,7 +162,7 @@ class Loop:
 
     def kept_side(self, gpu: Gpu, tile: Tile, parts: int) -> int | None:
         """The factor, if any, of which all a block's tiles can need the same part, so that it is loaded only once."""
-        counts = ceil_div(self.shape[1], tile.rows), ceil_div(self.shape[2], tile.columns)
+        counts = self._tile_counts(tile)
         if parts > 1 or tile.cluster > 1 or self.shape[0] * counts[0] * counts[1] <= gpu.multiprocessors:
             return None
         packing, room = self.packing(tile), gpu.shared_bytes - STAGING_PLACE - 2 * STAGING_BYTES
@@ -181,7 +189,7 @@ class Loop:
         )
         kept, steps = self.kept_side(gpu, tile, parts), self.steps(tile)
         # Tiles that share the kept factor's part must be a whole grid apart.
-        counts = ceil_div(self.shape[1], tile.rows), ceil_div(self.shape[2], tile.columns)
+        counts = self._tile_counts(tile)
         height, period = (0, tile.cluster) if kept is None else (1 if kept else counts[0], counts[kept])
         order = schedule(self.shape, tile, steps, parts, gpu.multiprocessors, height)
         blocks = min(order.items * tile.cluster, gpu.multiprocessors // period * period)
