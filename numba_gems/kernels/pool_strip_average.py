@@ -20,6 +20,11 @@ def _roughly_divided(value: float, count: float) -> float:
     return value / count
 
 
+@ptx("rcp.approx.ftz.f32 $result, $count;", pure=True, result="f", count="f")
+def _rough_reciprocal(count: float) -> float:
+    return 1 / count
+
+
 @device_function
 def _counted(window: int, axis: Axis, low: int, high: int) -> int:
     start = window * axis.stride - axis.before
@@ -98,14 +103,15 @@ def average_backward_strip(config: Strips) -> device_function:
     cell_values, minus_zero = depth * layer_values, np.dtype(sum_type).type(-0.0)
 
     zero, one = map(np.dtype(sum_type).type, (0, 1))
-    divided = _roughly_divided if sum_type == "float32" else device_function(lambda value, count: value / count)
+    reciprocal = _rough_reciprocal if sum_type == "float32" else device_function(lambda count: 1 / count)
+    layer_windows = rows * columns
 
     @device_function
     def share_along(number: int, axis: Axis, window: int, shares: Shares) -> Any:
         """A window's share is the product of one for each axis, which its neighbours have in common."""
         count = registers(1, sum_type)
         count[0] = max(_counted(window, axis, shares.low[number], shares.high[number]), 1)
-        return divided(one, select(shares.override != zero, shares.override if number == 0 else one, count[0]))
+        return reciprocal(select(shares.override != zero, shares.override if number == 0 else one, count[0]))
 
     @device_function
     def is_tap(position: int, window: int, axis: Axis) -> bool:
@@ -118,29 +124,30 @@ def average_backward_strip(config: Strips) -> device_function:
         cell = registers(cell_values, sum_type)
         sums = registers(layer_values, sum_type)
         values = registers(lanes, sum_type)
+        own_shares, exists, output = registers(layer_windows, sum_type), registers(layer_windows, "int32"), shape.output
         for i in unrolled(cell_values):
             cell[i] = 0
+        for window in unrolled(layer_windows):  # all layers have these in common
+            out_y, out_x = y + top + window // columns, x + left + window % columns
+            own_shares[window] = share_along(1, middle, out_y, shares) * share_along(2, last, out_x, shares)
+            exists[window] = ones_if_inside(out_y, output[1]) & ones_if_inside(out_x, output[2])
         for layer in unrolled(layers):
+            out_z = strip * windows + front + layer
             for i in unrolled(layer_values):
                 sums[i] = minus_zero
-            for window in unrolled(rows * columns):
+            for window in unrolled(layer_windows):
                 dy, dx = top + window // columns, left + window % columns
-                out_z, out_y, out_x, output = strip * windows + front + layer, y + dy, x + dx, shape.output
-                exists = (
-                    ones_if_inside(out_z, output[0])
-                    & ones_if_inside(out_y, output[1])
-                    & ones_if_inside(out_x, output[2])
-                )
-                move(
-                    values, at(pooled, clamp(out_z, output[0]), clamp(out_y, output[1]), clamp(out_x, output[2])), lanes
-                )
-                share = share_along(1, middle, out_y, shares) * share_along(2, last, out_x, shares)
+                source = at(pooled, clamp(out_z, output[0]), clamp(y + dy, output[1]), clamp(x + dx, output[2]))
+                move(values, source, lanes)
                 for i in unrolled(layer_values):
                     if is_tap(i // (width * lanes), dy, middle) & is_tap(i // lanes % width, dx, last):
-                        sums[i] += share * select(exists != 0, values[i % lanes], 0)
+                        sums[i] = select(exists[window] != 0, sums[i] + own_shares[window] * values[i % lanes], sums[i])
+            share = share_along(0, first, out_z, shares)
+            for i in unrolled(layer_values):
+                sums[i] = select(ones_if_inside(out_z, output[0]) != 0, sums[i], 0)
             for i in unrolled(cell_values):
                 if is_tap(i // layer_values, front + layer, first):
-                    cell[i] += share_along(0, first, strip * windows + front + layer, shares) * sums[i % layer_values]
+                    cell[i] += share * sums[i % layer_values]
         store_cell(image, cell, strip, y, x, shape)
 
     return gather_strip
