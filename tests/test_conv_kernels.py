@@ -113,6 +113,21 @@ def test_im2col_goes_in_chunks_within_one_image(kernels, computes):
     assert [kernel.name for kernel in plan.kernels].count("unfold_windows") > 2
 
 
+@pytest.mark.parametrize("gradient_layout", ["contiguous", "sliced", "reversed", "broadcast"])
+@pytest.mark.parametrize(("dtype", "groups"), [("float16", 1), ("float32", 2)])
+def test_a_weight_gradient_by_planes_joins_odd_ones_and_copies_no_patches(kernels, dtype, groups, gradient_layout):
+    case = case_of((3, 6, 5, 3), (4, 6 // groups, 3, 2), dtype, "contiguous", padding=(1, (1, 0)), groups=groups)
+    case.output = arranged(case.output, gradient_layout)
+
+    def pick(configs):
+        return {c.config.loop: c for c in configs[::-1] if c.config.by_planes and not any(c.config.copies)}.values()
+
+    options = {"residual": case.weight, "out": arranged(case.weight, "contiguous"), "precision": "tf32"}
+    plans = check(kernels, case, "weight", pick, algorithm="im2col", **options)
+    assert plans
+    assert gradient_layout == "broadcast" or {plan.padding["grad_output"][-1] for plan in plans} == {48}
+
+
 @pytest.mark.parametrize("algorithm", ["auto", "direct", "implicit_gemm"])
 @pytest.mark.parametrize("computes", PASSES)
 def test_no_workspace_at_all(kernels, computes, algorithm):

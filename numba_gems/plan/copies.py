@@ -113,8 +113,8 @@ class Copies:
                 self.jobs.append(_job(source, target))
         return self.program.copies[key]
 
-    def transpose(self, source: Array, target: Array) -> None:
-        """Into an array of the caller's, whose last axis is contiguous."""
+    def add_into(self, source: Array, target: Array) -> None:
+        """Without padding. The last axis of `target` is contiguous."""
         self.jobs.append(_job(source, target))
 
     def launch(self) -> None:

@@ -180,5 +180,5 @@ class Products:
                 self._pieces(product, chosen.algorithm).launch(chosen.config, keeps_copies=shares_copies)
         if self.staged:
             copies = Copies(self.program)
-            copies.transpose(*(ungrouped(image).merged(2) for image in (self.staged, self.result)))
+            copies.add_into(*(ungrouped(image).merged(2) for image in (self.staged, self.result)))
             copies.launch()

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from ..epilogue import Epilogue
 from ..gpu import Gpu
 from ..matrix import Patches, merged
 from ..program import Option, Program
-from . import costs, hopper, operands, parts, tiled
+from . import costs, hopper, im2col, operands, parts, tiled
 from .problem import Config, Product, Tile
 
 
@@ -81,25 +81,35 @@ def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxe
             return
 
 
+def _unfolding_options(gpu: Gpu, product: Product, limits: Limits, by_planes: bool) -> Iterator[Option]:
+    trial = Program(gpu, 0)
+    options = _ranked(gpu, im2col.unfolded(trial, product, by_planes), limits)
+    size = round_up(trial.workspace_bytes, 256)
+    image = next(factor.image for factor in product.factors if isinstance(factor, Patches))
+    unfold_us = costs.unfold_us(gpu, size, image.size * image.itemsize, product.dtype.itemsize)
+    unfold_us += costs.LAUNCH_US * (len(trial.launches) - 1)
+    for time, config, more in options:
+        yield Option(time + unfold_us, replace(config, unfolds=True, by_planes=by_planes), more + size)
+
+
+def _cheapest_first(options: Iterable[Option]) -> list[Option]:
+    return sorted(options, key=lambda option: option.microseconds)
+
+
 @functools.lru_cache(256)
 def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
     _, rows, columns, _ = product.shape
     if limits.unfolds and product.has_patches:
-        trial = Program(gpu, 0)
-        options = _ranked(gpu, operands.unfolded(trial, product), limits)
-        size = round_up(trial.workspace_bytes, 256)
-        image = next(factor.image for factor in product.factors if isinstance(factor, Patches))
-        unfold_us = costs.unfold_us(gpu, size, image.size * image.itemsize, product.dtype.itemsize)
-        return [Option(time + unfold_us, replace(config, unfolds=True), more + size) for time, config, more in options]
+        ways = (False, True)[: 1 + im2col.can_go_by_planes(product)]
+        return _cheapest_first(option for way in ways for option in _unfolding_options(gpu, product, limits, way))
     has_boxes = gpu.capability == (9, 0) and (product.dtype.itemsize == 2 or product.tf32)
     may_swap = merged(product.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
-    options = [
+    return _cheapest_first(
         option
         for for_boxes in (False, True)[: 1 + has_boxes]
         for swapped in (False, True)[: 1 + (may_swap or (for_boxes and product.has_patches))]
         for option in _options(gpu, product.swapped() if swapped else product, swapped, limits, for_boxes)
-    ]
-    return sorted(options, key=lambda option: option.microseconds)
+    )
 
 
 def ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
@@ -107,7 +117,9 @@ def ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
 
 
 def launch(program: Program, product: Product, config: Config) -> None:
-    product, copies = operands.unfolded(program, product) if config.unfolds else product, Copies(program)
+    if config.unfolds:
+        product = im2col.unfolded(program, product, config.by_planes)
+    copies = Copies(program)
     product = operands.with_copies(copies, product.swapped() if config.swapped else product, config.copies)
     copies.launch()
     with program.lending_scratch():

@@ -1,13 +1,10 @@
 """The copies that a factor may get. Each is named for what runs along its aligned rows: "depth" or "rows"."""
 
-import math
 from dataclasses import replace
 
 from ..array import Array
-from ..copies import Copies, padded_shape
-from ..matrix import Factor, Matrix, Patches, dense_like, merged
-from ..program import Program
-from ..unfolding import launch_unfold
+from ..copies import Copies
+from ..matrix import Factor, Matrix, Patches, merged
 from .problem import Product
 
 
@@ -65,38 +62,3 @@ def with_copies(copies: Copies, product: Product, kinds: tuple[str, str]) -> Pro
         else:
             factors.append(_copied_matrix(copies, name, factor.transposed(), product, flat_columns=True).transposed())
     return replace(product, left=factors[0], right=factors[1])
-
-
-def unfolded(program: Program, product: Product) -> Product:
-    """With the patches stored as a matrix, whose aligned rows run along channels if those make vectors."""
-    patches = product.left if isinstance(product.left, Patches) else product.right
-    assert isinstance(patches, Patches)
-    image, window, dtype = patches.image, patches.window, product.dtype
-    groups, batch, channels, pixels = *image.shape[:2], image.shape[-1], math.prod(window.output)
-    along_channels = lies_along_depth(patches) != patches.is_transposed and channels % 4 == 0
-    lines, length = (batch * pixels, window.taps * channels)[:: 1 if along_channels else -1]
-    stored = program.scratch(padded_shape((groups, lines, length), dtype), dtype).sliced(2, 0, length)
-    program.padding["patches"] = padded_shape((groups, lines, length), dtype)[groups == 1 :]
-    stored = stored if along_channels else stored.transposed((0, 2, 1))
-
-    # The depth keeps the weight's order, so that both have it as one axis.
-    weight = product.right if patches is product.left else None
-    channels_first = isinstance(weight, Matrix) and abs(weight.columns[-1][1]) > max(
-        abs(step) for _, step in weight.columns[:-1]
-    )
-    columns = stored.split(2, channels).transposed((0, 1, 3, 2)) if channels_first else stored.split(2, window.taps)
-    columns = columns.split(1, batch).transposed((0, 1, 3, 2, 4))
-    launch_unfold(program, image, columns, window)
-    group_step, _, tap_step, _, channel_step = columns.steps
-    _, windows, taps = replace(patches, is_transposed=False).unbounded.indices
-    matrix = Matrix(
-        stored,
-        ((groups, group_step),),
-        dense_like(windows, stored.steps[1]),
-        (*dense_like(taps[:-1], tap_step), (channels, channel_step)),
-    )
-    if not isinstance(weight, Matrix):
-        return replace(product, right=matrix.transposed()).with_merged_depth()
-    if channels_first:
-        matrix, weight = (replace(m, columns=m.columns[-1:] + m.columns[:-1]) for m in (matrix, weight))
-    return replace(product, left=matrix, right=weight).with_merged_depth()

@@ -89,6 +89,7 @@ class Config:
     copies: tuple[str, str]  # see `operands`
     parts: int  # into which the sums are split
     unfolds: bool = False  # stores the patches first
+    by_planes: bool = False  # see `im2col`
 
     @property
     def loop(self) -> str:
@@ -96,13 +97,15 @@ class Config:
 
     @property
     def kind(self) -> tuple[object, ...]:
-        return self.loop, self.swapped, self.copies, self.parts > 1, self.tile.alternates, self.tile.cluster
+        tile = self.tile
+        return self.loop, self.swapped, self.by_planes, self.copies, self.parts > 1, tile.alternates, tile.cluster
 
     def __str__(self) -> str:
         copies = "".join(
             f", {side} by {kind}" for side, kind in zip(("left", "right"), self.copies, strict=True) if kind
         )
-        return f"{self.tile}{', swapped' * self.swapped}{copies}" + f", {self.parts} parts" * (self.parts > 1)
+        ways = ", by planes" * self.by_planes + ", swapped" * self.swapped
+        return f"{self.tile}{ways}{copies}" + f", {self.parts} parts" * (self.parts > 1)
 
 
 class Schedule(NamedTuple):
