@@ -57,13 +57,12 @@ class CuPy:
             return functools.partial(new, layout.shape, layout.dtype)
         return lambda: new(layout.shape, layout.dtype, allocate(size), layout.strides)
 
-    def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
+    def joint_allocator(self, first: Array, second: Array) -> Callable[[], tuple[Any, Any]] | None:
         """Small results share a block, since asking the pool takes longer than their kernel."""
         new, allocate, start = self.module.ndarray, self.module.cuda.alloc, round_up(first.size * first.itemsize, 256)
         size = start + second.size * second.itemsize
         if not (0 < size <= 2**16 and first.is_contiguous and second.is_contiguous):
-            one, other = self.allocator(first, device), self.allocator(second, device)
-            return lambda: (one(), other())
+            return None
         return lambda: (
             new(first.shape, first.dtype, block := allocate(size)),
             new(second.shape, second.dtype, block + start),

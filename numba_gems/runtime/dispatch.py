@@ -25,7 +25,8 @@ class Prepared:
         self.check_overlap = call.overlap_check() if program.outs else None
         self.results = 0 if program.outs else len(program.results)
         if self.results == 2:
-            self.allocate = library.pair_allocator(program.results[0], program.results[1], device.index)
+            one, other = (library.allocator(result, device.index) for result in program.results)
+            self.allocate = library.joint_allocator(*program.results) or (lambda: (one(), other()))
         elif self.results:
             self.allocate = library.allocator(program.results[0], device.index)
         self.current_context = gpus.driver.cuCtxGetCurrent

@@ -44,7 +44,8 @@ class Library(Protocol):
 
     def allocator(self, layout: Array, device: int) -> Callable[[], Any]: ...
 
-    def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]: ...
+    def joint_allocator(self, first: Array, second: Array) -> Callable[[], tuple[Any, Any]] | None:
+        """For two results, if that is quicker than one by one."""
 
     def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
         """Once dropped, a workspace is reused only for later work on the current stream."""

@@ -103,9 +103,8 @@ class Torch:
             return functools.partial(quick, layout.shape, steps, dtype)
         return functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
 
-    def pair_allocator(self, first: Array, second: Array, device: int) -> Callable[[], tuple[Any, Any]]:
-        one, other = self.allocator(first, device), self.allocator(second, device)
-        return lambda: (one(), other())
+    def joint_allocator(self, first: Array, second: Array) -> None:
+        return None
 
     def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
         return self.allocator(Array((size,), (1,), DTYPES["uint8"]), device)
