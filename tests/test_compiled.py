@@ -1,6 +1,7 @@
 """Every kernel compiles with no GPU, stays in registers and does no float64 arithmetic by accident."""
 
 import importlib
+import inspect
 import pkgutil
 import re
 from dataclasses import replace
@@ -89,11 +90,12 @@ def test_compiles_cleanly(name, gpu):
         assert "float64" in name or ".f64" not in binary.ptx
 
 
+def count_of_kernels():
+    modules = pkgutil.walk_packages(kernels.__path__, "numba_gems.kernels.")
+    sources = (inspect.getsource(importlib.import_module(module.name)) for module in modules)
+    return sum(len(re.findall(r"^ +@cuda\.jit", source, re.MULTILINE)) for source in sources)
+
+
 def test_the_calls_above_reach_every_kernel():
-    declared = 0
-    for module in pkgutil.walk_packages(kernels.__path__, "numba_gems.kernels."):
-        with open(importlib.import_module(module.name).__file__) as source:
-            declared += len(re.findall(r"^ +@cuda\.jit", source.read(), re.MULTILINE))
-    assert (
-        len({kernel.name for name in CALLS for gpu in (TURING, HOPPER) for kernel in kernels_of(name, gpu)}) == declared
-    )
+    names = {kernel.name for name in CALLS for gpu in (TURING, HOPPER) for kernel in kernels_of(name, gpu)}
+    assert len(names) == count_of_kernels()

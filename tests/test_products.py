@@ -46,10 +46,10 @@ def test_kernels_against_reference(kernels, case, out_dtype, out_layout, split_k
 
 def cut_from_nans(shape, dtype, transposed=False):
     """With aligned rows whose padding is NaN."""
-    rows, columns = shape[::-1] if transposed else shape
-    part = np.full((rows + 2, columns // 8 * 8 + 16), np.nan, DTYPES[dtype])[1:-1, 8 : 8 + columns]
+    rows, columns = shape[:-3:-1] if transposed else shape[-2:]
+    part = np.full((*shape[:-2], rows + 2, columns // 8 * 8 + 16), np.nan, DTYPES[dtype])[..., 1:-1, 8 : 8 + columns]
     part[...] = small_integers(rows * columns, part.shape, dtype)
-    return part.T if transposed else part
+    return part.swapaxes(-1, -2) if transposed else part
 
 
 # The dtype, the sizes on a GPU and in the simulator, and which factors are transposed.

@@ -19,10 +19,9 @@ from numba_gems.runtime import dispatch, libraries
 
 from .. import backends
 from ..backends import assert_equal, assert_gaps_untouched, configs_of
-from ..strategies import arranged, seeds, small_integers
+from ..strategies import FLOATS, arranged, seeds, small_integers
 from ..test_products import cut_from_nans
 
-pytestmark = pytest.mark.gpu
 SHARDS, EXAMPLES, GUARD = 16, int(os.environ.get("NUMBA_GEMS_TEST_EXAMPLES", 1250)), 256
 
 
@@ -45,68 +44,116 @@ def cupy(monkeypatch):
         yield backend
 
 
-def product(draw, shard):
-    dtype = ["float16", "bfloat16", "float32", "float64"][shard % 4]
+def rank_of(shard):
+    return [2, 1, 2, 3, 2][shard % 5]
+
+
+def products(draw, shard):
+    dtype, name = FLOATS[shard % 4], ["mm", "addmm", "linear", "matmul", "bmm", "baddbmm"][shard % 6]
     rows, columns, depth = draw(st.integers(2, 270)), 2 * draw(st.integers(1, 135)) + 1, draw(st.integers(2, 600))
-    arrays = cut_from_nans((rows, depth), dtype), cut_from_nans((depth, columns), dtype, shard % 2)
-    return "matmul", arrays, {"activation": "relu", "precision": "tf32"}, "contiguous"
+    batch, bias = (2,) * ("b" in name), small_integers(draw(seeds), columns, dtype)
+    left, right = cut_from_nans((*batch, rows, depth), dtype), cut_from_nans((*batch, depth, columns), dtype, shard % 2)
+    arrays = (left, right.T, bias) if name == "linear" else (bias, left, right) if "add" in name else (left, right)
+    return {name: arrays}, {"activation": "relu", "precision": "tf32"}, "contiguous"
 
 
-def convolution(draw, shard):
-    groups, ins, outs = [(1, 16, 24), (8, 1, 1), (1, 3, 8), (2, 8, 8)][shard % 4]
+def convolutions(draw, shard):
+    (groups, ins, outs), rank = [(1, 16, 24), (8, 1, 1), (1, 3, 8), (2, 8, 8)][shard % 4], rank_of(shard)
     layout, stride = ["channels_last", "contiguous"][shard // 4 % 2], 1 + shard // 8
-    image = draw(st.integers(2, 3)), groups * ins, draw(st.integers(7, 15)), 8 * draw(st.integers(2, 3))
-    weight, window = (groups * outs, ins, 3, 3), {"stride": stride, "padding": 1, "groups": groups}
+    spatial = [draw(st.integers(*bounds)) for bounds in [(), [(7, 15)], [(3, 4), (3, 5)]][rank - 1]]
+    image = draw(st.integers(2, 3)), groups * ins, *spatial, 8 * draw(st.integers(2, 3))
+    weight, window = (groups * outs, ins, *[3] * rank), (stride, 1, 1, groups)
     output = image[0], weight[0], *((size - 1) // stride + 1 for size in image[2:])
+    extras = [(size - 1) % stride for size in image[2:]]
     x, w, g = (arranged(small_integers(draw(seeds), shape, "float16", 1), layout) for shape in (image, weight, output))
-    return (
-        *draw(
-            st.sampled_from([("conv2d", (x, w)), ("conv2d_input", (image, w, g)), ("conv2d_weight", (x, weight, g))])
-        ),
-        window,
-        layout,
-    )
+    calls = {
+        f"conv{rank}d": (x, w, None, *window),
+        f"conv{rank}d_input": (image, w, g, *window),
+        f"conv{rank}d_weight": (x, weight, g, *window),
+        f"conv_transpose{rank}d": (g, w, None, stride, 1, extras, groups),
+        "convolution_backward": (g, x, w, weight[:1], stride, 1, 1, False, 0, groups, [True] * 3),
+    }
+    return calls, {}, layout
 
 
-def memory_bound(draw, shard):
+def image_of(draw, shard, rank):
     dtype, layout = ["float16", "float32"][shard % 2], ["contiguous", "channels_last"][shard // 2 % 2]
-    shape = draw(st.integers(2, 3)), 8, draw(st.integers(5, 30)), draw(st.integers(5, 30))
-    image, window = arranged(small_integers(draw(seeds), shape, dtype), layout), (3, 2, 1)
+    shape = draw(st.integers(2, 3)), 8, *(draw(st.integers(5, [300, 30, 9][rank - 1])) for _ in range(rank))
+    return arranged(small_integers(draw(seeds), shape, dtype), layout), layout
+
+
+def poolings(draw, shard):
+    rank, window = rank_of(shard), (3, 2, 1)
+    image, layout = image_of(draw, shard, rank)
     if shard // 4 % 2:
         window = draw(st.integers(4, 5)), draw(st.integers(1, 3)), draw(st.integers(0, 2))
-    pooled, indices = reference.max_pool2d_with_indices(image, *window)
-    columns, sums = reference.unfold(image, 3, 1, 1, 2), (*window, False, True, 4)
-    calls = [
-        ("max_pool2d", (image, *window)),
-        ("max_pool2d_backward", (pooled, image, indices, *window)),
-        ("max_unpool2d", (pooled, indices, *window, shape[2:] if window[1] > 1 else None)),
-        ("avg_pool2d", (image, *sums)),
-        ("avg_pool2d_backward", (pooled, image, *sums)),
-        ("repeat_interleave", (image, small_integers(draw(seeds), shape[2], "uint32").astype(np.int64) + 1, 2)),
-        ("unfold", (image, 3, 1, 1, 2)),
-        ("fold", (columns, shape[2:], 3, 1, 1, 2)),
-    ]
-    name, arguments = draw(st.sampled_from(calls))
-    return name, arguments, {}, "contiguous" if name in ("repeat_interleave", "unfold", "fold") else layout
+    pooled, indices = getattr(reference, f"max_pool{rank}d_with_indices")(image, *window)
+    # Quotients are exact only if the divisor is a power of two.
+    sums, even = (*window, False, True, 4), image[(..., *(slice(size // 2 * 2) for size in image.shape[2:]))]
+    halved = image[(..., *(slice(size // 2) for size in image.shape[2:]))]
+    calls = {
+        f"max_pool{rank}d": (image, *window),
+        f"max_pool{rank}d_with_indices": (image, *window),
+        f"max_pool{rank}d_backward": (pooled, image, indices, *window),
+        f"max_unpool{rank}d": (pooled, indices, *window, image.shape[2:] if window[1] > 1 else None),
+        f"avg_pool{rank}d": (image, *sums),
+        f"avg_pool{rank}d_backward": (pooled, image, *sums),
+        f"adaptive_avg_pool{rank}d": (even, halved.shape[2:]),
+        f"adaptive_avg_pool{rank}d_backward": (halved, even),
+    }
+    return calls, {}, layout
 
 
+def rearrangements(draw, shard):
+    image, _ = image_of(draw, shard, 2)
+    counts = small_integers(draw(seeds), image.shape[2], "uint32").astype(np.int64) + 1
+    calls = {
+        "repeat_interleave": (image, counts if draw(st.booleans()) else draw(st.integers(2, 3)), 2),
+        "unfold": (image, 3, 1, 1, 2),
+        "fold": (reference.unfold(image, 3, 1, 1, 2), image.shape[2:], 3, 1, 1, 2),
+    }
+    return calls, {}, "contiguous"
+
+
+FAMILIES = products, convolutions, poolings, rearrangements
+
+
+def as_tuple(returned):
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+def own_share(configs, shard, shares):
+    """By their tiles, so that two shards seldom compile one kernel."""
+    tiles = [str(config).split(", ")[int(" of " in str(config))] for config in configs]
+    return [c for c, tile in zip(configs, tiles, strict=True) if zlib.crc32(tile.encode()) % shares == shard // 4]
+
+
+@settings(max_examples=1)
+@given(data=st.data())
+def test_the_shards_reach_every_operation(data):
+    names = {name for shard in range(SHARDS) for family in FAMILIES for name in family(data.draw, shard)[0]}
+    assert names == set(reference.__all__)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("shard", range(SHARDS))
 @settings(max_examples=EXAMPLES, phases=["generate"])
 @given(data=st.data())
 def test_random_calls(cupy, shard, data):
-    name, arguments, options, layout = data.draw(st.sampled_from([memory_bound, product, convolution]))(
-        data.draw, shard
-    )
-    function, expected = getattr(ng, name), getattr(reference, name)(*arguments, **options)
-    options = options | {"out": arranged(np.full_like(expected, 99), layout)}
-    if name == "matmul" or "conv" in name:
-        configs, shares = configs_of(cupy, function, *arguments, **options), 4 if name == "matmul" else 16
-        own = [
-            c for c in configs if zlib.crc32(str(c).split(", ")[int(" of " in str(c))].encode()) % shares == shard // 4
-        ]
-        options["config"] = data.draw(st.sampled_from(own or configs[:1]))
-    result = cupy.call(function, *arguments, **options)
-    assert_equal(result, expected)
-    assert_gaps_untouched(result)
+    family = data.draw(st.sampled_from(FAMILIES))
+    calls, options, layout = family(data.draw, shard)
+    name, arguments = data.draw(st.sampled_from(list(calls.items())))
+    function, expected = getattr(ng, name), as_tuple(getattr(reference, name)(*arguments, **options))
+    if name != "convolution_backward":  # which takes neither `out` nor `config`
+        outs = tuple(arranged(np.full_like(array, 99), layout) for array in expected)
+        options["out"] = outs if len(outs) > 1 else outs[0]
+        if family in (products, convolutions):
+            configs = configs_of(cupy, function, *arguments, **options)
+            own = own_share(configs, shard, 4 if family is products else 16)
+            options["config"] = data.draw(st.sampled_from(own or configs[:1]))
+    for result, right in zip(as_tuple(cupy.call(function, *arguments, **options)), expected, strict=True):
+        assert_equal(result, right)
+        if "out" in options:
+            assert_gaps_untouched(result)
     while cupy.guards:
         assert (cupy.guards.pop().get() == 0xFF).all()

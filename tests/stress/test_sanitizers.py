@@ -1,10 +1,11 @@
-"""compute-sanitizer on every kernel family, with CuPy's pool off so that overruns show. Run as a script, the calls."""
+"""compute-sanitizer on every kernel family, with CuPy's pool off so that overruns show. Run as a module, the calls."""
 
 import re
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,9 @@ from numba_gems.__main__ import sample_calls
 from numba_gems.ops.plans import inspected
 from numba_gems.ops.repeat import sum_repeats
 from numba_gems.runtime import compiling
+from numba_gems.runtime.simulator import simulating
+
+from ..test_compiled import HOPPER, count_of_kernels
 
 
 def calls():
@@ -41,6 +45,7 @@ def calls():
         yield ng.conv2d, (image, weight, ones(24), 1, 1), name
         yield ng.conv2d_weight, (image, weight.shape, output, 1, 1), name
     yield ng.conv2d, (image, weight, ones(24), 1, 1), "direct mma"
+    yield ng.conv2d_weight, (image, weight.shape, output, 1, 1), "wgmma.*by planes"
 
 
 def configured(move):
@@ -49,6 +54,12 @@ def configured(move):
         arguments = [move(a) if isinstance(a, np.ndarray) else a for a in given]
         configs = (config for config in ng.candidates(function, *arguments) if re.search(pattern, str(config)))
         yield function, arguments, {"config": next(configs)} if pattern else {}
+
+
+def test_the_calls_reach_every_kernel():
+    with simulating(HOPPER):
+        plans = [call.plan() for each in configured(np.asarray) for call in inspected(*each)]
+    assert len({launch.kernel.name for plan in plans for launch in plan.launches}) == count_of_kernels()
 
 
 @pytest.mark.gpu
@@ -61,7 +72,8 @@ def test_memcheck_racecheck_and_synccheck_are_clean():
 
     def check(tool):
         command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-        return subprocess.run([*command, sys.executable, __file__], capture_output=True, text=True, timeout=500)
+        command += [sys.executable, "-m", __name__]
+        return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=500)
 
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(check, ["memcheck", "racecheck", "synccheck"]))
