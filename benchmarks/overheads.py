@@ -33,34 +33,36 @@ _FIRST_CALLS = {
 _IMPORT = "import time; began = time.perf_counter(); import numba_gems; print(time.perf_counter() - began)"
 
 
-def _small_calls() -> dict[str, tuple[Callable[..., Any], tuple[Any, ...]]]:
-    """torch's function and the arguments, by the name of ours."""
+def _small_calls() -> list[tuple[str, Callable[..., Any], tuple[Any, ...]]]:
+    """The name of our function, torch's, and the arguments."""
     image = torch.randn(1, 4, 8, 8, device="cuda").half()
-    matrix = torch.randn(64, 64, device="cuda").half()
+    matrix, deep, ragged = (torch.randn(size, device="cuda").half() for size in ((64, 64), (64, 8192), (256, 8191)))
     pooled, indices = F.max_pool2d_with_indices(image, 2)
     backward = torch.ops.aten.max_pool2d_with_indices_backward
-    return {
-        "max_pool2d": (F.max_pool2d, (image, 3, 2, 1)),
-        "max_pool2d_with_indices": (F.max_pool2d_with_indices, (image, 3, 2, 1)),
-        "max_pool2d_backward": (lambda g, x, i, k: backward(g, x, k, k, 0, 1, False, i), (pooled, image, indices, 2)),
-        "max_unpool2d": (F.max_unpool2d, (pooled, indices, 2)),
-        "repeat_interleave": (torch.repeat_interleave, (image, 3)),
-        "conv2d": (F.conv2d, (image, image[:, :, :3, :3].contiguous())),
-        "mm": (torch.mm, (matrix, matrix)),
-        "addmm": (torch.addmm, (matrix[0], matrix, matrix)),
-    }
+    return [
+        ("max_pool2d", F.max_pool2d, (image, 3, 2, 1)),
+        ("max_pool2d_with_indices", F.max_pool2d_with_indices, (image, 3, 2, 1)),
+        ("max_pool2d_backward", lambda g, x, i, k: backward(g, x, k, k, 0, 1, False, i), (pooled, image, indices, 2)),
+        ("max_unpool2d", F.max_unpool2d, (pooled, indices, 2)),
+        ("repeat_interleave", torch.repeat_interleave, (image, 3)),
+        ("conv2d", F.conv2d, (image, image[:, :, :3, :3].contiguous())),
+        ("mm", torch.mm, (matrix, matrix)),
+        ("mm", torch.mm, (deep, deep.T)),  # split
+        ("mm", torch.mm, (ragged, ragged.T)),  # padded and split
+        ("addmm", torch.addmm, (matrix[0], matrix, matrix)),
+    ]
 
 
 def warm_calls() -> list[Row]:
     import cupy
 
     rows = []
-    for name, (theirs, arguments) in _small_calls().items():
-        as_cupy = [cupy.from_dlpack(a) if torch.is_tensor(a) else a for a in arguments]
+    for name, theirs, arguments in _small_calls():
+        ours, as_cupy = getattr(numba_gems, name), [cupy.from_dlpack(a) if torch.is_tensor(a) else a for a in arguments]
         for library, given in {"torch": arguments, "cupy": as_cupy}.items():
-            calls = functools.partial(getattr(numba_gems, name), *given), functools.partial(theirs, *arguments)
-            ours_us, torch_us = timing.host_us(calls)
-            rows.append({"op": name, "arrays": library, "ours us": ours_us, "torch us": torch_us})
+            row: Row = {"op": name, "kernels": len(numba_gems.explain(ours, *given).kernels), "arrays": library}
+            ours_us, torch_us = timing.host_us((functools.partial(ours, *given), functools.partial(theirs, *arguments)))
+            rows.append(row | {"ours us": ours_us, "torch us": torch_us})
     return rows
 
 
