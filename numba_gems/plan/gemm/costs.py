@@ -3,6 +3,7 @@
 import math
 
 from ..arguments import ceil_div
+from ..epilogue import Epilogue
 from ..gpu import Gpu
 from ..matrix import Factor, Patches, merged
 from . import hopper, tiled
@@ -43,6 +44,14 @@ def _straddling(factor: Factor) -> float:
     return 0 if pitch < 128 else ((pitch % 128 > 0) + (pitch % 32 > 0)) / 2
 
 
+def _store_cycles(epilogue: Epilogue) -> float:
+    """For each sum. Scattered stores cost less where neighbours in a row still share a cache line."""
+    step = abs(merged(epilogue.out.columns)[-1][1])
+    if step <= 1:
+        return 0.1 + 0.52 / epilogue.vector()
+    return 1.1 if step * epilogue.out.itemsize <= 64 else 2.8
+
+
 class Estimator:
     """For one product, whose factors are as the main loop will read them."""
 
@@ -57,9 +66,7 @@ class Estimator:
         self.are_patches = [isinstance(factor, Patches) for factor in product.factors]
         self.straddling = list(map(_straddling, product.factors))
         self.scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1
-        self.store_cycles = (2.8 if self.scatters else 0.1 + 0.52 / epilogue.vector()) * (
-            1 + 0.42 * len(epilogue.terms)
-        )
+        self.store_cycles = _store_cycles(epilogue) * (1 + 0.42 * len(epilogue.terms))
 
     def steps(self, tile: Tile) -> int:
         return self.loop.steps(tile) if self.loop else tiled.steps_of(self.product, tile)
