@@ -57,10 +57,6 @@ def _splits(tiles: int, slots: int, steps: int, most: int | None) -> set[int]:
     return {ceil_div(steps, ceil_div(steps, min(count, most or count))) for count in wanted if count}
 
 
-def _has_partials(loop: hopper.Loop | None, count: int) -> bool:
-    return count > 1 or (loop is not None and loop.is_padded)
-
-
 def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxes: bool) -> Iterator[Option]:
     for kinds in _copy_choices(product, limits.pad, for_boxes):
         trial = Program(gpu, 0)
@@ -72,7 +68,7 @@ def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxe
         copy_us = costs.copy_us(gpu, copied) if copied else 0
         for tile in _worthwhile(loop.tiles() if loop else tiled.tiles(gpu, product), estimator.shape):
             for count in _splits(estimator.tiles(tile), estimator.slots(tile), estimator.steps(tile), limits.parts):
-                partials = math.prod(parts.partial_shape(estimator.shape, count)) * _has_partials(loop, count)
+                partials = math.prod(parts.partial_shape(estimator.shape, count)) * hopper.has_partials(loop, count)
                 workspace = copied + (partials and 256 + partials * DTYPES[product.sum_type].itemsize)
                 yield Option(
                     copy_us + estimator.microseconds(tile, count), Config(tile, swapped, kinds, count), workspace
@@ -128,7 +124,7 @@ def launch(program: Program, product: Product, config: Config) -> None:
 
 def _launch_loop(program: Program, product: Product, config: Config) -> None:
     loop = hopper.Loop.of(product) if config.loop == "wgmma" else None
-    epilogue, is_split = product.epilogue, _has_partials(loop, config.parts)
+    epilogue, is_split = product.epilogue, hopper.has_partials(loop, config.parts)
     if is_split:
         shape = parts.partial_shape(loop.shape if loop else product.shape, config.parts)
         partials = program.scratch(shape, DTYPES[product.sum_type])

@@ -44,9 +44,8 @@ def _straddling(factor: Factor) -> float:
     return 0 if pitch < 128 else ((pitch % 128 > 0) + (pitch % 32 > 0)) / 2
 
 
-def _store_cycles(epilogue: Epilogue) -> float:
+def _store_cycles(epilogue: Epilogue, step: int) -> float:
     """For each sum. Scattered stores cost less where neighbours in a row still share a cache line."""
-    step = abs(merged(epilogue.out.columns)[-1][1])
     if step <= 1:
         return 0.1 + 0.52 / epilogue.vector()
     return 1.1 if step * epilogue.out.itemsize <= 64 else 2.8
@@ -65,8 +64,9 @@ class Estimator:
         self.vectors = [(f if lies_along_depth(f) else f.transposed()).vector(partial=True) for f in product.factors]
         self.are_patches = [isinstance(factor, Patches) for factor in product.factors]
         self.straddling = list(map(_straddling, product.factors))
-        self.scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1
-        self.store_cycles = _store_cycles(epilogue) * (1 + 0.42 * len(epilogue.terms))
+        step = abs(merged(epilogue.out.columns)[-1][1])
+        self.scatters = step > 1
+        self.store_cycles = _store_cycles(epilogue, step) * (1 + 0.42 * len(epilogue.terms))
 
     def steps(self, tile: Tile) -> int:
         return self.loop.steps(tile) if self.loop else tiled.steps_of(self.product, tile)
@@ -142,6 +142,6 @@ class Estimator:
         work = tile, parts, self.tiles(tile) * parts, ceil_div(self.steps(tile), parts)
         cycles = self._warpgroup_cycles(self.loop, *work) if self.loop else self._tiled_cycles(*work)
         time = 1.1 + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
-        if parts > 1 or (self.loop and self.loop.is_padded):
+        if hopper.has_partials(self.loop, parts):
             time += 1.7 + memory_us(self.gpu, (15 + parts * (17 if self.scatters else 5.3)) * math.prod(self.shape))
         return time

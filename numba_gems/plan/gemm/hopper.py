@@ -226,3 +226,8 @@ class Loop:
             maps += [mapped.in_boxes_of(*box) for mapped in self.way_out[1]]
             found += [mapped.boxes for mapped in self.way_out[1]]
         return tuple(maps), found + [Boxes()] * (4 - len(found))
+
+
+def has_partials(loop: Loop | None, parts: int) -> bool:
+    """Whether a second kernel makes the result, which a padded loop needs even for one part."""
+    return parts > 1 or (loop is not None and loop.is_padded)

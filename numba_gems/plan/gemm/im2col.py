@@ -35,8 +35,9 @@ def _stored(program: Program, patches: Patches, product: Product, channels_first
     groups, batch, channels, pixels = *image.shape[:2], image.shape[-1], math.prod(window.output)
     along_channels = lies_along_depth(patches) != patches.is_transposed and channels % 4 == 0
     lines, length = (batch * pixels, window.taps * channels)[:: 1 if along_channels else -1]
-    stored = program.scratch(padded_shape((groups, lines, length), dtype), dtype).sliced(2, 0, length)
-    program.padding["patches"] = padded_shape((groups, lines, length), dtype)[groups == 1 :]
+    shape = padded_shape((groups, lines, length), dtype)
+    stored = program.scratch(shape, dtype).sliced(2, 0, length)
+    program.padding["patches"] = shape[groups == 1 :]
     stored = stored if along_channels else stored.transposed((0, 2, 1))
 
     columns = stored.split(2, channels).transposed((0, 1, 3, 2)) if channels_first else stored.split(2, window.taps)
