@@ -1,5 +1,6 @@
 """The `networks` suite: whole jobs in float16 and channels-last."""
 
+import statistics
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -62,17 +63,29 @@ def inference(batch: int, with_compile: bool) -> Row:
     return row
 
 
-def _with_and_without(name: str, step: Callable[[], Any]) -> Row:
+def _routed(function: Callable[..., Any], *arguments: Any) -> Any:
     with numba_gems.torch.enable() as routed:
-        with numba_gems.autotune():
-            step()
-        ours = timing.eager_us([step])
+        result = function(*arguments)
     if routed.fallbacks:
-        raise AssertionError(f"{name} fell back to torch for {dict(routed.fallbacks)}")
-    return {"op": name, "ours us": ours, "torch us": timing.eager_us([step])}
+        raise AssertionError(f"fell back to torch for {dict(routed.fallbacks)}")
+    return result
 
 
-def training(batch: int) -> Row:
+def _with_and_without(name: str, step: Callable[[], Any]) -> Row:
+    """They take turns, because an eager step's time follows the CPU's load."""
+    with numba_gems.autotune():
+        _routed(step)
+    turns = [(_routed(timing.eager_us, [step]), timing.eager_us([step])) for _ in range(timing.REPLAYS)]
+    ours, theirs = map(statistics.median, zip(*turns, strict=True))
+    return {"op": name, "ours us": ours, "torch us": theirs}
+
+
+def _as_graphs(name: str, step: Callable[[], Any]) -> Row:
+    ours, theirs = timing.compared_us([[lambda: _routed(step)], [step]])
+    return {"op": f"{name}, as a graph", "ours us": ours, "torch us": theirs}
+
+
+def _training_step(batch: int) -> Callable[[], None]:
     model, images, labels = _resnet50(), _images(batch), torch.randint(1000, (batch,), device="cuda")
     optimiser = torch.optim.SGD(model.parameters(), 1e-4, 0.9)
 
@@ -83,7 +96,12 @@ def training(batch: int) -> Row:
         loss.backward()
         optimiser.step()
 
-    return _with_and_without(f"ResNet-50 training step, batch {batch}", step)
+    return step
+
+
+def training(batch: int) -> list[Row]:
+    name, step = f"ResNet-50 training step, batch {batch}", _training_step(batch)
+    return [_with_and_without(name, step), _as_graphs(name, step)]
 
 
 def vocabulary_layer() -> Row:
@@ -94,7 +112,7 @@ def vocabulary_layer() -> Row:
 
 
 def jobs(with_compile: bool) -> list[Row]:
-    return [*(inference(batch, with_compile) for batch in (1, 64)), training(256), training(64), vocabulary_layer()]
+    return [*(inference(batch, with_compile) for batch in (1, 64)), *training(256), *training(64), vocabulary_layer()]
 
 
 def first_results() -> dict[str, float]:
