@@ -1,7 +1,9 @@
 """Unchanged torch models on our kernels. Without a GPU, the same routing is pointed at CPU tensors."""
 
 import doctest
+import functools
 from importlib import metadata
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import numba_gems as ng
+from numba_gems.runtime import dispatch, tuning
 from numba_gems.torch import rewrites
 
 from .test_autograd import OurOps
@@ -87,6 +90,47 @@ def test_results_have_torchs_strides(name, rank):
         ours = both_ways()
     assert routed.calls
     assert [tensor.stride() for tensor in ours] == [tensor.stride() for tensor in both_ways()]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_repeated_convolution_goes_straight_to_its_launches(layout, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    window = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
+    masks = [True, True, True], [False, True, False], [True, False, True]
+
+    def all_passes(x, gradient, weight, bias):
+        backward = functools.partial(torch.ops.aten.convolution_backward, gradient, x, weight, [8], *window)
+        return [torch.convolution(x, weight, bias, *window), *map(backward, masks)]
+
+    dispatch.prepared_calls.clear()  # so that it cannot overflow between the rounds
+    for is_repeated in (False, False, True):  # the very first call only finds out that torch is in use
+        shapes = (2, 8, 5, 5), (2, 8, 5, 5), (8, 8, 3, 3)
+        tensors = [torch.randint(-2, 3, shape).float().contiguous(memory_format=layout) for shape in shapes]
+        tensors.append(torch.randint(-2, 3, (8,)).float())
+        if is_repeated:
+            monkeypatch.setattr(rewrites, "_same_floats", lambda *_: pytest.fail("the rewrite ran again"))
+        with ng.torch.enable() as routed:
+            forward, *ours = all_passes(*(tensor.cuda() for tensor in tensors))
+        expected, gradients, *_ = all_passes(*tensors)
+        assert routed.calls == {"convolution": 1, "convolution_backward": 3}
+        assert torch.equal(forward.cpu(), expected) and forward.is_contiguous(memory_format=layout)
+        for found, mask in zip(ours, masks, strict=True):
+            wanted = [gradient if flag else None for gradient, flag in zip(gradients, mask, strict=True)]
+            torch.testing.assert_close(list(found), wanted, check_device=False)
+
+
+@pytest.mark.gpu
+def test_a_repeated_convolution_follows_the_tf32_flag_and_is_tuned(monkeypatch):
+    fine = torch.full((4, 16, 16, 64), 1 + 2**-20, device="cuda").movedim(-1, 1)
+    identity = torch.eye(64, device="cuda")[..., None, None]
+    with ng.torch.enable():
+        for allowed in (False, False, True, True, False):
+            monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allowed)
+            assert torch.equal(F.conv2d(fine, identity), fine) != allowed
+        with mock.patch.object(tuning, "tuned", side_effect=lambda call, program, *_: program) as tuned, ng.autotune():
+            F.conv2d(fine, identity)
+    assert tuned.call_count == 1
 
 
 def test_fallbacks_nesting_and_exceptions(device):

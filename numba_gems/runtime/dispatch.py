@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..plan.array import Array
 from ..plan.program import MAILBOX, WORKSPACE, Program
@@ -63,25 +63,20 @@ class Prepared:
         return made
 
 
+class Run(NamedTuple):
+    prepared: Prepared
+    operands: tuple[Any, ...]
+    made: Any
+
+
 class _Trace(threading.local):
-    """What `run` has run since `ops.recording` began to look for a shortcut, each with its operands' ids."""
+    """What `run` has run, while `ops.shortcuts` looks on."""
 
-    calls: list[tuple[Prepared, tuple[int, ...]]] | None = None
+    runs: list[Run] | None = None
 
 
-prepared_calls: dict[Hashable, Prepared] = {}
+prepared_calls: dict[Hashable, Any] = {}  # and the shortcuts to them
 trace = _Trace()
-
-
-def _is_plain(option: Any) -> bool:
-    return all(map(_is_plain, option)) if type(option) in (tuple, list) else type(option) in (*_PLAIN, bool, float)
-
-
-def keep_shortcut(key: Hashable, arrays: tuple[Any, ...], options: Any) -> None:
-    """Lets `key` lead straight to the call just made, if that was one run on these very arrays."""
-    calls, trace.calls = trace.calls, None
-    if calls and len(calls) == 1 and calls[0][1] == tuple(map(id, arrays)) and _is_plain(options):
-        prepared_calls[key] = calls[0][0]
 
 
 def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, results: int = 1) -> Any:
@@ -118,9 +113,9 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
             prepared_calls.clear()
         prepared = prepared_calls[key] = _prepare(call, library, gpus.device_at(device), addresses, borrowed)
 
-    if trace.calls is not None and len(trace.calls) < 2:
-        trace.calls.append((prepared, tuple(map(id, operands))))
     made = prepared(addresses, borrowed)
+    if trace.runs is not None:
+        trace.runs.append(Run(prepared, operands, made))
     if not outs:
         return made
     libraries.mark_written(outs)

@@ -13,6 +13,8 @@ from torch._prims_common import suggest_memory_format
 
 import numba_gems
 
+from ..ops.shortcuts import with_shortcut
+
 aten = torch.ops.aten
 Rewrite = Callable[..., Any]
 
@@ -79,6 +81,11 @@ def _convolution_backward(grad_output: Tensor, input: Tensor, weight: Tensor, *a
     return *(None if image is None else _laid_out(image, channels_last) for image in images), bias
 
 
+def _options(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """All but its tensors that decides what a convolution, or its gradients, will run."""
+    return arguments[3:], _precision(arguments[0], torch.backends.cudnn.conv)
+
+
 def _pooling(name: str, rank: int, image: int, keeps_layout: bool = True) -> Rewrite:
     """Argument number `image` decides the layout."""
 
@@ -111,8 +118,8 @@ def _repeat(input: Tensor, repeats: Any = None, dim: int | None = None, *, outpu
 
 REWRITES: dict[Any, Rewrite] = {
     **{getattr(aten, name).default: functools.partial(_product, name) for name in ("mm", "addmm", "bmm", "baddbmm")},
-    aten.convolution.default: _convolution,
-    aten.convolution_backward.default: _convolution_backward,
+    aten.convolution.default: with_shortcut(_convolution, lambda given: ((*given[:3], None), _options(given))),
+    aten.convolution_backward.default: with_shortcut(_convolution_backward, lambda given: (given[:3], _options(given))),
     aten.im2col.default: lambda input, *window: numba_gems.unfold(input, *window),
     aten.col2im.default: lambda input, *window: numba_gems.fold(input, *window),
     aten.repeat_interleave.Tensor: _repeat,
