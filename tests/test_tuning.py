@@ -11,6 +11,8 @@ import pytest
 import torch
 
 import numba_gems as ng
+from numba_gems.ops.plans import inspected
+from numba_gems.plan.gpu import Gpu
 from numba_gems.runtime import dispatch, simulator, stopwatch, tuning, winners
 
 from .test_package import python
@@ -82,3 +84,12 @@ def test_tuning_times_once_and_disturbs_nothing(file, monkeypatch):
     assert torch.equal(total, expected)
     (problems,) = json.loads(file.read_text())["gpus"].values()
     assert list(problems.values()) == [str(ng.explain(ng.addmm, total, left, right, out=total).config)]
+
+
+@pytest.mark.parametrize(("depth", "keeps"), [(128, True), (1024, False)])
+def test_a_factor_is_kept_untuned_only_where_it_leaves_the_other_enough_stages(depth, keeps):
+    gpu = Gpu("H200", (9, 0), 132, 232448, 4_800_000)
+    with simulator.simulating(gpu):
+        (call,) = inspected(ng.mm, (np.empty((12544, depth), "float16"), np.empty((depth, 256), "float16")), {})
+    (launch,) = call.plan().launches
+    assert any(place.per_step for place in launch.arguments[1].places) == keeps

@@ -91,15 +91,18 @@ class Estimator:
         """Of one step's loads, with a share `busy` of the multiprocessors at work.
 
         Asking takes its time for each box, the copy engine for each line, and the L2 cache for each byte.
+        A kept factor may leave too few stages to hide the memory's latency.
         """
+        kept = loop.kept_side(self.gpu, tile, parts)
+        waiting = 0 if kept is None else 2200 / loop.stages_beside(self.gpu, tile, kept)
         asking = copying = fetched = 0.0
-        for side in {0, 1} - {loop.kept_side(self.gpu, tile, parts)}:
+        for side in {0, 1} - {kept}:
             boxing, own = loop.boxing(side, tile), 0.87 if side and tile.cluster > 1 else 1
             per_box, per_line = (57, 1.9) if self.are_patches[side] else (18, 1.37)
             asking = max(asking, 190 + per_box * (1 if boxing.along_depth else boxing.extent // boxing.width))
             copying += own * boxing.bytes / boxing.span * per_line * (1 + 0.4 * self.straddling[side])
             fetched += own * boxing.bytes * (1 + 0.8 * self.straddling[side])
-        return soft_max(asking, copying, fetched * (0.003 + 0.012 * busy))
+        return soft_max(waiting, asking, copying, fetched * (0.003 + 0.012 * busy))
 
     def _warpgroup_cycles(self, loop: hopper.Loop, tile: Tile, parts: int, items: int, steps: int) -> float:
         share = items / self.gpu.multiprocessors

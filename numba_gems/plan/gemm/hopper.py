@@ -160,19 +160,26 @@ class Loop:
         stage_bytes = (tile.rows + tile.columns) * tile.depth * self.product.dtype.itemsize
         return None if packing.residual_dtype and 2 * tile.rows * width > stage_bytes else packing._replace(width=width)
 
+    def _ring_bytes(self, gpu: Gpu, tile: Tile, kept: int) -> int:
+        return gpu.shared_bytes - STAGING_PLACE - 2 * STAGING_BYTES - self.boxing(kept, tile).bytes * self.steps(tile)
+
+    def stages_beside(self, gpu: Gpu, tile: Tile, kept: int) -> int:
+        """How many loads of the other factor can be under way while one is kept."""
+        return min(MAX_STAGES, self._ring_bytes(gpu, tile, kept) // self.boxing(1 - kept, tile).bytes)
+
     def kept_side(self, gpu: Gpu, tile: Tile, parts: int) -> int | None:
         """The factor, if any, of which all a block's tiles can need the same part, so that it is loaded only once."""
         counts = self._tile_counts(tile)
         if parts > 1 or tile.cluster > 1 or self.shape[0] * counts[0] * counts[1] <= gpu.multiprocessors:
             return None
-        packing, room = self.packing(tile), gpu.shared_bytes - STAGING_PLACE - 2 * STAGING_BYTES
+        packing = self.packing(tile)
         for side in sorted((1, 0), key=counts.__getitem__):
-            factor, (own, other) = self.product.factors[side], (self.boxing(n, tile).bytes for n in (side, 1 - side))
+            factor, other = self.product.factors[side], self.boxing(1 - side, tile).bytes
             if (
                 isinstance(factor, Matrix)
                 and not any(step for size, step in factor.batch if size > 1)
                 and gpu.multiprocessors % counts[side] <= gpu.multiprocessors // 32
-                and own * self.steps(tile) + max(4 * other, _LEAST_RING_BYTES) <= room
+                and self._ring_bytes(gpu, tile, side) >= max(4 * other, _LEAST_RING_BYTES)
                 and not (packing and packing.residual_dtype and 2 * tile.rows * packing.width > other)
             ):
                 return side
