@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..reference.errors import ArgumentTypeError
 from ..runtime import captures, compiling, foreign, gpus, mailbox, tuning
 from ..runtime.operation import Call, inspector
 
@@ -46,7 +47,7 @@ def inspected(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
     """The calls that `function` would hand to the kernels: one for each result made apart, or none on the CPU."""
     module = getattr(getattr(function, "func", function), "__module__", "")
     if not module.startswith("numba_gems"):
-        raise TypeError(f"function must be one of numba_gems' operations, such as max_pool2d; got {function!r}")
+        raise ArgumentTypeError(f"function must be one of numba_gems' operations, such as max_pool2d; got {function!r}")
     calls: list[Call | None] = []
     if ".reference" not in module:
         token = inspector.set(calls.append)

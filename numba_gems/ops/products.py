@@ -6,6 +6,7 @@ from typing import Any
 
 from ..plan import matmul
 from ..reference import products as reference
+from ..reference.errors import ArgumentTypeError
 from ..runtime.dispatch import run
 from ..runtime.operation import Operation
 from .recording import recordable
@@ -39,7 +40,9 @@ def refuse_mixed_tensors(names: tuple[str, ...], left: Any, right: Any) -> None:
     """NumPy and CuPy arrays promote, but torch's do not."""
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())
     if isinstance(left, tensor) and isinstance(right, tensor) and left.dtype != right.dtype:
-        raise TypeError(f"{names[0]} and {names[1]} must have the same dtype, got {left.dtype} and {right.dtype}")
+        raise ArgumentTypeError(
+            f"{names[0]} and {names[1]} must have the same dtype, got {left.dtype} and {right.dtype}"
+        )
 
 
 def _split(given: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:

@@ -5,6 +5,7 @@ from typing import Any
 from ..plan import repeat as plan
 from ..reference import host
 from ..reference import repeat as reference
+from ..reference.errors import ArgumentValueError
 from ..runtime import captures, dispatch, foreign, gpus, libraries, mailbox, simulator
 from ..runtime.dispatch import run
 from ..runtime.operation import Operation, inspector
@@ -72,7 +73,7 @@ def _size_from_device(input: Any, repeats: Any, dim: Any) -> int:
     with gpus.device_at(device).current():
         stream = library.stream(device)
         if captures.is_capturing(stream):
-            raise ValueError(
+            raise ArgumentValueError(
                 "to be captured in a CUDA graph, repeat_interleave with an array of counts needs output_size"
             )
         token = inspector.set(None)  # even `explain` needs the size
@@ -84,5 +85,5 @@ def _size_from_device(input: Any, repeats: Any, dim: Any) -> int:
             gpus.wait_for(stream)
         total = mailbox.mapped().answer.value
     if total == plan.SATURATED:
-        raise ValueError("repeat_interleave: repeats must not be negative, and their sum must be below 2**62")
+        raise ArgumentValueError("repeat_interleave: repeats must not be negative, and their sum must be below 2**62")
     return total * length if counts.size == 1 else total

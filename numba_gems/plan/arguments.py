@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..reference.errors import ArgumentValueError
+
 INT32_MAX = 2**31 - 1
 
 
@@ -79,7 +81,7 @@ def type_of(argument: Any) -> Any:
         if isinstance(argument, Wide):
             return "i64"
         if not -INT32_MAX - 1 <= argument <= INT32_MAX:
-            raise ValueError(f"a size or step of {argument} is more than this operation's limit of {INT32_MAX}")
+            raise ArgumentValueError(f"a size or step of {argument} is more than this operation's limit of {INT32_MAX}")
         return "i32"
     return {np.float32: "f32", np.float64: "f64"}[type(argument)]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import ml_dtypes
 import numpy as np
 
+from ..reference.errors import ArgumentValueError
 from .arguments import Address, Span, ceil_div
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -55,7 +56,9 @@ class Array:
     def steps(self) -> tuple[int, ...]:
         """Strides in elements; zero along an axis that has no second element."""
         if self.alignment(range(self.ndim)) < self.itemsize:
-            raise ValueError(f"an array's address and strides {self.strides} must be multiples of its element size")
+            raise ArgumentValueError(
+                f"an array's address and strides {self.strides} must be multiples of its element size"
+            )
         return tuple(
             stride // self.itemsize if n > 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..reference import checks
+from ..reference.errors import ArgumentValueError
 from .arguments import INT32_MAX, Address, round_up, type_of
 from .array import Array, dense_strides
 from .gpu import Gpu
@@ -121,7 +122,7 @@ class Program:
     def choose(self, problem: str, options: Sequence[Option], given: Any) -> Any:
         """The caller's config, or else tuning's, or else the first. None if there is nothing to compute."""
         if given is not None and not any(type(given) is type(o.config) and given == o.config for o in options):
-            raise ValueError(
+            raise ArgumentValueError(
                 f"config must be one of candidates() for this call, but '{given}' does not suit its GPU, dtypes, "
                 f"sizes, layouts, alignment or limits ({problem})"
             )
@@ -143,6 +144,6 @@ class Program:
         self, kernel: Kernel, blocks: int, *arguments: Any, shared_bytes: int = 0, tensor_maps: tuple[Any, ...] = ()
     ) -> None:
         if blocks > INT32_MAX:
-            raise ValueError(f"the problem needs {blocks} blocks of threads, and the limit is {INT32_MAX}")
+            raise ArgumentValueError(f"the problem needs {blocks} blocks of threads, and the limit is {INT32_MAX}")
         kernel = replace(kernel, signature=tuple(map(type_of, arguments)), tensor_maps=len(tensor_maps))
         self.launches.append(Launch(kernel, blocks, arguments, shared_bytes, tensor_maps, self._spreads))

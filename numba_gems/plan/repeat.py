@@ -12,6 +12,7 @@ import numpy as np
 
 from ..reference import checks
 from ..reference import repeat as arguments
+from ..reference.errors import ArgumentValueError
 from .arguments import Address, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
 from .array import DTYPES, Array, compute_type
 from .images import strided, walk
@@ -192,7 +193,7 @@ def repeat_by_counts(program: Program, input: Array | None, counts: Array, dim: 
     if counts.size != length or length == 0:  # one count for all, which output_size gives away, or nothing to repeat
         each = total // length if length else 0
         if each * length != total:
-            raise ValueError(
+            raise ArgumentValueError(
                 f"repeat_interleave: output_size must be a multiple of the {length} elements to repeat, got {total}"
             )
         repeat_evenly(program, input or counts, each, dim, total)

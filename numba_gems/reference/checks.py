@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import ml_dtypes
 import numpy as np
 
+from .errors import ArgumentTypeError, ArgumentValueError
+
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 LARGEST_STEP = 2**31 - 1
 
@@ -24,12 +26,12 @@ class Shaped(Protocol):
 
 def integer(name: str, value: Any, minimum: int | None = None, maximum: int = 2**63 - 1) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
+        raise ArgumentTypeError(f"{name} must be an integer, got {value!r}")
     number = operator.index(value)
     if minimum is not None and number < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, got {number}")
+        raise ArgumentValueError(f"{name} must be at least {minimum}, got {number}")
     if number > maximum:
-        raise ValueError(f"{name} must be at most {maximum}, got {number}")
+        raise ArgumentValueError(f"{name} must be at most {maximum}, got {number}")
     return number
 
 
@@ -40,7 +42,9 @@ def is_sequence(value: Any) -> bool:
 def _one_per_axis(name: str, value: Any, rank: int, hint: str = "") -> list[Any]:
     items = list(value) if is_sequence(value) else [value]
     if len(items) not in (1, rank):
-        raise ValueError(f"{name} must have one entry, or one for each of the {rank} spatial axes{hint}; got {value!r}")
+        raise ArgumentValueError(
+            f"{name} must have one entry, or one for each of the {rank} spatial axes{hint}; got {value!r}"
+        )
     return items * (rank // len(items))
 
 
@@ -53,7 +57,7 @@ def padding_pairs(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:
     for item in _one_per_axis("padding", padding, rank, ", each an integer or a (before, after) pair"):
         sides = list(item) if is_sequence(item) else [item, item]
         if len(sides) != 2:
-            raise ValueError(f"padding must hold integers or (before, after) pairs, got {padding!r}")
+            raise ArgumentValueError(f"padding must hold integers or (before, after) pairs, got {padding!r}")
         before, after = (integer("padding", side, 0, LARGEST_STEP) for side in sides)
         pairs.append((before, after))
     return tuple(pairs)
@@ -61,13 +65,13 @@ def padding_pairs(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:
 
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
-        raise TypeError(f"{name} must be True or False, got {value!r}")
+        raise ArgumentTypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 
 
 def choice(name: str, value: Any, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}")
+        raise ArgumentValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}")
     return value
 
 
@@ -80,7 +84,7 @@ def named_dtype(name: str, value: Any, options: Sequence[str]) -> np.dtype:
         except (TypeError, ValueError):
             spelled = ""
     if spelled not in options:
-        raise TypeError(f"{name} must be one of {', '.join(options)}; got {value!r}")
+        raise ArgumentTypeError(f"{name} must be one of {', '.join(options)}; got {value!r}")
     return np.dtype(ml_dtypes.bfloat16 if spelled == "bfloat16" else spelled)
 
 
@@ -101,30 +105,32 @@ def is_integer(array: Shaped) -> bool:
 
 def real_numbers(name: str, array: Shaped) -> None:
     if array.dtype.name not in FLOATS and not is_integer(array):
-        raise TypeError(f"{name} must have an integer dtype or one of {', '.join(FLOATS)}; got {array.dtype}")
+        raise ArgumentTypeError(f"{name} must have an integer dtype or one of {', '.join(FLOATS)}; got {array.dtype}")
 
 
 def floats(name: str, array: Shaped) -> None:
     if array.dtype.name not in FLOATS:
-        raise TypeError(f"{name} must have one of the dtypes {', '.join(FLOATS)}; got {array.dtype}")
+        raise ArgumentTypeError(f"{name} must have one of the dtypes {', '.join(FLOATS)}; got {array.dtype}")
 
 
 def has_shape(name: str, array: Shaped, shape: Sequence[int]) -> None:
     if array.shape != tuple(shape):
-        raise ValueError(f"{name} must have shape {tuple(shape)}, got {array.shape}")
+        raise ArgumentValueError(f"{name} must have shape {tuple(shape)}, got {array.shape}")
 
 
 def fits_in_memory(shape: Sequence[int], dtype: np.dtype) -> None:
     if math.prod(max(n, 1) for n in shape) * dtype.itemsize >= 2**62:
-        raise ValueError(f"a result of shape {tuple(shape)} is too large: the limit is 2**62 bytes")
+        raise ArgumentValueError(f"a result of shape {tuple(shape)} is too large: the limit is 2**62 bytes")
 
 
 def suits_result(out: Shaped, shape: Sequence[int], dtype: np.dtype) -> None:
     has_shape("out", out, shape)
     if out.dtype.newbyteorder("=") != dtype.newbyteorder("="):
-        raise TypeError(f"out must have dtype {dtype}, got {out.dtype}")
+        raise ArgumentTypeError(f"out must have dtype {dtype}, got {out.dtype}")
     if _overlaps_itself(out):
-        raise ValueError(f"out must not hold one element twice, but has shape {out.shape} and strides {out.strides}")
+        raise ArgumentValueError(
+            f"out must not hold one element twice, but has shape {out.shape} and strides {out.strides}"
+        )
 
 
 def _overlaps_itself(array: Shaped) -> bool:
@@ -160,5 +166,5 @@ def out_tuple(out: Any, count: int) -> tuple[Any, ...]:
     if count == 1:
         return (out,)
     if not isinstance(out, tuple | list) or len(out) != count:
-        raise TypeError(f"out must be a tuple of {count} arrays, one for each result; got {type(out).__name__}")
+        raise ArgumentTypeError(f"out must be a tuple of {count} arrays, one for each result; got {type(out).__name__}")
     return tuple(out)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from . import checks, epilogue
+from .errors import ArgumentTypeError, ArgumentValueError
 from .images import Axes
 from .pool_arguments import WindowAxis
 
@@ -93,11 +94,11 @@ def window_axes(sizes: Shape, kernel: Shape, stride: Any, padding: Any, dilation
 
 def _transposed_sizes(windows: Shape, kernel: Shape, sliding: Sliding) -> Shape:
     if isinstance(sliding.padding, str):
-        raise ValueError(f"padding of a transposed convolution must be numbers, got {sliding.padding!r}")
+        raise ArgumentValueError(f"padding of a transposed convolution must be numbers, got {sliding.padding!r}")
     axes = window_axes(windows, kernel, sliding.stride, sliding.padding, sliding.dilation)
     extras = checks.per_axis("output_padding", sliding.output_padding, sliding.rank, 0)
     if any(extra >= max(axis.stride, axis.dilation) for extra, axis in zip(extras, axes, strict=True)):
-        raise ValueError(f"output_padding must be less than stride or dilation, got {sliding.output_padding!r}")
+        raise ArgumentValueError(f"output_padding must be less than stride or dilation, got {sliding.output_padding!r}")
     return tuple(
         (a.size - 1) * a.stride + (a.kernel - 1) * a.dilation + 1 - a.before - a.after + extra
         for a, extra in zip(axes, extras, strict=True)
@@ -111,24 +112,26 @@ def _resolved(given: dict[int, tuple[str, Shape]], transposed: bool, sliding: Sl
     axes = Axes.of(name, shape, rank, sliding.data_format)
     weight_axes, groups = Axes(rank, True, axes.channels_last), checks.integer("groups", sliding.groups, 1, 2**31 - 1)
     if len(weight_shape) != rank + 2:
-        raise ValueError(f"{weight_name} must have {rank + 2} axes, but {both}")
+        raise ArgumentValueError(f"{weight_name} must have {rank + 2} axes, but {both}")
     source, weight = axes.standard(shape), weight_axes.standard(weight_shape)
     if 0 in source[2:] + weight[2:]:
-        raise ValueError(f"no spatial axis may be empty, but {both}")
+        raise ArgumentValueError(f"no spatial axis may be empty, but {both}")
     if weight[0] % groups:
-        raise ValueError(f"groups={groups} must divide the first axis of {weight_name}, but {both}")
+        raise ArgumentValueError(f"groups={groups} must divide the first axis of {weight_name}, but {both}")
     if source[1] != (channels := weight[0] if transposed else weight[1] * groups):
-        raise ValueError(f"with groups={groups}, {name} must have {channels} channels, but {both}")
+        raise ArgumentValueError(f"with groups={groups}, {name} must have {channels} channels, but {both}")
     sizes = _transposed_sizes(source[2:], weight[2:], sliding) if transposed else source[2:]
     spatial = window_axes(sizes, weight[2:], sliding.stride, sliding.padding, sliding.dilation)
     windows = source[2:] if transposed else tuple(map(count, spatial))
     if min(sizes + windows) < 1:
         fault = "padding must leave some output" if transposed else "the dilated filter must fit into the padded image"
-        raise ValueError(f"{fault}, but {both}, with padding={sliding.padding!r} and dilation={sliding.dilation!r}")
+        raise ArgumentValueError(
+            f"{fault}, but {both}, with padding={sliding.padding!r} and dilation={sliding.dilation!r}"
+        )
     shapes = [(source[0], weight[1] * groups, *sizes), weight, (source[0], weight[0], *windows)]
     third = IMAGE if transposed else OUTPUT
     if third in given and given[third][1] != (expected := axes.callers(shapes[third])):
-        raise ValueError(f"{given[third][0]} must have shape {expected}, since {both}; got {given[third][1]}")
+        raise ArgumentValueError(f"{given[third][0]} must have shape {expected}, since {both}; got {given[third][1]}")
     return shapes, (axes, weight_axes, axes), spatial, groups
 
 
@@ -140,7 +143,7 @@ def pass_of(name: str, first: Any, second: Any, size: Any, sliding: Sliding, cou
     if name in ("conv_input", "conv_weight"):
         label = name.removeprefix("conv_") + "_size"
         if not checks.is_sequence(size):
-            raise TypeError(f"{label} must be a shape, got {size!r}")
+            raise ArgumentTypeError(f"{label} must be a shape, got {size!r}")
         given[computes] = label, tuple(checks.integer(label, n, 0) for n in size)
     shapes, axes, spatial, groups = _resolved(given, name == "conv_transpose", sliding, count)
     read = dict(zip(roles, names, strict=True))

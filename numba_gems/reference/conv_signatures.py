@@ -3,6 +3,7 @@
 from typing import Any
 
 from . import checks
+from .errors import ArgumentValueError
 from .signatures import Function, Size, published
 
 
@@ -183,18 +184,20 @@ def convolution_backward(implementation: Function) -> Function:
         (None, array([[[3., 5.]]]), array([2.]))
         """
         if not checks.is_sequence(output_mask) or len(output_mask) != 3:
-            raise ValueError(f"output_mask must be three flags, for input, weight and bias; got {output_mask!r}")
+            raise ArgumentValueError(
+                f"output_mask must be three flags, for input, weight and bias; got {output_mask!r}"
+            )
         wanted = [checks.flag("each entry of output_mask", flag) for flag in output_mask]
         rank = len(checks.shape_of(weight)) - 2
         if rank not in (1, 2, 3):
-            raise ValueError(f"weight must have 3, 4 or 5 axes, got shape {checks.shape_of(weight)}")
+            raise ArgumentValueError(f"weight must have 3, 4 or 5 axes, got shape {checks.shape_of(weight)}")
         channels = checks.shape_of(grad_output)[-1 if data_format == "channels_last" else -rank - 1 :][:1]
         if (
             wanted[2]
             and bias_sizes is not None
             and checks.per_axis("bias_sizes", bias_sizes, 1, 0) not in (channels, (0,))
         ):
-            raise ValueError(f"bias_sizes must be {channels}, the channels of grad_output; got {bias_sizes!r}")
+            raise ArgumentValueError(f"bias_sizes must be {channels}, the channels of grad_output; got {bias_sizes!r}")
         sliding = rank, stride, padding, dilation, groups, output_padding, data_format
         arguments = (
             checks.flag("transposed", transposed),

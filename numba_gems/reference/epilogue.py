@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import checks, host
+from .errors import ArgumentTypeError, ArgumentValueError
 
 _WITHOUT_PARAMETERS = ("relu", "gelu", "silu", "sigmoid", "tanh", "hardswish")
 
@@ -19,7 +20,7 @@ class Activation(NamedTuple):
 
 def scalar(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) and not (isinstance(value, np.generic) and "float" in value.dtype.name):
-        raise TypeError(f"{name} must be a real number, got {value!r}")
+        raise ArgumentTypeError(f"{name} must be a real number, got {value!r}")
     return float(value)
 
 
@@ -37,9 +38,9 @@ def activation_of(given: Any) -> Activation:
             bounds = (-math.inf if low is None else low, math.inf if high is None else high)
             low, high = (scalar("each bound of clamp", bound) for bound in bounds)
             if not low <= high:
-                raise ValueError(f"activation must clamp to low <= high, got {given!r}")
+                raise ArgumentValueError(f"activation must clamp to low <= high, got {given!r}")
             return Activation("clamp", (low, high))
-    raise ValueError(
+    raise ArgumentValueError(
         f"activation must be one of {', '.join(_WITHOUT_PARAMETERS)}, leaky_relu, ('leaky_relu', slope), "
         f"('clamp', low, high) or a function of one number; got {given!r}"
     )
@@ -52,7 +53,7 @@ def product_type(operands: dict[str, checks.Shaped]) -> np.dtype:
             checks.real_numbers(name, operand)
     dtypes = [operand.dtype for operand in operands.values()]
     if not any(dtype.name in checks.FLOATS for dtype in dtypes):
-        raise TypeError(f"{' or '.join(operands)} must have a float dtype; got {dtypes[0]} and {dtypes[1]}")
+        raise ArgumentTypeError(f"{' or '.join(operands)} must have a float dtype; got {dtypes[0]} and {dtypes[1]}")
     try:
         return np.result_type(*dtypes)
     except np.exceptions.DTypePromotionError:  # bfloat16 with a type that it cannot hold
@@ -68,7 +69,9 @@ def addend_for(name: str, addend: checks.Shaped, shape: Sequence[int]) -> None:
     if len(addend.shape) > len(shape) or any(
         n not in (1, m) for n, m in zip(addend.shape[::-1], shape[::-1], strict=False)
     ):
-        raise ValueError(f"{name} must broadcast to the result's shape {tuple(shape)}, got shape {addend.shape}")
+        raise ArgumentValueError(
+            f"{name} must broadcast to the result's shape {tuple(shape)}, got shape {addend.shape}"
+        )
 
 
 def most_parts(split_k: Any) -> int | None:
@@ -81,7 +84,9 @@ def is_tf32(precision: Any, product: np.dtype) -> bool:
 
 def no_config(config: Any) -> None:
     if config is not None:
-        raise ValueError(f"config must be None for arrays on the host, where there are no candidates; got {config!r}")
+        raise ArgumentValueError(
+            f"config must be None for arrays on the host, where there are no candidates; got {config!r}"
+        )
 
 
 def _each(function: Callable[[float], Any], x: np.ndarray) -> np.ndarray:

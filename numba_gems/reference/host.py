@@ -5,26 +5,29 @@ from typing import Any
 import numpy as np
 
 from . import checks
+from .errors import ArgumentTypeError, ArgumentValueError
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
     """`value` in this machine's byte order."""
     if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, and the mask would be ignored; pass {name}.filled(...)")
+        raise ArgumentTypeError(f"{name} is a masked array, and the mask would be ignored; pass {name}.filled(...)")
     try:
         array = np.asarray(value)
     except ValueError as error:
-        raise ValueError(f"{name} must be a rectangular array: {error}") from None
+        raise ArgumentValueError(f"{name} must be a rectangular array: {error}") from None
     if array.dtype.hasobject:
-        raise TypeError(f"{name} must be an array or a nested list of numbers, got {type(value).__name__} of objects")
+        raise ArgumentTypeError(
+            f"{name} must be an array or a nested list of numbers, got {type(value).__name__} of objects"
+        )
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def writable(out: Any) -> np.ndarray:
     if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be an array on the host, as the operands are; got {type(out).__name__}")
+        raise ArgumentTypeError(f"out must be an array on the host, as the operands are; got {type(out).__name__}")
     if not out.flags.writeable:
-        raise ValueError("out must be writable, but it is read-only")
+        raise ArgumentValueError("out must be writable, but it is read-only")
     return out
 
 
@@ -34,7 +37,7 @@ def deliver(results: tuple[np.ndarray, ...], out: Any) -> Any:
     for target, result in zip(outs, results, strict=False):
         checks.suits_result(target, result.shape, result.dtype)
     if len(outs) == 2 and np.shares_memory(*outs):
-        raise ValueError("the arrays in out must not overlap each other")
+        raise ArgumentValueError("the arrays in out must not overlap each other")
     for target, result in zip(outs, results, strict=False):
         target[...] = result
     delivered = outs or results

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import checks
+from .errors import ArgumentValueError
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Axes:
     def of(cls, name: str, shape: Sequence[int], rank: int, data_format: str) -> "Axes":
         last = checks.choice("data_format", data_format, ("channels_first", "channels_last")) == "channels_last"
         if len(shape) not in (rank + 1, rank + 2):
-            raise ValueError(
+            raise ArgumentValueError(
                 f"{name} must have a channel axis, {rank} spatial and perhaps a batch axis; got shape {tuple(shape)}"
             )
         return cls(rank, len(shape) == rank + 2, last)

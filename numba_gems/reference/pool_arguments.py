@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import checks
+from .errors import ArgumentTypeError, ArgumentValueError
 from .images import Axes
 
 
@@ -20,7 +21,7 @@ class WindowAxis(NamedTuple):
 def image_axes(name: str, image: checks.Shaped, rank: int, data_format: str) -> Axes:
     axes = Axes.of(name, image.shape, rank, data_format)
     if 0 in axes.standard(image.shape)[1:]:
-        raise ValueError(f"only the batch axis of {name} may be empty, got shape {image.shape}")
+        raise ArgumentValueError(f"only the batch axis of {name} may be empty, got shape {image.shape}")
     return axes
 
 
@@ -31,7 +32,7 @@ def pool_axes(sizes: tuple[int, ...], kernel_size: Any, stride: Any, padding: An
     strides = kernel if defaulted else checks.per_axis("stride", stride, rank)
     pairs = checks.padding_pairs(padding, rank)
     if any(max(pair) > k // 2 for pair, k in zip(pairs, kernel, strict=True)):
-        raise ValueError(f"padding must be at most half of kernel_size {kernel}, got {padding!r}")
+        raise ArgumentValueError(f"padding must be at most half of kernel_size {kernel}, got {padding!r}")
     dilations = checks.per_axis("dilation", dilation, rank)
     return [WindowAxis(sizes[i], kernel[i], strides[i], *pairs[i], dilations[i]) for i in range(rank)]
 
@@ -40,19 +41,21 @@ def some_window_fits(pooled: tuple[int, ...], spatial: list[WindowAxis]) -> None
     if min(pooled) < 1:
         padded = tuple(axis.size + axis.before + axis.after for axis in spatial)
         window = tuple((axis.kernel - 1) * axis.dilation + 1 for axis in spatial)
-        raise ValueError(f"kernel_size and dilation span {window}, which must fit into the padded input of {padded}")
+        raise ArgumentValueError(
+            f"kernel_size and dilation span {window}, which must fit into the padded input of {padded}"
+        )
 
 
 def index_type(index_dtype: Any, plane: int) -> np.dtype:
     dtype = checks.named_dtype("index_dtype", index_dtype, ("int32", "int64"))
     if plane > np.iinfo(dtype).max + 1:
-        raise ValueError(f"index_dtype {dtype} cannot number a plane of {plane} elements; use int64")
+        raise ArgumentValueError(f"index_dtype {dtype} cannot number a plane of {plane} elements; use int64")
     return dtype
 
 
 def indices_for(indices: checks.Shaped, shape: tuple[int, ...]) -> None:
     if indices.dtype.name not in ("int32", "int64"):
-        raise TypeError(f"indices must be int32 or int64, got {indices.dtype}")
+        raise ArgumentTypeError(f"indices must be int32 or int64, got {indices.dtype}")
     checks.has_shape("indices", indices, shape)
 
 
@@ -62,14 +65,20 @@ def unpooled_sizes(output_size: Any, natural: tuple[int, ...], strides: list[int
     if output_size is not None:
         given = list(output_size) if checks.is_sequence(output_size) else [output_size]
         if len(given) not in (axes.rank, axes.rank + 1 + axes.batched, axes.rank + 2):
-            raise ValueError(f"output_size must be the {axes.rank} spatial sizes or a whole shape, got {output_size!r}")
+            raise ArgumentValueError(
+                f"output_size must be the {axes.rank} spatial sizes or a whole shape, got {output_size!r}"
+            )
         if axes.channels_last and len(given) > axes.rank:
             given.pop()
         sizes = tuple(checks.integer("output_size", n) for n in given[-axes.rank :])
         if any(abs(n - usual) >= stride for n, usual, stride in zip(sizes, natural, strides, strict=True)):
-            raise ValueError(f"output_size must be less than a stride {tuple(strides)} from {natural}, got {sizes}")
+            raise ArgumentValueError(
+                f"output_size must be less than a stride {tuple(strides)} from {natural}, got {sizes}"
+            )
     if min(sizes) < 1:
-        raise ValueError(f"output_size, or the size that kernel_size and padding imply, must be positive; got {sizes}")
+        raise ArgumentValueError(
+            f"output_size, or the size that kernel_size and padding imply, must be positive; got {sizes}"
+        )
     return sizes
 
 
@@ -87,5 +96,5 @@ def spatial_shape(grad_output: checks.Shaped, rank: int, data_format: str) -> tu
 def divisor_choice(count_include_pad: Any, divisor_override: Any) -> tuple[bool, int | None]:
     override = None if divisor_override is None else checks.integer("divisor_override", divisor_override)
     if override == 0:
-        raise ValueError("divisor_override must be None or an integer other than 0, got 0")
+        raise ArgumentValueError("divisor_override must be None or an integer other than 0, got 0")
     return checks.flag("count_include_pad", count_include_pad), override

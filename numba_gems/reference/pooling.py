@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import checks, host, pool_arguments
+from .errors import ArgumentValueError
 from .pool_arguments import WindowAxis
 
 
@@ -165,7 +166,9 @@ def max_unpool(
     checks.fits_in_memory(shape, input.dtype)
     for index in (int(indices.min(initial=0)), int(indices.max(initial=0))):
         if not 0 <= index < plane:
-            raise ValueError(f"max_unpool{rank}d: indices must lie in 0..{plane - 1}, the output's plane; got {index}")
+            raise ArgumentValueError(
+                f"max_unpool{rank}d: indices must lie in 0..{plane - 1}, the output's plane; got {index}"
+            )
 
     # NumPy does not promise which duplicate an assignment keeps, so find the last one explicitly.
     last = np.zeros(math.prod(shape), np.int64)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import checks, epilogue, host
+from .errors import ArgumentValueError
 
 
 class Form(NamedTuple):
@@ -32,14 +33,14 @@ def _both(form: Form, left: checks.Shaped, right: checks.Shaped) -> str:
 
 def factors_suit(form: Form, left: checks.Shaped, right: checks.Shaped) -> None:
     if form.ndim and (len(left.shape), len(right.shape)) != (form.ndim, form.ndim):
-        raise ValueError(f"both factors must have {form.ndim} axes, but {_both(form, left, right)}")
+        raise ArgumentValueError(f"both factors must have {form.ndim} axes, but {_both(form, left, right)}")
     if not left.shape or not right.shape or (form.transposes and len(right.shape) > 2):
-        raise ValueError(f"factors need an axis, and a weight has at most two, but {_both(form, left, right)}")
+        raise ArgumentValueError(f"factors need an axis, and a weight has at most two, but {_both(form, left, right)}")
     shape = right.shape[::-1] if form.transposes else right.shape
     if left.shape[-1] != shape[-2:][0]:
-        raise ValueError(f"the inner dimensions must be equal, but {_both(form, left, right)}")
+        raise ArgumentValueError(f"the inner dimensions must be equal, but {_both(form, left, right)}")
     if form.ndim == 3 and left.shape[0] != shape[0]:
-        raise ValueError(f"the batch sizes must be equal, but {_both(form, left, right)}")
+        raise ArgumentValueError(f"the batch sizes must be equal, but {_both(form, left, right)}")
 
 
 def result_shape(
@@ -51,7 +52,7 @@ def result_shape(
     try:
         batch = np.broadcast_shapes(left.shape[:-2], shape[:-2])
     except ValueError:
-        raise ValueError(f"the batch axes must broadcast, but {_both(form, left, right)}") from None
+        raise ArgumentValueError(f"the batch axes must broadcast, but {_both(form, left, right)}") from None
     result = (*batch, *left.shape[-2:-1], *shape[1:][-1:])
     if addend is not None:
         epilogue.addend_for(form.names[2], addend, result)

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from . import checks, host
+from .errors import ArgumentTypeError, ArgumentValueError
 
 
 def chosen_axis(input: checks.Shaped, dim: Any) -> int | None:
     if not 1 <= input.dtype.itemsize <= 16:
-        raise TypeError(f"input must have a dtype of 1 to 16 bytes, got {input.dtype}")
+        raise ArgumentTypeError(f"input must have a dtype of 1 to 16 bytes, got {input.dtype}")
     return (
         None
         if dim is None
@@ -29,16 +30,16 @@ def repeated_shape(input: checks.Shaped, axis: int | None, total: int) -> tuple[
 def counts_for(counts: checks.Shaped, length: int | None) -> None:
     """Check an array of counts for an axis of `length`, or for no input at all."""
     if not checks.is_integer(counts):
-        raise TypeError(f"repeats must be an integer or an array of integers, got dtype {counts.dtype}")
+        raise ArgumentTypeError(f"repeats must be an integer or an array of integers, got dtype {counts.dtype}")
     if length is None:
         if len(counts.shape) != 1:
-            raise ValueError(f"repeats must have one axis when it is given alone, got shape {counts.shape}")
+            raise ArgumentValueError(f"repeats must have one axis when it is given alone, got shape {counts.shape}")
         if counts.shape[0] - 1 > np.iinfo(counts.dtype).max:
-            raise ValueError(
+            raise ArgumentValueError(
                 f"the indices of {counts.shape[0]} counts do not fit their dtype {counts.dtype}; widen repeats"
             )
     elif counts.shape not in ((), (1,), (length,)):
-        raise ValueError(
+        raise ArgumentValueError(
             f"repeats must be one count or {length}, one for each element to repeat; got shape {counts.shape}"
         )
 
@@ -52,17 +53,19 @@ def host_counts(repeats: Any) -> np.ndarray:
 
 def total_of(counts: np.ndarray, length: int) -> int:
     if counts.min(initial=0) < 0:
-        raise ValueError(f"repeat_interleave: repeats must not be negative, got {counts.min()}")
+        raise ArgumentValueError(f"repeat_interleave: repeats must not be negative, got {counts.min()}")
     if counts.size == 1:
         return int(counts.item()) * length
     if counts.sum(dtype=np.float64) >= 2**62:
-        raise ValueError("repeat_interleave: the sum of repeats must be below 2**62")
+        raise ArgumentValueError("repeat_interleave: the sum of repeats must be below 2**62")
     return int(counts.sum(dtype=np.int64))
 
 
 def matches_output_size(total: int, output_size: Any) -> None:
     if output_size is not None and checks.integer("output_size", output_size, 0) != total:
-        raise ValueError(f"repeat_interleave: output_size must be {total}, the sum of repeats; got {output_size}")
+        raise ArgumentValueError(
+            f"repeat_interleave: output_size must be {total}, the sum of repeats; got {output_size}"
+        )
 
 
 def repeat(input: Any, repeats: Any, dim: Any, output_size: Any, out: Any) -> Any:

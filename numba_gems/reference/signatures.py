@@ -7,6 +7,8 @@ returns the function that users call.
 from collections.abc import Callable
 from typing import Any
 
+from .errors import ArgumentTypeError
+
 Function = Callable[..., Any]
 Size = Any  # an integer, or a tuple or list of them
 
@@ -163,12 +165,12 @@ def repeat_interleave(implementation: Function) -> Function:
         """
         if axis is not None:
             if dim is not None:
-                raise TypeError("give either dim or axis, not both")
+                raise ArgumentTypeError("give either dim or axis, not both")
             dim = axis
         if repeats is None:
             input, repeats = None, input
         if repeats is None:
-            raise TypeError("repeat_interleave needs repeats")
+            raise ArgumentTypeError("repeat_interleave needs repeats")
         return implementation(input, repeats, dim, output_size, out)
 
     return published(function, implementation, "repeat_interleave")

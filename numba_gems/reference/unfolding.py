@@ -8,6 +8,7 @@ import numpy as np
 from . import checks, host
 from .conv_arguments import CountWindows, window_axes
 from .convolution import count_windows, meetings
+from .errors import ArgumentValueError
 from .pool_arguments import WindowAxis
 
 
@@ -15,7 +16,7 @@ def windows_in(sizes: tuple[int, ...], window: tuple[Any, ...], count: CountWind
     kernel_size, dilation, padding, stride = window
     spatial = window_axes(sizes, checks.per_axis("kernel_size", kernel_size, 2), stride, padding, dilation)
     if min(map(count, spatial)) < 1:
-        raise ValueError(
+        raise ArgumentValueError(
             f"kernel_size={kernel_size!r} with dilation={dilation!r} must fit into {sizes} with padding={padding!r}"
         )
     return spatial
@@ -24,7 +25,7 @@ def windows_in(sizes: tuple[int, ...], window: tuple[Any, ...], count: CountWind
 def suits_unfold(input: checks.Shaped) -> None:
     checks.real_numbers("input", input)
     if len(input.shape) not in (3, 4) or 0 in input.shape[-3:]:
-        raise ValueError(
+        raise ArgumentValueError(
             f"input must be ([batch,] channels, height, width), of which only batch may be 0; got {input.shape}"
         )
 
@@ -32,7 +33,7 @@ def suits_unfold(input: checks.Shaped) -> None:
 def suits_fold(input: checks.Shaped, taps: int, windows: int) -> None:
     checks.real_numbers("input", input)
     if len(input.shape) not in (2, 3) or input.shape[-2] % taps or input.shape[-2] == 0 or input.shape[-1] != windows:
-        raise ValueError(f"input must have shape ([batch,] channels * {taps}, {windows}), got {input.shape}")
+        raise ArgumentValueError(f"input must have shape ([batch,] channels * {taps}, {windows}), got {input.shape}")
 
 
 def unfold(input: Any, kernel_size: Any, dilation: Any, padding: Any, stride: Any, out: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ..plan.array import Array
 from ..plan.program import MAILBOX, WORKSPACE, Program
 from ..reference import checks
+from ..reference.errors import ArgumentTypeError, ArgumentValueError
 from . import captures, foreign, gpus, libraries, mailbox, simulator, tuning
 from .launching import launcher
 from .libraries import HOST, Library
@@ -159,10 +160,10 @@ def _layout(operation: Operation, position: int, array: Any, library: Library, d
     other = _borrow(operation, position, array, library)
     if other is None:
         if position < operation.required or position >= len(operation.operands):
-            raise TypeError(f"{_name(operation, position)} must be an array, got None")
+            raise ArgumentTypeError(f"{_name(operation, position)} must be an array, got None")
         return None
     if other.device not in (device, None):
-        raise ValueError(
+        raise ArgumentValueError(
             f"{_name(operation, position)} is on GPU {other.device}, but {operation.operands[0]} is on GPU {device}"
         )
     return other.layout
@@ -179,9 +180,9 @@ def _run_on_host(
     arrays = []
     for i, array in enumerate((*operands, *outs)):
         if array is None and i < operation.required:
-            raise TypeError(f"{_name(operation, i)} must be an array, got None")
+            raise ArgumentTypeError(f"{_name(operation, i)} must be an array, got None")
         if foreign.is_on_device(array):
-            raise TypeError(
+            raise ArgumentTypeError(
                 f"{_name(operation, i)} is on a GPU, but {operation.operands[0]} is on the host; move one of them"
             )
         arrays.append(on_host(_name(operation, i), array))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..plan.array import DTYPES, Array, dense_strides
+from ..reference.errors import ArgumentTypeError, ArgumentValueError
 from . import captures
 from .captures import is_capturing
 from .gpus import checked, device_at, driver
@@ -54,7 +55,7 @@ def is_writable_through_dlpack(array: Any) -> bool:
 def borrow(name: str, array: Any, importer: Library) -> Foreign:
     """Describe an array of any producer. `importer` is the library of the result."""
     if not is_on_device(array):
-        raise TypeError(
+        raise ArgumentTypeError(
             f"{name} is on the host ({type(array).__name__}), but another operand is on a GPU; move one of them"
         )
     library = library_of(array)
@@ -62,7 +63,7 @@ def borrow(name: str, array: Any, importer: Library) -> Foreign:
         return _from_interface(name, array)
     if library is None:
         if name == "out" and not is_writable_through_dlpack(array):
-            raise ValueError("out must be writable, but it is read-only or exports only a copy")
+            raise ArgumentValueError("out must be writable, but it is read-only or exports only a copy")
         library, array = importer, importer.module.from_dlpack(array)  # which makes its current stream wait
     array = library.plain(name, array)
     device = library.device(array)
@@ -74,18 +75,20 @@ def borrow(name: str, array: Any, importer: Library) -> Foreign:
 def _from_interface(name: str, array: Any) -> Foreign:
     interface = array.__cuda_array_interface__
     if interface.get("mask") is not None:
-        raise TypeError(f"{name} has a mask, which would be ignored; pass an array without one")
+        raise ArgumentTypeError(f"{name} has a mask, which would be ignored; pass an array without one")
     if interface.get("stream") == 0:
-        raise ValueError(f"{name} names stream 0, which the CUDA array interface forbids; it must say 1, 2 or None")
+        raise ArgumentValueError(
+            f"{name} names stream 0, which the CUDA array interface forbids; it must say 1, 2 or None"
+        )
     dtype = np.dtype(interface["typestr"])
     if dtype == np.dtype("V2"):  # how both CuPy and torch spell it
         dtype = DTYPES["bfloat16"]
     if not dtype.isnative or dtype.hasobject:
-        raise TypeError(f"{name} is on the device, so it must hold little-endian numbers; got {dtype}")
+        raise ArgumentTypeError(f"{name} is on the device, so it must hold little-endian numbers; got {dtype}")
     shape = tuple(map(int, interface["shape"]))
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
     if name == "out" and interface["data"][1]:
-        raise ValueError("out must be writable, but it is read-only")
+        raise ArgumentValueError("out must be writable, but it is read-only")
     address, device = (0, None) if 0 in shape else _located(name, int(interface["data"][0] or 0))
     return Foreign(address, Array(shape, strides, dtype, address & 15), device, interface.get("stream"), array)
 
@@ -99,7 +102,7 @@ def _located(name: str, address: int) -> tuple[int, int]:
         with device_at(device).current():
             error, ours = driver.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address)
     if error:
-        raise ValueError(f"{name} gives the address {address:#x}, which no GPU's primary context can reach")
+        raise ArgumentValueError(f"{name} gives the address {address:#x}, which no GPU's primary context can reach")
     return int(ours), device
 
 

@@ -14,6 +14,7 @@ from ..plan.gpu import Gpu
 from ..plan.program import FIRST_OPERAND, Program
 from ..plan.user_function import UserFunction
 from ..reference import checks
+from ..reference.errors import ArgumentValueError
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ class Call:
                 if name == self.operation.in_place and same and array.steps == out.steps:
                     continue
                 if np.shares_memory(_outline(at, array), _outline(out_at, out)):
-                    raise ValueError(f"out overlaps {name}; give it memory of its own")
+                    raise ArgumentValueError(f"out overlaps {name}; give it memory of its own")
 
         return check
 

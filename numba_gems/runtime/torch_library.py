@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from ..plan.array import DTYPES, Array
+from ..reference.errors import ArgumentTypeError, ArgumentValueError
 
 
 def is_traced(torch: Any) -> bool:
@@ -68,15 +69,15 @@ class Torch:
             or array.is_quantized
             or not (array.is_cuda or array.is_cpu)
         ):
-            raise TypeError(
+            raise ArgumentTypeError(
                 f"{name} must be a dense tensor on the CPU or a CUDA device, got {array.layout} on {array.device}"
             )
         if array.requires_grad and torch.is_grad_enabled():
-            raise TypeError(
+            raise ArgumentTypeError(
                 f"{name} requires gradients, which cannot be recorded here; detach it or use torch.no_grad()"
             )
         if name == "out" and (array.is_neg() or array.is_conj()):
-            raise ValueError("out must not be a lazily negated or conjugated view")
+            raise ArgumentValueError("out must not be a lazily negated or conjugated view")
         return array.resolve_neg().resolve_conj()
 
     def numpy_dtype(self, dtype: Any) -> np.dtype:

@@ -12,6 +12,7 @@ from ..ops.recording import unrecorded
 from ..reference import checks, conv_arguments, epilogue, pool_arguments
 from ..reference import products as product_arguments
 from ..reference.conv_arguments import FORMS, IMAGE, WEIGHT, Finish
+from ..reference.errors import ArgumentTypeError, ArgumentValueError
 from ..runtime.operation import inspector
 from ..runtime.torch_library import is_traced
 from . import convolution, pooling, products, repeat
@@ -110,7 +111,7 @@ def repeat_interleave(input: Any, repeats: Any, dim: Any, output_size: Any) -> T
 
 def _ending(activation: epilogue.Activation, out_dtype: Any, like: Tensor) -> tuple[Any, ...]:
     if callable(activation.kind):
-        raise TypeError(
+        raise ArgumentTypeError(
             "activation must be a name here: torch can neither differentiate nor trace a function that Numba "
             "compiles. Apply it to the result in torch, or call under torch.no_grad() and outside torch.compile"
         )
@@ -139,7 +140,7 @@ def convolve(name: str, operands: Sequence[Any], size: Any, sliding: Sequence[An
     shapes = {FORMS[name].roles[0]: first.shape, FORMS[name].roles[1]: second.shape}
     image, weight = shapes.get(IMAGE, size or first.shape), shapes.get(WEIGHT, size)
     if min(len(image) - 1, len(weight) - 2) < rank or (isinstance(padding, str) and name == "conv_transpose"):
-        raise ValueError(
+        raise ArgumentValueError(
             f"shapes {tuple(image)} and {tuple(weight)} with padding={padding!r} make no {name} in {rank} axes"
         )
     window = _flat(conv_arguments.window_axes(tuple(image[-rank:]), tuple(weight[-rank:]), stride, padding, dilation))[
@@ -249,9 +250,13 @@ def recorded(name: str, operands: tuple[Any, ...], arguments: tuple[Any, ...]) -
         ):
             raise NotImplementedError("numba_gems has no forward-mode derivatives; use reverse mode")
     if needs_gradients and out is not None:
-        raise ValueError("out cannot be given where an operand requires gradients; leave it out or use torch.no_grad()")
+        raise ArgumentValueError(
+            "out cannot be given where an operand requires gradients; leave it out or use torch.no_grad()"
+        )
     if name != "repeat" and len(tensors) < sum(operand is not None for operand in operands):
-        raise TypeError("where torch records a call, as it does for gradients, every array must be a torch tensor")
+        raise ArgumentTypeError(
+            "where torch records a call, as it does for gradients, every array must be a torch tensor"
+        )
     made = _CALLS[name](*arguments[:-1])
     if out is None:
         return made
@@ -259,6 +264,6 @@ def recorded(name: str, operands: tuple[Any, ...], arguments: tuple[Any, ...]) -
     for target, result in zip(checks.out_tuple(out, len(results)), results, strict=True):
         if (target.shape, target.dtype) != (result.shape, result.dtype):
             wanted, given = (f"shape {tuple(tensor.shape)} and dtype {tensor.dtype}" for tensor in (result, target))
-            raise ValueError(f"out must have {wanted}, got {given}")
+            raise ArgumentValueError(f"out must have {wanted}, got {given}")
         target.copy_(result)
     return out

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ...reference.errors import ArgumentValueError
 from ..arguments import ceil_div, round_up
 from ..array import DTYPES
 from ..epilogue import Epilogue
@@ -59,7 +60,7 @@ class Pieces:
             longest = max((ROWS, COLUMNS), key=shape.__getitem__)
         self._planned += 1
         if shape[longest] == 1 or self._planned > MOST_PIECES:
-            raise ValueError(
+            raise ArgumentValueError(
                 f"workspace_limit of {self.workspace_limit} bytes is too small for this algorithm and problem"
             )
         return [], longest

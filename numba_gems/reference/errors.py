@@ -1,0 +1,13 @@
+"""The errors for arguments that we refuse. `enable()` falls back to torch on these alone, so that our bugs surface."""
+
+
+class ArgumentError(Exception):
+    """A call was refused before anything was written."""
+
+
+class ArgumentValueError(ArgumentError, ValueError):
+    """For shapes and values."""
+
+
+class ArgumentTypeError(ArgumentError, TypeError):
+    """For dtypes and kinds of array."""
