@@ -1,7 +1,10 @@
 """Three ways to declare a function that kernels can call. None of them imports Numba."""
 
+import re
 from collections.abc import Callable
 from typing import Any
+
+from ..plan.gpu import Feature, Target
 
 Body = Callable[..., Any]
 
@@ -55,10 +58,11 @@ def instruction(text: str, *, pure: bool = False, **operands: str) -> Assembly:
     return Assembly(body, text, operands, pure)
 
 
-def since_sm80(text: str, otherwise: str) -> str:
-    """PTX that is settled when the target is known, since device functions are compiled only once."""
-    return f"/*sm8*/{text}/*otherwise*/{otherwise}/*end*/"
+def if_supported(feature: Feature, text: str, otherwise: str) -> str:
+    """PTX that `for_target` settles once the target is known, since device functions are compiled only once."""
+    return f"/*if {feature.name}*/{text}/*otherwise*/{otherwise}/*end*/"
 
 
-def since_sm90(text: str, otherwise: str) -> str:
-    return f"/*sm9*/{text}/*otherwise*/{otherwise}/*end*/"
+def for_target(text: str, target: Target) -> str:
+    choice = r"/\*if (\w+)\*/(.*?)/\*otherwise\*/(.*?)/\*end\*/"
+    return re.sub(choice, lambda found: found[2] if Feature[found[1]] in target.features else found[3], text)

@@ -1,13 +1,14 @@
-"""On Hopper, a block may start while the kernel before it still runs. It must not touch memory until that is done."""
+"""From sm_90, a block may start while the kernel before it still runs. It must not touch memory until that is done."""
 
 from typing import Any
 
+from ..plan.gpu import Feature
 from .arithmetic import unrolled
-from .declare import device_function, ptx, since_sm90
+from .declare import device_function, if_supported, ptx
 from .threads import block_index
 
 
-@ptx(since_sm90("griddepcontrol.wait; griddepcontrol.launch_dependents;", ""))
+@ptx(if_supported(Feature.DEPENDENT_LAUNCH, "griddepcontrol.wait; griddepcontrol.launch_dependents;", ""))
 def await_earlier_kernel() -> None:
     """A kernel that never calls this waits at its very start."""
 

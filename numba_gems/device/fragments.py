@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..plan.array import DTYPES
-from .declare import Assembly, ptx, since_sm90
+from ..plan.gpu import Feature
+from .declare import Assembly, if_supported, ptx
 from .emulation import Pointer, across_warp, lane
 from .memory import viewed_as
 
@@ -61,12 +62,14 @@ MULTIPLY_ADD = {
     "float16": _multiply_add("float16", _MMA.format("m16n8k16", "f32.f16.f16.f32")),
     "bfloat16": _multiply_add("bfloat16", _MMA.format("m16n8k16", "f32.bf16.bf16.f32")),
     "float32": _multiply_add("float32", _MMA.format("m16n8k8", "f32.tf32.tf32.f32")),
-    "float64": _multiply_add("float64", since_sm90(_MMA.format("m16n8k8", "f64.f64.f64.f64"), _IN_FOUR_PARTS)),
+    "float64": _multiply_add(
+        "float64", if_supported(Feature.MMA_F64_M16N8K8, _MMA.format("m16n8k8", "f64.f64.f64.f64"), _IN_FOUR_PARTS)
+    ),
 }
 
 
 @ptx(
-    since_sm90("cvt.rn.tf32.f32 $result, $value;", "cvt.rna.tf32.f32 $result, $value;"),
+    if_supported(Feature.CVT_RN_TF32, "cvt.rn.tf32.f32 $result, $value;", "cvt.rna.tf32.f32 $result, $value;"),
     pure=True,
     result="r",
     value="f",

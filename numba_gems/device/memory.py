@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..plan.gpu import Feature
 from .arithmetic import i32, select, unrolled
-from .declare import Assembly, builtin, device_function, ptx, since_sm80
+from .declare import Assembly, builtin, device_function, if_supported, ptx
 from .emulation import Pointer, Registers, this_thread
 
 _atomic = threading.Lock()
@@ -101,7 +102,8 @@ def realign(words: Pointer, skipped: int) -> None:
 
 
 @ptx(
-    since_sm80(
+    if_supported(
+        Feature.CP_ASYNC,
         "cp.async.cg.shared.global [$target], [$source], 16;",
         "{ .reg .b32 t<4>; ld.global.v4.b32 {t0, t1, t2, t3}, [$source];"
         " st.shared.v4.b32 [$target], {t0, t1, t2, t3}; }",
@@ -158,7 +160,7 @@ def land_copies(groups: list[list[Any]]) -> None:
             target[:] = source
 
 
-@ptx(since_sm80("cp.async.wait_all;", ""))
+@ptx(if_supported(Feature.CP_ASYNC, "cp.async.wait_all;", ""))
 def await_copies() -> None:
     """Wait for this thread's copies. Other threads see them after `sync_block`."""
     thread = this_thread()
@@ -166,7 +168,7 @@ def await_copies() -> None:
     thread.copies = [[]]
 
 
-@ptx(since_sm80("cp.async.commit_group;", ""))
+@ptx(if_supported(Feature.CP_ASYNC, "cp.async.commit_group;", ""))
 def commit_copies() -> None:
     """Close a group of copies."""
     this_thread().copies.append([])
@@ -174,7 +176,7 @@ def commit_copies() -> None:
 
 @functools.cache
 def copies_awaiter(pending: int) -> Assembly:
-    @ptx(since_sm80(f"cp.async.wait_group {pending};", ""))
+    @ptx(if_supported(Feature.CP_ASYNC, f"cp.async.wait_group {pending};", ""))
     def await_older_copies() -> None:
         """Wait for all groups but the last `pending`."""
         groups = this_thread().copies

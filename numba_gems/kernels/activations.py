@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..device.arithmetic import f32, select, unrolled
-from ..device.declare import device_function, ptx, since_sm80
+from ..device.declare import device_function, if_supported, ptx
+from ..plan.gpu import Feature
 from ..plan.user_function import UserFunction
 
 
@@ -22,8 +23,10 @@ def _sigmoid32(x: float) -> Any:
 
 
 @ptx(
-    since_sm80(
-        "max.NaN.f32 $result, $x, $low;", "{ .reg .pred p; setp.lt.f32 p, $x, $low; selp.f32 $result, $low, $x, p; }"
+    if_supported(
+        Feature.MAX_NAN,
+        "max.NaN.f32 $result, $x, $low;",
+        "{ .reg .pred p; setp.lt.f32 p, $x, $low; selp.f32 $result, $low, $x, p; }",
     ),
     pure=True,
     result="f",

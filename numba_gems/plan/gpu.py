@@ -1,23 +1,96 @@
-"""What planning needs to know about a GPU."""
+"""What planning and compiling need to know about a GPU. No other file tests a compute capability."""
 
+import enum
+import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
-Target = tuple[int, int] | tuple[int, int, str]
+Capability = tuple[int, int]
+
+
+class Feature(enum.Flag):
+    """Instructions that only some generations have."""
+
+    NONE = 0
+    CP_ASYNC = enum.auto()
+    MMA_SYNC = enum.auto()  # in the shapes that we use: m16n8k16 for 16-bit floats, m16n8k8 for tf32
+    CVT_BF16 = enum.auto()
+    MAX_NAN = enum.auto()
+    MMA_F64_M16N8K8 = enum.auto()  # without it, float64 has only m8n8k4
+    CVT_RN_TF32 = enum.auto()
+    DEPENDENT_LAUNCH = enum.auto()  # programmatic dependent launch, and griddepcontrol
+    WGMMA = enum.auto()  # with the TMA loads and the clusters that feed it
+
+
+_SM80 = Feature.CP_ASYNC | Feature.MMA_SYNC | Feature.CVT_BF16 | Feature.MAX_NAN
+_SM90 = _SM80 | Feature.MMA_F64_M16N8K8 | Feature.CVT_RN_TF32 | Feature.DEPENDENT_LAUNCH
+_ARCH_SPECIFIC = Feature.WGMMA  # needs a target such as sm_90a, and no other capability inherits it
+
+
+class ArchSpec(NamedTuple):
+    """One generation of GPUs."""
+
+    capability: Capability
+    shared_bytes: int  # the most that one block may ask for
+    features: Feature
+    # The main loops whose 64x64 warp tiles, with 128 accumulators a thread, assemble without spills.
+    large_warp_tiles: tuple[str, ...] = ()
+
+
+ARCHS = (
+    ArchSpec((7, 5), 64 * 1024, Feature.NONE, ("fma",)),
+    ArchSpec((8, 0), 163 * 1024, _SM80, ("fma",)),
+    ArchSpec((8, 6), 99 * 1024, _SM80),
+    ArchSpec((8, 9), 99 * 1024, _SM80),
+    ArchSpec((9, 0), 227 * 1024, _SM90 | Feature.WGMMA, ("fma", "mma")),
+    ArchSpec((10, 0), 227 * 1024, _SM90),
+    ArchSpec((12, 0), 99 * 1024, _SM90),
+)
+
+
+@functools.cache
+def arch_of(capability: Capability) -> ArchSpec:
+    """A capability without a row of its own takes the nearest earlier one."""
+    arch = max((arch for arch in ARCHS if arch.capability <= capability), default=ARCHS[0])
+    if arch.capability == capability:
+        return arch
+    return ArchSpec(capability, arch.shared_bytes, arch.features & ~_ARCH_SPECIFIC)
+
+
+class Target(NamedTuple):
+    """What a kernel is compiled for, and the instructions that it may use."""
+
+    capability: Capability
+    features: Feature
+
+    @property
+    def suffix(self) -> str:
+        return "a" if self.features & _ARCH_SPECIFIC else ""
+
+    @property
+    def name(self) -> str:
+        return "sm_{}{}{}".format(*self.capability, self.suffix)
 
 
 @dataclass(frozen=True)
 class Gpu:
     name: str
-    capability: tuple[int, int]
+    capability: Capability
     multiprocessors: int
-    shared_bytes: int  # the most that one block may ask for
+    shared_bytes: int  # the most that one block may ask for; the driver knows it for GPUs without a row too
     bytes_per_us: int = 3_000_000  # the memory's peak
     is_simulated: bool = False
 
     @property
+    def arch(self) -> ArchSpec:
+        return arch_of(self.capability)
+
+    @property
     def target(self) -> Target:
-        """Hopper's matrix instructions exist only in the variant sm_90a."""
-        return (9, 0, "a") if self.capability == (9, 0) else self.capability
+        return Target(self.capability, self.arch.features)
+
+    def has(self, feature: Feature) -> bool:
+        return feature in self.arch.features
 
 
-SIMULATOR = Gpu("simulator", (8, 0), 2, 163 * 1024, 50_000, is_simulated=True)
+SIMULATOR = Gpu("simulator", (8, 0), 2, arch_of((8, 0)).shared_bytes, 50_000, is_simulated=True)

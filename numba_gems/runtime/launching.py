@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..plan.arguments import Address, Wide, ceil_div, flattened
-from ..plan.gpu import Gpu
+from ..plan.gpu import Feature, Gpu
 from ..plan.program import Kernel, Launch
 from . import compiling, tensor_maps
 from .gpus import Device, checked, driver
@@ -63,7 +63,7 @@ def _packed(value: Any) -> bytes:
 def _shared_bytes(launch: Launch, function: Any, gpu: Gpu) -> int:
     """Blocks that start early pile up wherever there is room first. Asking for more memory holds each to its share."""
     share = ceil_div(launch.blocks, gpu.multiprocessors)
-    if not launch.spreads or gpu.capability != (9, 0) or share > _LARGEST_SHARE:
+    if not launch.spreads or not gpu.has(Feature.DEPENDENT_LAUNCH) or share > _LARGEST_SHARE:
         return launch.shared_bytes
     fitting = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, launch.kernel.threads, launch.shared_bytes)
     if checked(fitting) <= share:
@@ -76,7 +76,7 @@ def _config(launch: Launch, gpu: Gpu, shared_bytes: int, stream: int) -> Any:
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.kernel.threads, 1, 1
     config.sharedMemBytes, config.hStream = shared_bytes, stream
-    if gpu.capability >= (9, 0):
+    if gpu.has(Feature.DEPENDENT_LAUNCH):
         # Our blocks may be placed while the kernel before them drains. They wait for it before touching memory.
         early = driver.CUlaunchAttribute()
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION

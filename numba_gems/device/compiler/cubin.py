@@ -13,8 +13,9 @@ from numba.cuda import compiler, dispatcher, types
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.descriptor import cuda_target
 
-from ...plan.gpu import Target
+from ...plan.gpu import Feature, Target
 from ...plan.program import Binary, Kernel
+from ..declare import for_target
 
 
 @contextlib.contextmanager
@@ -41,9 +42,13 @@ def _numba_type(described: Any) -> Any:
     return types.BaseTuple.from_types([_numba_type(field) for field in fields], container)
 
 
+def _numba_cc(target: Target) -> tuple[int | str, ...]:
+    return (*target.capability, *target.suffix)
+
+
 @contextlib.contextmanager
 def _compiling_for(target: Target) -> Iterator[None]:
-    device = SimpleNamespace(compute_capability=target[:2])  # device functions would ask the driver
+    device = SimpleNamespace(compute_capability=target.capability)  # device functions would ask the driver
     with global_compiler_lock, mock.patch.object(dispatcher, "get_current_device", lambda: device):
         yield
 
@@ -59,22 +64,20 @@ def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
             abi="numba",
             debug=False,
             opt=True,
-            cc=target,
+            cc=_numba_cc(target),
             launch_bounds=bounds,
         )
         for module in library.modules:
             loops.close_all(module)
-        return str(library.get_asm_str(cc=target))
+        return str(library.get_asm_str(cc=_numba_cc(target)))
 
 
 def _finish_ptx(text: str, kernel: Kernel, target: Target) -> str:
     """Add what Numba cannot say: a readable name, tensor maps by value, a cluster size and an early start."""
-    text = re.sub(
-        r"/\*sm(\d)\*/(.*?)/\*otherwise\*/(.*?)/\*end\*/", lambda m: m[2] if target[0] >= int(m[1]) else m[3], text
-    )
+    text = for_target(text, target)
     text = re.sub(r"^\.common \.global .*NumbaEnv.*\n", "", text, flags=re.MULTILINE)
     text = text.replace(re.findall(r"\.entry (\w+)\(", text)[0], kernel.name)
-    if target >= (9, 0):  # see `runtime.launching`
+    if Feature.DEPENDENT_LAUNCH in target.features:  # see `runtime.launching`
         waits = "" if "griddepcontrol.wait" in text else "griddepcontrol.wait; griddepcontrol.launch_dependents;"
         text = re.sub(r"(\.entry [^{]*\{)", rf"\1\n\t{waits}", text)
     maps = f"\n\t.param .align 64 .b8 tensor_maps[{128 * kernel.tensor_maps}]," if kernel.tensor_maps else ""
@@ -82,9 +85,24 @@ def _finish_ptx(text: str, kernel: Kernel, target: Target) -> str:
     return re.sub(r"(\.entry \w+\()([^)]*\))", lambda entry: entry[1] + maps + entry[2] + cluster, text)
 
 
+def _linker_ptx_version() -> tuple[int, int]:
+    """The latest PTX that nvJitLink reads. CUDA 13.x has PTX 9.x."""
+    major, minor = nvjitlink.version()
+    return {(12, 6): (8, 5), (12, 8): (8, 7), (12, 9): (8, 8)}.get((major, minor), (major - 4, minor))
+
+
+def _for_linker(text: str) -> str:
+    """torch may pin nvJitLink below NVVM, which always declares its own PTX version. We use nothing that new."""
+
+    def lowered(found: re.Match[str]) -> str:
+        return ".version {}.{}".format(*min((int(found[1]), int(found[2])), _linker_ptx_version()))
+
+    return re.sub(r"^\.version (\d+)\.(\d+)", lowered, text, count=1, flags=re.MULTILINE)
+
+
 def _link(text: str, target: Target) -> Binary:
     """A cubin loads on a driver that is older than the PTX."""
-    options = ["-arch=sm_" + "".join(map(str, target)), "-Xptxas=-v", "-no-cache"]
+    options = [f"-arch={target.name}", "-Xptxas=-v", "-no-cache"]
     linker = nvjitlink.create(len(options), options)
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text.encode(), len(text), "kernel")
@@ -106,7 +124,9 @@ def check_scalar_function(function: Any, dtype: str, target: Target) -> None:
     """Compile a caller's function alone, so that the error is about it and not about our kernel."""
     try:
         with _compiling_for(target):
-            returned = compiler.compile_cuda(function, None, (getattr(types, dtype),), cc=target).signature.return_type
+            returned = compiler.compile_cuda(
+                function, None, (getattr(types, dtype),), cc=_numba_cc(target)
+            ).signature.return_type
     except Exception as error:  # Numba has no one base class for what it refuses
         raise TypeError(f"Numba cannot compile the activation {function.__name__}: {error}") from error
     if not isinstance(returned, types.Float | types.Integer | types.Boolean):
@@ -114,4 +134,4 @@ def check_scalar_function(function: Any, dtype: str, target: Target) -> None:
 
 
 def compile_kernel(function: Any, kernel: Kernel, target: Target) -> Binary:
-    return _link(_finish_ptx(_to_ptx(function, kernel, target), kernel, target), target)
+    return _link(_for_linker(_finish_ptx(_to_ptx(function, kernel, target), kernel, target)), target)

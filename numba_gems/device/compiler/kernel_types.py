@@ -10,7 +10,8 @@ from numba.cuda.extending import lower_builtin, lower_cast, models, register_mod
 from numba.cuda.typing.templates import AbstractTemplate, infer_global
 
 from ...plan.array import DTYPES
-from ..declare import since_sm80
+from ...plan.gpu import Feature
+from ..declare import if_supported
 
 GLOBAL, SHARED, PRIVATE = 1, 3, 0  # LLVM address spaces
 I16, I32, I64, F32 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -81,7 +82,8 @@ def widened(builder: Any, stored: Any, element: str) -> Any:
 
 _ROUND_TO_16_BITS = {
     "float16": "cvt.rn.f16.f32 $0, $1;",
-    "bfloat16": since_sm80(
+    "bfloat16": if_supported(
+        Feature.CVT_BF16,
         "cvt.rn.bf16.f32 $0, $1;",
         "{ .reg .b32 t, odd; .reg .pred p; mov.b32 t, $1; bfe.u32 odd, t, 16, 1; add.u32 t, t, odd;"
         " add.u32 t, t, 0x7fff; shr.u32 t, t, 16; setp.nan.f32 p, $1, $1; @p mov.b32 t, 0x7fff; cvt.u16.u32 $0, t; }",

@@ -14,7 +14,7 @@ from ...reference.conv_arguments import IMAGE, WEIGHT
 from ..arguments import INT32_MAX, Divisor, Wide, ceil_div, divisor, round_up
 from ..epilogue import Ending
 from ..gemm.costs import CYCLES_PER_US, memory_us, soft_max
-from ..gpu import Gpu
+from ..gpu import Feature, Gpu
 from ..program import Kernel, Option, Program
 from . import phases
 from .direct import way_out
@@ -218,7 +218,7 @@ def _microseconds(gpu: Gpu, sweeper: Sweeper, config: FewChannels, patch: Patch,
 @functools.lru_cache(64)
 def options(gpu: Gpu, given: Convolution) -> list[Option]:
     problem = _forward(given)
-    if not problem or gpu.capability < (8, 0) or len(problem.window.axes) > 2 or problem.dtype.itemsize != 2:
+    if not problem or not gpu.has(Feature.MMA_SYNC) or len(problem.window.axes) > 2 or problem.dtype.itemsize != 2:
         return []
     sweeper, found = Sweeper(problem), []
     (_, down, across), (groups, outs, ins) = sweeper.axes, sweeper.channels

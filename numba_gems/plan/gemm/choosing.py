@@ -11,7 +11,7 @@ from ..arguments import ceil_div, round_up
 from ..array import DTYPES
 from ..copies import Copies
 from ..epilogue import Epilogue
-from ..gpu import Gpu
+from ..gpu import Feature, Gpu
 from ..matrix import Patches, merged
 from ..program import Option, Program
 from . import costs, hopper, im2col, operands, parts, tiled
@@ -98,7 +98,7 @@ def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
     if limits.unfolds and product.has_patches:
         ways = (False, True)[: 1 + im2col.can_go_by_planes(product)]
         return _cheapest_first(option for way in ways for option in _unfolding_options(gpu, product, limits, way))
-    has_boxes = gpu.capability == (9, 0) and (product.dtype.itemsize == 2 or product.tf32)
+    has_boxes = gpu.has(Feature.WGMMA) and (product.dtype.itemsize == 2 or product.tf32)
     may_swap = merged(product.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
     return _cheapest_first(
         option

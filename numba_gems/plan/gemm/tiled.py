@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..arguments import ceil_div
 from ..epilogue import Ending
-from ..gpu import Gpu
+from ..gpu import Feature, Gpu
 from ..matrix import Bounds, Factor, Patches, View
 from ..program import Kernel, Program
 from .operands import lies_along_depth
@@ -72,11 +72,11 @@ class Tiled(NamedTuple):
 
 def tiles(gpu: Gpu, product: Product) -> list[Tile]:
     itemsize = product.dtype.itemsize
-    loops = ["mma", "fma"] if gpu.capability >= (8, 0) and (itemsize != 4 or product.tf32) else ["fma"]
+    loops = ["mma", "fma"] if gpu.has(Feature.MMA_SYNC) and (itemsize != 4 or product.tf32) else ["fma"]
     found = []
     for loop in loops:
         for rows, columns, *warp in _SHAPES[loop, itemsize]:
-            if loop == "mma" and gpu.capability != (9, 0) and warp == [64, 64]:  # these spill, except on Hopper
+            if warp == [64, 64] and loop not in gpu.arch.large_warp_tiles:
                 if columns == 256:
                     continue
                 warp = [64, 32]
@@ -102,8 +102,8 @@ def steps_of(product: Product, tile: Tile) -> int:
 def _gather(gpu: Gpu, factor: Factor, tile: Tile, extent: int) -> tuple[Gather, Source]:
     along_depth = lies_along_depth(factor)
     lined = factor if along_depth else factor.transposed()
-    vector = lined.vector(partial=True) if gpu.capability >= (8, 0) else 1
-    is_async = gpu.capability >= (8, 0) and vector * factor.itemsize >= 4
+    vector = lined.vector(partial=True) if gpu.has(Feature.CP_ASYNC) else 1
+    is_async = gpu.has(Feature.CP_ASYNC) and vector * factor.itemsize >= 4
     length, lines = (tile.depth, extent) if along_depth else (extent, tile.depth)
     # These paddings keep the lanes of a warp on different banks.
     pitch = length + (
@@ -127,7 +127,7 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     )
     ending = product.epilogue.ending(product.sum_type, product.epilogue.vector())
     patch_bytes = threads // 32 * PATCH_ROWS * tile.warp_columns * (8 if product.sum_type == "float64" else 4)
-    unrolls = tile.loop == "mma" and gpu.capability != (9, 0)
+    unrolls = tile.loop == "mma" and "mma" not in gpu.arch.large_warp_tiles
     config = Tiled(tile.loop, product.dtype.name, left, right, tile.depth, stages, threads, *tile[4:6], ending, unrolls)
     shape = (product.left.shape[0], *product.shape[1:])
     order = schedule(shape, tile, steps_of(product, tile), parts, blocks * gpu.multiprocessors)
