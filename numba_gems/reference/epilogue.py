@@ -2,13 +2,14 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import checks, host
+from . import checks
 from .errors import ArgumentTypeError, ArgumentValueError
+from .numpy_epilogue import Epilogue
 
 _WITHOUT_PARAMETERS = ("relu", "gelu", "silu", "sigmoid", "tanh", "hardswish")
 
@@ -89,32 +90,5 @@ def no_config(config: Any) -> None:
         )
 
 
-def _each(function: Callable[[float], Any], x: np.ndarray) -> np.ndarray:
-    return np.fromiter(map(function, x.flat), np.float64, x.size).reshape(x.shape)
-
-
-_ACTIVATIONS: dict[str | None, Callable[..., np.ndarray]] = {
-    None: lambda x, *_: x,
-    "relu": lambda x, *_: np.maximum(x, 0),
-    "gelu": lambda x, *_: x / 2 * _each(math.erfc, -x / math.sqrt(2)),  # NumPy has no error function
-    "silu": lambda x, *_: x / (1 + np.exp(-x)),
-    "sigmoid": lambda x, *_: 1 / (1 + np.exp(-x)),
-    "tanh": lambda x, *_: np.tanh(x),
-    "hardswish": lambda x, *_: x * np.clip(x + 3, 0, 6) / 6,
-    "leaky_relu": lambda x, slope, _: np.where(x < 0, x * slope, x),
-    "clamp": np.clip,
-}
-
-
-def finished(
-    sums: np.ndarray, alpha: float, terms: list[tuple[Any, float]], activation: Activation, dtype: np.dtype
-) -> np.ndarray:
-    """Scale float64 sums, add each term that is there and has a scale, activate, and round once."""
-    with np.errstate(all="ignore"):
-        exact = np.asarray(sums * alpha)
-        for term, scale in terms:
-            if term is not None and scale != 0:
-                exact += scale * term.astype(np.float64)
-        kind = activation.kind
-        exact = _each(kind, exact) if callable(kind) else np.asarray(_ACTIVATIONS[kind](exact, *activation.parameters))
-    return host.rounded(exact, dtype)
+def on_numpy(alpha: float, terms: list[tuple[np.ndarray | None, float]], activation: Activation) -> Epilogue:
+    return Epilogue(alpha, tuple((term, scale) for term, scale in terms if term is not None), *activation)

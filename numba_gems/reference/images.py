@@ -52,14 +52,6 @@ class Axes:
     def standard_view(self, array: np.ndarray) -> np.ndarray:
         return (array if self.batched else array[None]).transpose(self.to_standard)
 
-    def laid_out(self, result: np.ndarray, *images: checks.Shaped) -> np.ndarray:
-        """A standard result in the caller's format, with the memory layout of `images`."""
-        shaped = result.transpose(np.argsort(self.to_standard))
-        order = self.memory_order(*images)
-        return np.ascontiguousarray((shaped if self.batched else shaped[0]).transpose(order)).transpose(
-            np.argsort(order)
-        )
-
 
 def _has_channels_last_memory(image: checks.Shaped, rank: int) -> bool:
     channel = len(image.shape) - rank - 1

@@ -1,10 +1,11 @@
 """Matrix products."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import checks, epilogue, host
+from . import checks, epilogue, host, numpy_gemm
 from .errors import ArgumentValueError
 
 
@@ -87,14 +88,12 @@ def multiply(
     addend = None if addend is None and form.names[2] != "input" else host.as_array(form.names[2], addend)
     product = epilogue.product_type({form.names[0]: left, form.names[1]: right})
     dtype = epilogue.result_type(out_dtype, product)
-    checks.fits_in_memory(result_shape(form, left, right, addend), dtype)
+    checks.fits_in_memory(shape := result_shape(form, left, right, addend), dtype)
     beta = epilogue.scalar("beta", beta)
     alpha = epilogue.scalar("alpha", alpha)
     activation = epilogue.activation_of(activation)
     epilogue.is_tf32(precision, product), padding_choice(pad), epilogue.most_parts(split_k)
     epilogue.no_config(config)
-    with np.errstate(all="ignore"):
-        sums = np.matmul(left.astype(np.float64), (right.T if form.transposes else right).astype(np.float64))
-    return host.deliver(
-        (np.asarray(epilogue.finished(sums, alpha, [(addend, beta)], activation, dtype), order="C"),), out
-    )
+    ending = epilogue.on_numpy(alpha, [(addend, beta)], activation)
+    compute = functools.partial(numpy_gemm.matmul, left, right.T if form.transposes else right, ending)
+    return host.deliver(compute, shape, [dtype], out, (left, right), None, addend, callable(activation.kind))

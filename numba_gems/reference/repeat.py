@@ -1,11 +1,12 @@
 """repeat_interleave."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from . import checks, host
+from . import checks, host, numpy_repeat
 from .errors import ArgumentTypeError, ArgumentValueError
 
 
@@ -48,6 +49,7 @@ def host_counts(repeats: Any) -> np.ndarray:
     if isinstance(repeats, int):
         repeats = checks.integer("repeats", repeats, 0)
     counts = host.as_array("repeats", repeats)
+    counts = counts if counts.dtype.isnative else counts.astype(counts.dtype.newbyteorder("="))
     return counts.astype(np.int64) if isinstance(repeats, list | tuple) and counts.size == 0 else counts
 
 
@@ -73,24 +75,19 @@ def repeat(input: Any, repeats: Any, dim: Any, output_size: Any, out: Any) -> An
     counts = host_counts(repeats)
     if input is None:
         counts_for(counts, None)
-        input = np.arange(len(counts)).astype(counts.dtype)
-    input = host.as_array("input", input)
-    axis = chosen_axis(input, dim)
-    length = length_along(input, axis)
+    else:
+        input = host.as_array("input", input)
+    like = counts if input is None else input
+    axis = chosen_axis(like, dim)
+    length = length_along(like, axis)
     counts_for(counts, length)
     total = total_of(counts, length)
     matches_output_size(total, output_size)
-    shape = repeated_shape(input, axis, total)
-    checks.fits_in_memory(shape, input.dtype)
-    result = np.repeat(input, counts.astype(np.int64), axis) if math.prod(shape) else np.empty(shape, input.dtype)
-    return host.deliver((result,), out)
+    compute = functools.partial(numpy_repeat.repeat, input, counts, axis)
+    return host.deliver(compute, repeated_shape(like, axis, total), [like.dtype], out, (input, counts))
 
 
 def sum_repeats(repeated: np.ndarray, counts: np.ndarray | None, length: int, out: None) -> np.ndarray:
     """The gradient, along the middle one of three axes. Without `counts`, all are equal."""
-    sums = np.zeros((repeated.shape[0], length, repeated.shape[2]))
-    sources = np.repeat(
-        np.arange(length), repeated.shape[1] // max(length, 1) if counts is None else counts.astype(np.int64)
-    )
-    np.add.at(sums.swapaxes(0, 1), sources, repeated.swapaxes(0, 1).astype(np.float64))
-    return host.rounded(sums, repeated.dtype)
+    compute = functools.partial(numpy_repeat.sum_repeats, repeated, counts)
+    return host.deliver(compute, (repeated.shape[0], length, repeated.shape[2]), [repeated.dtype], None, ())

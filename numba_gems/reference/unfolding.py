@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, host
+from . import checks, host, numpy_unfold
 from .conv_arguments import CountWindows, window_axes
-from .convolution import count_windows, meetings
+from .convolution import count_windows
 from .errors import ArgumentValueError
+from .geometry import sliding
 from .pool_arguments import WindowAxis
 
 
@@ -36,27 +37,29 @@ def suits_fold(input: checks.Shaped, taps: int, windows: int) -> None:
         raise ArgumentValueError(f"input must have shape ([batch,] channels * {taps}, {windows}), got {input.shape}")
 
 
+def _batched(array: np.ndarray, ndim: int) -> np.ndarray:
+    return array if array.ndim == ndim else array[None]
+
+
 def unfold(input: Any, kernel_size: Any, dilation: Any, padding: Any, stride: Any, out: Any) -> Any:
     suits_unfold(input := host.as_array("input", input))
     spatial = windows_in(input.shape[-2:], (kernel_size, dilation, padding, stride), count_windows)
-    kernel, outputs = [axis.kernel for axis in spatial], list(map(count_windows, spatial))
-    checks.fits_in_memory(shape := (*input.shape[:-2], *kernel, *outputs), input.dtype)
-    columns = np.zeros(shape, input.dtype)
-    for taps, windows, places in meetings(spatial, outputs):
-        columns[..., taps[0], taps[1], windows[0], windows[1]] = input[..., places[0], places[1]]
-    return host.deliver((columns.reshape(*shape[:-5], math.prod(shape[-5:-2]), math.prod(outputs)),), out)
+    height, width = window = [sliding(*axis) for axis in spatial]
+    shape = (*input.shape[:-3], input.shape[-3] * height.kernel * width.kernel, height.output * width.output)
+
+    def compute(result: np.ndarray) -> None:
+        numpy_unfold.unfold(_batched(input, 4), window, _batched(result, 3))
+
+    return host.deliver(compute, shape, [input.dtype], out, [input])
 
 
 def fold(input: Any, output_size: Any, kernel_size: Any, dilation: Any, padding: Any, stride: Any, out: Any) -> Any:
     sizes = checks.per_axis("output_size", output_size, 2)
-    spatial = windows_in(sizes, (kernel_size, dilation, padding, stride), count_windows)
-    kernel, outputs = [axis.kernel for axis in spatial], list(map(count_windows, spatial))
-    suits_fold(input := host.as_array("input", input), math.prod(kernel), math.prod(outputs))
-    planes = (*input.shape[:-2], input.shape[-2] // math.prod(kernel))
-    checks.fits_in_memory((*planes, *sizes), input.dtype)
-    columns = input.reshape(*planes, *kernel, *outputs)
-    image = np.zeros((*planes, *sizes), input.dtype if checks.is_integer(input) else np.float64)
-    with np.errstate(all="ignore"):
-        for taps, windows, places in meetings(spatial, outputs):
-            image[..., places[0], places[1]] += columns[..., taps[0], taps[1], windows[0], windows[1]]
-    return host.deliver((host.rounded(image, input.dtype),), out)
+    window = [sliding(*axis) for axis in windows_in(sizes, (kernel_size, dilation, padding, stride), count_windows)]
+    taps = math.prod(axis.kernel for axis in window)
+    suits_fold(input := host.as_array("input", input), taps, math.prod(axis.output for axis in window))
+
+    def compute(result: np.ndarray) -> None:
+        numpy_unfold.fold(_batched(input, 3), window, _batched(result, 4))
+
+    return host.deliver(compute, (*input.shape[:-2], input.shape[-2] // taps, *sizes), [input.dtype], out, [input])
