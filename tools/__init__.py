@@ -1,0 +1,1 @@
+"""Tools for developing numba_gems. They are not installed."""
