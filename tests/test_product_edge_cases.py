@@ -72,9 +72,8 @@ def test_closures_that_differ_only_in_their_values(anywhere):
 
 @pytest.mark.parametrize(("function", "why"), [(lambda x: torch.relu(x), "cannot compile"), (lambda x: (x, x), "real")])
 def test_an_activation_that_does_not_compile(function, why):
-    with simulator.simulating():
+    with simulator.simulating(), pytest.raises(TypeError, match=why):
         (launch,) = inspected(ng.mm, (A, B), {"activation": function, "pad": False})[0].plan().launches
-    with pytest.raises(TypeError, match=why):
         compiling.binary_for(launch.kernel, (8, 0))
 
 

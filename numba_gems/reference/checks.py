@@ -1,6 +1,5 @@
 """Checks of arguments, for the references and the kernels alike. Window arithmetic stays out of here."""
 
-import importlib
 import math
 import operator
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from typing import Any, Protocol
 import ml_dtypes
 import numpy as np
 
+from . import dlpack
 from .errors import ArgumentTypeError, ArgumentValueError
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -95,7 +95,7 @@ def shape_of(array: Any) -> tuple[int, ...]:
     if hasattr(array, "__cuda_array_interface__"):
         return tuple(array.__cuda_array_interface__["shape"])
     if hasattr(array, "__dlpack__"):
-        return tuple(importlib.import_module("cupy").from_dlpack(array).shape)
+        return dlpack.export("an operand", array).shape
     return np.shape(array)
 
 

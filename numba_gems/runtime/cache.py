@@ -4,6 +4,8 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
+import sys
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ from ..plan.program import Binary, Kernel
 from .gpus import driver_version
 
 _TOOLCHAIN = (
-    *("numba", "numba-cuda", "llvmlite"),
+    *("numba", "numba-cuda", "llvmlite", "numpy"),
     *("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12"),
 )
 
@@ -39,10 +41,10 @@ def toolchain_versions() -> dict[str, str]:
 @functools.cache
 def _origin() -> bytes:
     """A digest of all that decides a kernel's code, other than its own description."""
-    digest = hashlib.sha256(repr((toolchain_versions(), driver_version())).encode())
-    for layer in ("plan", "device", "kernels"):
-        for source in sorted((Path(__file__).parents[1] / layer).rglob("*.py")):
-            digest.update(source.read_bytes())
+    settings = sorted(item for item in os.environ.items() if re.match("NUMBA_(?!GEMS_)", item[0]))
+    digest = hashlib.sha256(repr((toolchain_versions(), driver_version(), sys.version_info[:2], settings)).encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
     return digest.digest()
 
 

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .gpus import checked, driver
+from .gpus import LEGACY_STREAM, checked, driver
 
 
 def is_capturing(stream: int) -> bool:
-    return bool(checked(driver.cuStreamIsCapturing(stream)))
+    return bool(checked(driver.cuStreamIsCapturing(stream or LEGACY_STREAM)))
 
 
 @contextlib.contextmanager
@@ -52,6 +52,11 @@ def release_unused() -> None:
             del _of_graphs[key]
 
 
+def _node_count(graph: Any) -> int:
+    checked(found := driver.cuGraphGetNodes(graph))
+    return int(found[2])
+
+
 def workspace(allocate: Callable[[], Any], size: int, stream: int) -> Any:
     """For a pool that knows nothing of graphs, and would hand out again what each replay overwrites."""
     if not (stream and is_capturing(stream)):
@@ -65,6 +70,9 @@ def workspace(allocate: Callable[[], Any], size: int, stream: int) -> Any:
         with _of_graphs_lock:
             _of_graphs[key] = _GraphsMemory(graph)
     blocks = _of_graphs[key].blocks
-    if not blocks or blocks[-1].size < size:
-        blocks.append(allocate())
-    return blocks[-1]
+    if blocks and blocks[-1].size >= size:
+        return blocks[-1]
+    nodes, block = _node_count(graph), allocate()
+    if _node_count(graph) == nodes:  # or else the graph allocates it in each replay, and must free it too
+        blocks.append(block)
+    return block

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..plan.epilogue import Ending
 from ..plan.gpu import Target
@@ -56,15 +56,35 @@ def binary_for(kernel: Kernel, target: Target) -> Binary:
 
 
 def recompile(kernel: Kernel, target: Target) -> Binary:
+    """Compiles in a thread of its own, which has no frames of the caller's.
+
+    Numba keeps exceptions in reference cycles. Their tracebacks would hold those frames, and so the call's operands.
+    """
+    outcome: list[Binary | BaseException] = []
+
+    def work() -> None:
+        try:
+            outcome.append(_compile(kernel, target))
+        except BaseException as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=work, name="numba_gems compiler")
+    thread.start()
+    thread.join()
+    if isinstance(outcome[0], Binary):
+        cache.store(kernel, target, outcome[0])
+        return outcome[0]
+    raise cast(BaseException, outcome.pop())  # a name for it here would make another cycle
+
+
+def _compile(kernel: Kernel, target: Target) -> Binary:
     require_toolchain()
     from ..device.compiler.cubin import check_scalar_function, compile_kernel
 
     for ending in kernel.config if isinstance(kernel.config, tuple) else ():
         if isinstance(ending, Ending) and isinstance(ending.activation, UserFunction):
             check_scalar_function(ending.activation.function, ending.sum_type, target)
-    binary = compile_kernel(python_kernel(kernel), kernel, target)
-    cache.store(kernel, target, binary)
-    return binary
+    return compile_kernel(python_kernel(kernel), kernel, target)
 
 
 def precompile(jobs: Iterable[tuple[Kernel, Target]], progress: Callable[[], object] = lambda: None) -> None:

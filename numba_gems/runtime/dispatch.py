@@ -11,7 +11,8 @@ from ..reference.errors import ArgumentTypeError, ArgumentValueError
 from . import captures, foreign, gpus, libraries, mailbox, simulator, tuning
 from .launching import launcher
 from .libraries import HOST, Library
-from .operation import Call, Operation, frozen, inspector
+from .operation import Call, Operation, inspector
+from .option_keys import frozen
 
 _MAX_PREPARED = 2048
 _PLAIN = frozenset({int, str, type(None)})
@@ -34,12 +35,13 @@ class Prepared:
         size = program.workspace_bytes
         self.allocate_workspace = library.workspace_allocator(size, device.index) if size else None
         self.uses_mailbox, self.is_untuned = program.uses_mailbox, program.is_untuned
-        with device.current(), captures.outside():
+        with device.primary(), captures.outside():
             self.launchers = [launcher(launch, device) for launch in program.launches]
 
     def __call__(self, addresses: list[int], borrowed: Sequence[foreign.Foreign] = ()) -> Any:
         """`addresses` has room for the workspace and the mailbox, then the operands' and those of `out`."""
-        if int(self.current_context()[1]) != self.device.context:
+        error, context = self.current_context()
+        if error or (int(context) != self.device.context and not self.device.is_green_context_current()):
             with self.device.current():
                 return self(addresses, borrowed)
         if self.check_overlap:

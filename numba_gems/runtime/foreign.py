@@ -1,6 +1,5 @@
 """Device arrays from any other producer, read through the CUDA array interface or DLPack."""
 
-import ctypes
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..plan.array import DTYPES, Array, dense_strides
+from ..reference import dlpack
 from ..reference.errors import ArgumentTypeError, ArgumentValueError
 from . import captures
 from .captures import is_capturing
-from .gpus import checked, device_at, driver
+from .gpus import LEGACY_STREAM, after_fork, checked, device_at, driver
 from .libraries import HOST, Library, library_of
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
-_DLPACK_FLAGS_PLACE, _DLPACK_READ_ONLY, _DLPACK_COPIED = 24, 1, 2
-_LEGACY_STREAM = 1
+_IMMUTABLE = ("jax", "jaxlib", "tensorflow")  # their capsules have no flag to say so
 
 
 @dataclass(frozen=True)
@@ -39,41 +38,45 @@ def is_on_device(array: Any) -> bool:
     return hasattr(array, "__cuda_array_interface__") or _has_cuda_dlpack(array)
 
 
-def is_writable_through_dlpack(array: Any) -> bool:
-    """CuPy and torch ignore these flags when they import a capsule."""
-    try:
-        capsule = array.__dlpack__(max_version=(1, 0))
-    except TypeError:  # a producer from before version 1, which has no flags
-        return True
-    if not ctypes.pythonapi.PyCapsule_IsValid(ctypes.py_object(capsule), b"dltensor_versioned"):
-        return True
-    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
-    return not ctypes.c_uint64.from_address(tensor + _DLPACK_FLAGS_PLACE).value & (_DLPACK_READ_ONLY | _DLPACK_COPIED)
-
-
-def borrow(name: str, array: Any, importer: Library) -> Foreign:
-    """Describe an array of any producer. `importer` is the library of the result."""
+def borrow(name: str, array: Any, consumer: Library) -> Foreign:
+    """Describe an array of any producer. The call will run on the current stream of `consumer`."""
     if not is_on_device(array):
         raise ArgumentTypeError(
             f"{name} is on the host ({type(array).__name__}), but another operand is on a GPU; move one of them"
         )
-    library = library_of(array)
-    if library is None and hasattr(array, "__cuda_array_interface__"):
-        return _from_interface(name, array)
-    if library is None:
-        if name == "out" and not is_writable_through_dlpack(array):
-            raise ArgumentValueError("out must be writable, but it is read-only or exports only a copy")
-        library, array = importer, importer.module.from_dlpack(array)  # which makes its current stream wait
-    array = library.plain(name, array)
-    device = library.device(array)
-    return Foreign(
-        library.address(array), library.layout(array), device, library.stream(device) or _LEGACY_STREAM, array
-    )
+    if library := library_of(array):
+        array = library.plain(name, array)
+        device = library.device(array)
+        return Foreign(
+            library.address(array), library.layout(array), device, library.stream(device) or LEGACY_STREAM, array
+        )
+
+    interface, stream = getattr(array, "__cuda_array_interface__", None), None
+    is_read_only = type(array).__module__.partition(".")[0] in _IMMUTABLE
+    if interface is not None:
+        address, shape, strides, dtype = _read_interface(name, interface)
+        is_read_only |= bool(interface["data"][1])
+        stream = interface.get("stream") or LEGACY_STREAM  # Numba names none for its default stream
+    capsule = None
+    if interface is None or (interface.get("stream") is None and _has_cuda_dlpack(array)):
+        # JAX and Warp compute on streams that they do not name. Only DLPack makes ours wait for those.
+        with device_at(index := int(array.__dlpack_device__()[1])).current():
+            exported = dlpack.export(name, array, consumer.stream(index) or LEGACY_STREAM)
+        address, shape, strides, dtype, is_flagged, capsule = exported
+        is_read_only |= is_flagged
+    if name == "out" and is_read_only:
+        raise ArgumentValueError("out must be writable, but it is read-only or exports only a copy")
+    if min(shape, default=0) < 0 or (strides is not None and len(strides) != len(shape)):
+        raise ArgumentValueError(f"{name} describes no array: it has shape {shape} and strides {strides}")
+    layout = Array(shape, strides or dense_strides(shape, dtype.itemsize), dtype, address & 15 if all(shape) else 0)
+    address, place = _located(name, address, layout) if layout.size else (0, None)
+    return Foreign(address, layout, place, stream, (array, capsule))
 
 
-def _from_interface(name: str, array: Any) -> Foreign:
-    interface = array.__cuda_array_interface__
+def _read_interface(
+    name: str, interface: dict[str, Any]
+) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, np.dtype]:
+    """The address, shape, strides and dtype."""
     if interface.get("mask") is not None:
         raise ArgumentTypeError(f"{name} has a mask, which would be ignored; pass an array without one")
     if interface.get("stream") == 0:
@@ -85,48 +88,59 @@ def _from_interface(name: str, array: Any) -> Foreign:
         dtype = DTYPES["bfloat16"]
     if not dtype.isnative or dtype.hasobject:
         raise ArgumentTypeError(f"{name} is on the device, so it must hold little-endian numbers; got {dtype}")
-    shape = tuple(map(int, interface["shape"]))
-    strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
-    if name == "out" and interface["data"][1]:
-        raise ArgumentValueError("out must be writable, but it is read-only")
-    address, device = (0, None) if 0 in shape else _located(name, int(interface["data"][0] or 0))
-    return Foreign(address, Array(shape, strides, dtype, address & 15), device, interface.get("stream"), array)
+    strides = tuple(map(int, interface.get("strides") or ())) or None
+    return int(interface["data"][0] or 0), tuple(map(int, interface["shape"])), strides, dtype
 
 
-def _located(name: str, address: int) -> tuple[int, int]:
-    """The address that our context has for the producer's, and the device."""
+def _located(name: str, address: int, layout: Array) -> tuple[int, int]:
+    """The address that our context has for the producer's, and the device. A stray access would end the context."""
     checked(driver.cuInit(0))
-    attributes = driver.CUpointer_attribute
-    error, device = driver.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
-    if not error:
-        with device_at(device).current():
-            error, ours = driver.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address)
-    if error:
-        raise ArgumentValueError(f"{name} gives the address {address:#x}, which no GPU's primary context can reach")
-    return int(ours), device
+    attributes, (low, high) = driver.CUpointer_attribute, layout.extent
+    if address + low > 0 and address + high < 2**64:
+        error, device = driver.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+        if not error:
+            with device_at(device).primary():
+                first, last = (
+                    driver.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address + end)
+                    for end in (low, high - 1)
+                )
+            if not (first[0] or last[0]):
+                return int(first[1]) - low, device
+    raise ArgumentValueError(
+        f"{name} lies from {address + low:#x} to {address + high:#x}, which no GPU's primary context can reach"
+    )
 
 
 def _event_after(stream: int) -> Any:
     event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-    checked(driver.cuEventRecord(event, stream))
+    checked(driver.cuEventRecord(event, stream or LEGACY_STREAM))
     return event
 
 
 def _other_streams(arrays: Sequence[Foreign], stream: int) -> set[int]:
     # A capture cannot depend on work outside it. Whoever replays the graph orders it and keeps its arrays.
-    named = {array.stream for array in arrays if array.stream is not None} - {stream or _LEGACY_STREAM}
+    named = {array.stream for array in arrays if array.stream is not None} - {stream or LEGACY_STREAM}
     return {other for other in named if not is_capturing(stream) or (other > 2 and is_capturing(other))}
 
 
 def wait_for_producers(arrays: Sequence[Foreign], stream: int) -> None:
     for other in _other_streams(arrays, stream):
         event = _event_after(other)
-        checked(driver.cuStreamWaitEvent(stream, event, 0))
+        checked(driver.cuStreamWaitEvent(stream or LEGACY_STREAM, event, 0))
         checked(driver.cuEventDestroy(event))
 
 
 in_use: list[tuple[Any, Sequence[Foreign]]] = []
 _in_use_lock = threading.Lock()
+_of_parent: list[object] = []  # never dropped, since their destructors would call CUDA
+
+
+def _forget_in_use() -> None:
+    _of_parent.extend(in_use)
+    in_use.clear()
+
+
+after_fork(_forget_in_use)
 
 
 def hand_back(arrays: Sequence[Foreign], stream: int) -> None:

@@ -13,7 +13,7 @@ from ..plan.arguments import Address, Wide, ceil_div, flattened
 from ..plan.gpu import Feature, Gpu
 from ..plan.program import Kernel, Launch
 from . import compiling, tensor_maps
-from .gpus import Device, checked, driver
+from .gpus import LEGACY_STREAM, Device, checked, driver
 
 Launcher = Callable[[list[int], int], None]
 _MAX_PARAMETER_BYTES = 4096
@@ -75,7 +75,7 @@ def _config(launch: Launch, gpu: Gpu, shared_bytes: int, stream: int) -> Any:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.kernel.threads, 1, 1
-    config.sharedMemBytes, config.hStream = shared_bytes, stream
+    config.sharedMemBytes, config.hStream = shared_bytes, stream or LEGACY_STREAM
     if gpu.has(Feature.DEPENDENT_LAUNCH):
         # Our blocks may be placed while the kernel before them drains. They wait for it before touching memory.
         early = driver.CUlaunchAttribute()

@@ -48,6 +48,14 @@ def mapped() -> Mailbox:
     return mine.mapped
 
 
+def _forget_mapped() -> None:
+    mine.mapped, mine.all = None, (mine.simulated,) if mine.simulated else ()
+    _unused.clear()
+
+
+gpus.after_fork(_forget_mapped)  # the pages are not mapped in a child
+
+
 def simulated() -> Mailbox:
     if mine.simulated is None:
         words = (ctypes.c_int64 * (MAILBOX_BYTES // 8))()

@@ -2,8 +2,7 @@
 
 import contextvars
 import itertools
-import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +11,6 @@ import numpy as np
 from ..plan.array import Array
 from ..plan.gpu import Gpu
 from ..plan.program import FIRST_OPERAND, Program
-from ..plan.user_function import UserFunction
 from ..reference import checks
 from ..reference.errors import ArgumentValueError
 
@@ -74,20 +72,6 @@ class Call:
 
 def _outline(address: int, array: Array) -> np.ndarray:
     return checks.outline(address, array.shape, array.strides, array.itemsize)
-
-
-def frozen(option: Any) -> Any:
-    """A cache key that keeps apart values which are equal but not equally valid, such as 1, 1.0 and True."""
-    kind = type(option)
-    if kind is tuple or kind is list:
-        return tuple([item if type(item) is int else frozen(item) for item in option])
-    if kind is float or kind is bool:
-        return kind, option
-    if kind is types.FunctionType or hasattr(option, "py_func"):
-        return UserFunction.of(option)
-    if kind is np.ndarray:
-        return kind, frozen(option.tolist())
-    return (kind, option) if isinstance(option, Hashable) else object()  # planning will refuse it
 
 
 # While this is set, a call hands it the Call, or None on the CPU, and returns its answer in place of running.

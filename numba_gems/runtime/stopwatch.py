@@ -63,7 +63,8 @@ def microseconds(
 ) -> list[float]:
     """Each program's best of a few rounds. They take turns, so that a drifting clock favours none."""
     with device.current(), contextlib.ExitStack() as cleanup:
-        launchers = [[launcher(launch, device) for launch in program.launches] for program in programs]
+        with device.primary():
+            launchers = [[launcher(launch, device) for launch in program.launches] for program in programs]
         stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         cleanup.callback(driver.cuStreamDestroy, stream)
         sets, owners = _buffer_sets(call, programs, library, device.index, addresses, stream)

@@ -22,6 +22,11 @@ def is_traced(torch: Any) -> bool:
     )
 
 
+def _fits_its_storage(tensor: Any) -> bool:
+    last = tensor.storage_offset() + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return bool(tensor.data_ptr()) and (last + 1) * tensor.element_size() <= tensor.untyped_storage().nbytes()
+
+
 class Torch:
     def __init__(self) -> None:
         self.module: Any = sys.modules["torch"]
@@ -52,7 +57,7 @@ class Torch:
             else:
                 try:
                     address, dtype = array.data_ptr(), array.dtype
-                    start += array.shape, array.stride(), dtype, address & 15, array.get_device()
+                    start += array.shape, array.stride(), dtype, address & 15 if address else -1, array.get_device()
                 except RuntimeError:  # it has no storage or no strides
                     return None
                 if dtype.is_complex and array.is_conj():
@@ -78,6 +83,8 @@ class Torch:
             )
         if name == "out" and (array.is_neg() or array.is_conj()):
             raise ArgumentValueError("out must not be a lazily negated or conjugated view")
+        if array.numel() and not _fits_its_storage(array):
+            raise ArgumentValueError(f"{name} has no memory for its elements; its storage was freed or shrunk")
         return array.resolve_neg().resolve_conj()
 
     def numpy_dtype(self, dtype: Any) -> np.dtype:

@@ -8,11 +8,13 @@ from typing import Any
 from llvmlite import ir
 from numba import cuda
 from numba.cuda import cgutils, types
+from numba.cuda.core.typeinfer import register_dispatcher
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.extending import lower_builtin, typeof_impl
 from numba.cuda.typing.templates import AbstractTemplate
 
 from ...plan.array import DTYPES
+from ...plan.user_function import Helper
 from ..declare import Assembly, Declared, device_function
 from . import kernel_types as kt
 from . import vectors
@@ -254,3 +256,15 @@ def _typeof_declared(declared: Declared, context: Any) -> Any:
     if declared.numba_type is None:
         declared.numba_type = _function_type(declared)
     return declared.numba_type
+
+
+@typeof_impl.register(Helper)
+def _typeof_helper(helper: Helper, context: Any) -> Any:
+    if helper.dispatcher is None:
+        helper.dispatcher = cuda.jit(device=True, fastmath=helper.fastmath)(helper.body)
+        for signature in helper.signatures:
+            with register_dispatcher(helper.dispatcher):  # it may call itself
+                helper.dispatcher.compile_device(signature.args, signature.return_type)
+        if helper.signatures:
+            helper.dispatcher.disable_compile()
+    return types.Dispatcher(helper.dispatcher)
