@@ -68,7 +68,7 @@ def _sums_along(values: np.ndarray, dim: int, starts: np.ndarray, stops: np.ndar
     sums = np.zeros_like(values, np.float64, shape=(*values.shape[:dim], len(starts), *values.shape[dim + 1 :]))
     if (longest := int(counts.max())) > np.count_nonzero(counts):
         for i in np.flatnonzero(counts):
-            sums[(*whole, i)] = values[(*whole, slice(starts[i], stops[i]))].sum(dim)
+            sums[(*whole, slice(i, i + 1))] = values[(*whole, slice(starts[i], stops[i]))].sum(dim, keepdims=True)
         return sums
     for tap in range(longest):
         met = np.flatnonzero(counts > tap)

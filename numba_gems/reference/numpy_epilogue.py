@@ -58,6 +58,8 @@ def finish(sums: np.ndarray | None, epilogue: Epilogue, result: np.ndarray, box:
             exact *= epilogue.alpha
         for term, scale in epilogue.terms:
             exact += term[box][part] if scale == 1 else scale * term[box][part].astype(np.float64)
+        if activation == "gelu" and result.itemsize < 8:  # the float32 kernels give 0 at -inf, and float64 ones NaN
+            np.maximum(exact, -40, out=exact)
         if callable(activation):
             store(apply(activation, exact), target[part])
         else:

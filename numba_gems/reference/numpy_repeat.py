@@ -29,8 +29,9 @@ def _repeat_evenly(input: np.ndarray, count: int, axis: int | None, result: np.n
         copies[...] = np.expand_dims(input, dim)
         return
     for box in pieces(input.shape, numpy_pieces.PIECE // count + 1):  # NumPy's innermost loop would be too short
+        values = np.expand_dims(input[box], dim)
         for copy in range(count):
-            copies[(*box[:dim], copy, *box[dim:])] = input[box]
+            copies[(*box[:dim], slice(copy, copy + 1), *box[dim:])] = values
 
 
 def _repeat_some(input: np.ndarray, counts: np.ndarray, axis: int, result: np.ndarray) -> int:

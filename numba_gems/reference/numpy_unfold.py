@@ -36,7 +36,8 @@ def patches(image: np.ndarray, axes: Sequence[Axis], dtype: np.dtype, channels_l
         tap_steps.append(axis.dilation // step * (axis.kernel > 1))
         window_steps.append(axis.stride // step * (axis.output > 1))
     padded = zeros(shape, dtype, lead - 1 if channels_last else -1)
-    padded[(..., *inside)] = image[(..., *positions)]
+    whole = (slice(None),) * lead
+    padded[(*whole, *inside)] = image[(*whole, *positions)]
     strides = [n * stride for n, stride in zip(tap_steps + window_steps, padded.strides[lead:] * 2, strict=True)]
     counts = [axis.kernel for axis in axes] + [axis.output for axis in axes]
     # `as_strided` cannot describe bfloat16.
@@ -56,7 +57,7 @@ def add_patches(columns: np.ndarray, axes: Sequence[Axis], sums: np.ndarray) -> 
     rank, lead = len(axes), sums.ndim - len(axes)
     paired = columns.transpose(*range(lead), *(lead + i + side for i in range(rank) for side in (0, rank)))
     for met in itertools.product(*map(meetings, axes)):
-        target = sums[(..., *(positions for _, _, positions in met))]
+        target = sums[(slice(None),) * lead + tuple(positions for _, _, positions in met)]
         target += paired[(..., *(index for taps, windows, _ in met for index in (taps, windows)))]
 
 
