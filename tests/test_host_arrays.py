@@ -1,5 +1,9 @@
 """What NumPy arrays, lists and CPU tensors may be like."""
 
+import collections
+import operator
+
+import dask.array
 import numpy as np
 import pytest
 
@@ -49,3 +53,43 @@ def test_an_out_that_overlaps_the_input_is_right_or_refused():
 def test_a_read_only_out_is_refused():
     with pytest.raises(ValueError, match="read-only"):
         ng.max_pool2d(IMAGE, 2, out=np.frombuffer(POOLED.tobytes(), "f4").reshape(POOLED.shape))
+
+
+MASKED = np.ma.masked_greater(IMAGE[0], 5)
+
+
+class Wrapper:
+    def __array__(self, dtype=None, copy=None):
+        return MASKED
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        MASKED,
+        list(MASKED),
+        (IMAGE[0, 0], *MASKED[1:]),
+        [list(row) for row in MASKED],
+        collections.deque(MASKED),
+        Wrapper(),
+        dask.array.from_array(MASKED, 2),
+        list(dask.array.from_array(MASKED, 2)),
+        dask.array.concatenate([IMAGE[0, :2], dask.array.from_array(MASKED[2:])]),
+    ],
+    ids=lambda masked: type(masked).__name__,
+)
+def test_masked_data_is_refused_however_it_is_wrapped(masked):
+    for call in [
+        (ng.max_pool1d, masked, 2),
+        (ng.avg_pool1d, masked, 2),
+        (ng.repeat_interleave, masked, 2),
+        (ng.mm, IMAGE[0].T, masked),
+        (ng.addmm, masked, IMAGE[0, :, :4], IMAGE[0]),
+        (ng.conv1d, masked, np.ones((1, 4, 1))),
+    ]:
+        with pytest.raises(TypeError, match="mask"):
+            operator.call(*call)
+
+
+def test_a_plain_dask_array_is_computed():
+    assert_same(ng.max_pool2d(dask.array.from_array(IMAGE, 2), 2), POOLED)
