@@ -164,6 +164,9 @@ def conv_cases(draw, dtypes=FLOATS, like_torch=False):
         outputs.append((sizes[-1] + before + after - span) // stride + 1)
         for name, value in zip(window, (stride, before if before == after else (before, after), dilation), strict=True):
             window[name].append(value)
+    if not like_torch and draw(st.integers(0, 3)) == 3:
+        window["padding"] = "same"
+        outputs = [-(-size // stride) for size, stride in zip(sizes, window["stride"], strict=True)]
     batch, seed, dtype = draw(st.integers(1, 2)), draw(seeds), draw(st.sampled_from(dtypes))
     shapes = (batch, groups * ins, *sizes), (groups * outs, ins, *kernel), (batch, groups * outs, *outputs)
     arrangements = st.sampled_from(["channels_last", "contiguous", *LAYOUTS])

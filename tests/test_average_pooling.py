@@ -1,4 +1,4 @@
-"""Average pooling: the references against torch, and the kernels against the references."""
+"""Average pooling: the specification against torch, and the kernels against the specification."""
 
 import numpy as np
 import pytest
@@ -8,8 +8,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems import reference
 
+from . import oracle
 from .strategies import FLOATS, arranged, pool_cases, small_integers
 from .test_pool_kernels import PATHS, cases_for, forced
 
@@ -41,11 +41,11 @@ def test_references_against_torch(case, counting, output_size):
     input = small_integers(case.seed, case.input.shape, "float64")
     assume(case.rank < 3 or all(np.array(input.shape[-3:]) >= case.window["kernel_size"]))  # or torch refuses
     expected = getattr(F, name)(tensor := torch.tensor(input, requires_grad=True), **options)
-    assert_close(getattr(reference, name)(input, **options), expected.detach().numpy())
+    assert_close(getattr(oracle, name)(input, **options), expected.detach().numpy())
     gradient = small_integers(0, expected.shape, "float64")
     expected.backward(torch.tensor(gradient))
     options.pop("output_size", None)
-    assert_close(getattr(reference, name + "_backward")(gradient, input, **options), tensor.grad.numpy())
+    assert_close(getattr(oracle, name + "_backward")(gradient, input, **options), tensor.grad.numpy())
 
 
 @pytest.mark.parametrize("backward", [False, True])
@@ -56,11 +56,11 @@ def test_fixed_windows(kernels, path, backward, data):
     case = data.draw(cases_for(path, dtypes=FLOATS, dilated=False))
     name, arrays, options = f"avg_pool{case.rank}d", [case.input], window_of(case) | data.draw(countings)
     if backward:
-        pooled = getattr(reference, name)(case.input, **options)
+        pooled = getattr(oracle, name)(case.input, **options)
         name, arrays = name + "_backward", [small_integers(case.seed, pooled.shape, pooled.dtype.name), case.input]
     with forced(path):
         assume(kernels.explain(getattr(ng, name), *arrays, **options).algorithm == path)
-        assert_close(kernels.call(getattr(ng, name), *arrays, **options), getattr(reference, name)(*arrays, **options))
+        assert_close(kernels.call(getattr(ng, name), *arrays, **options), getattr(oracle, name)(*arrays, **options))
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
@@ -69,11 +69,11 @@ def test_fixed_windows(kernels, path, backward, data):
 )
 def test_adaptive_windows(kernels, sizes, output_size, layout):
     input, name = arranged(small_integers(0, (1, 3, *sizes), "float32"), layout), f"adaptive_avg_pool{len(sizes)}d"
-    pooled = getattr(reference, name)(input, output_size)
+    pooled = getattr(oracle, name)(input, output_size)
     assert_close(kernels.call(getattr(ng, name), input, output_size), pooled)
     assert_close(
         kernels.call(getattr(ng, name + "_backward"), pooled, input),
-        getattr(reference, name + "_backward")(pooled, input),
+        getattr(oracle, name + "_backward")(pooled, input),
     )
 
 

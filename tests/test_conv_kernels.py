@@ -1,4 +1,4 @@
-"""The convolution kernels against the references, exactly."""
+"""The convolution kernels against the specification, exactly."""
 
 from unittest import mock
 
@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems import reference
 from numba_gems.plan.conv import direct, sweeps
 from numba_gems.runtime import dispatch
 
+from . import oracle
 from .backends import assert_equal, assert_gaps_untouched, configs_of
 from .strategies import ACTIVATIONS, ConvCase, arranged, conv_cases, layouts, small_integers
 
@@ -21,7 +21,7 @@ few = settings(max_examples=max(settings().max_examples // 3, 2))  # each takes 
 
 def case_of(image, weight, dtype="float16", layout="channels_last", **window):
     arrays = [arranged(small_integers(i, shape, dtype, 1), layout) for i, shape in enumerate((image, weight))]
-    shape = getattr(reference, f"conv{len(weight) - 2}d")(*arrays, **window).shape
+    shape = getattr(oracle, f"conv{len(weight) - 2}d")(*arrays, **window).shape
     return ConvCase(*arrays, arranged(small_integers(2, shape, dtype, 1), layout), window, 0)
 
 
@@ -29,7 +29,7 @@ def check(kernels, case, computes, pick=lambda configs: configs[:1], **options):
     """Runs the configs that `pick` takes from the candidates, and returns their plans."""
     name, arguments = case.call(computes)
     options |= case.window
-    expected, function, plans = getattr(reference, name)(*arguments, **options), getattr(ng, name), []
+    expected, function, plans = getattr(oracle, name)(*arguments, **options), getattr(ng, name), []
     for config in pick(configs_of(kernels, function, *arguments, **options) or [None]):
         result = kernels.call(function, *arguments, **options, config=config)
         assert_equal(result, expected)
@@ -60,7 +60,7 @@ def test_against_reference(
     if has_bias and computes == "output":
         options["bias"] = small_integers(case.seed, like.shape[1], "float32")
     name, arguments = case.call(computes)
-    expected, function = getattr(reference, name)(*arguments, **options, **case.window), getattr(ng, name)
+    expected, function = getattr(oracle, name)(*arguments, **options, **case.window), getattr(ng, name)
     options |= case.window | ({"out": arranged(np.full_like(expected, 99), out_layout)} if out_layout else {})
     configs = configs_of(kernels, function, *arguments, **options) or [None]
     result = kernels.call(function, *arguments, **options, config=configs[choice % len(configs)])
@@ -146,6 +146,11 @@ def test_direct_with_64_bit_positions_and_weights_in_rounds(kernels, computes):
         check(kernels, case, computes, algorithm="direct")
 
 
+@pytest.mark.parametrize("computes", PASSES)
+def test_same_padding_covers_a_dilated_filter(kernels, computes):
+    check(kernels, case_of((1, 2, 5, 6), (2, 2, 2, 3), "float32", stride=(1, 2), padding="same", dilation=3), computes)
+
+
 def test_a_1x1_filter_is_a_plain_product_and_blocks_are_one(kernels):
     (plan,) = check(kernels, case_of((2, 8, 4, 4), (8, 8, 1, 1)), "output", algorithm="implicit_gemm")
     assert plan.config.form == "pixels"
@@ -171,7 +176,7 @@ def test_convolution_backward(kernels, case, transposed, mask):
     arguments = gradient, input, case.weight, None, stride, padding, dilation, transposed, extras, groups, mask
     results = kernels.call(ng.convolution_backward, *arguments)
     assert [result is not None for result in results] == mask
-    for result, expected in zip(results, reference.convolution_backward(*arguments), strict=True):
+    for result, expected in zip(results, oracle.convolution_backward(*arguments), strict=True):
         if expected is not None:
             assert_equal(result, expected)
 
@@ -181,10 +186,10 @@ def test_convolution_backward(kernels, case, transposed, mask):
 def test_unfold_and_fold(kernels, case, layout):
     window = {"kernel_size": case.weight.shape[2:], **case.window}
     del window["groups"]
-    columns = arranged(reference.unfold(case.image, **window), layout)
+    columns = arranged(oracle.unfold(case.image, **window), layout)
     assert_equal(kernels.call(ng.unfold, case.image, **window, out=arranged(np.ones_like(columns), layout)), columns)
     sizes = case.image.shape[2:]
-    assert_equal(kernels.call(ng.fold, columns, sizes, **window), reference.fold(columns, sizes, **window))
+    assert_equal(kernels.call(ng.fold, columns, sizes, **window), oracle.fold(columns, sizes, **window))
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -1,4 +1,4 @@
-"""The pooling kernels against the references, in the simulator and on a GPU."""
+"""The pooling kernels against the specification, in the simulator and on a GPU."""
 
 import contextlib
 from unittest import mock
@@ -9,10 +9,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import numba_gems
-from numba_gems import reference
 from numba_gems.plan import pool_strips
 from numba_gems.runtime import dispatch
 
+from . import oracle
 from .backends import assert_gaps_untouched, assert_same
 from .strategies import arranged, awkward_values, layouts, pool_cases, small_integers
 
@@ -43,7 +43,7 @@ def check(kernels, data, path, name, *arguments, **options):
     function = getattr(numba_gems, name)
     with forced(path, data.draw(st.sampled_from([2, 1, 4])), data.draw(st.sampled_from([4096, 1, 600]))):
         assume(kernels.explain(function, *arguments, **options).algorithm == path)
-        assert_same(kernels.call(function, *arguments, **options), getattr(reference, name)(*arguments, **options))
+        assert_same(kernels.call(function, *arguments, **options), getattr(oracle, name)(*arguments, **options))
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -62,7 +62,7 @@ def test_forward(kernels, path, data):
 def test_backward(kernels, path, data):
     case = data.draw(cases_for(path))
     index_dtype = data.draw(st.sampled_from(["int64", "int32"]))
-    gradient, indices = case.function(reference, "max_pool{}d_with_indices")(
+    gradient, indices = case.function(oracle, "max_pool{}d_with_indices")(
         case.input, **case.window, index_dtype=index_dtype
     )
     gradient[...] = small_integers(case.seed, gradient.shape, gradient.dtype.name, 100)
@@ -78,7 +78,7 @@ def test_backward(kernels, path, data):
 @given(data=st.data())
 def test_unpool(kernels, path, data):
     case = data.draw(cases_for(path, dilated=False))
-    values, indices = case.function(reference, "max_pool{}d_with_indices")(case.input, **case.window)
+    values, indices = case.function(oracle, "max_pool{}d_with_indices")(case.input, **case.window)
     values[...] = small_integers(case.seed, values.shape, values.dtype.name, 100)  # so that duplicates differ
     sizes = case.input.shape[-case.rank :]
     random = np.random.default_rng(case.seed)
@@ -93,12 +93,12 @@ def test_unpool_shares_a_large_plane_among_blocks(kernels):
     indices = np.random.default_rng(0).integers(128 * 140, size=values.shape)
     plan = kernels.explain(numba_gems.max_unpool2d, values, indices, 2)
     assert [kernel.name for kernel in plan.kernels] == ["unpool_anywhere"] * 3
-    assert_same(kernels.call(numba_gems.max_unpool2d, values, indices, 2), reference.max_unpool2d(values, indices, 2))
+    assert_same(kernels.call(numba_gems.max_unpool2d, values, indices, 2), oracle.max_unpool2d(values, indices, 2))
 
 
 @given(pool_cases(dtypes=["float32"]), layouts, layouts)
 def test_out_takes_any_strides(anywhere, case, values_layout, indices_layout):
-    expected = case.function(reference, "max_pool{}d_with_indices")(case.input, **case.window)
+    expected = case.function(oracle, "max_pool{}d_with_indices")(case.input, **case.window)
     outs = arranged(np.ones_like(expected[0]), values_layout), arranged(np.ones_like(expected[1]), indices_layout)
     results = anywhere.call(case.function(numba_gems, "max_pool{}d_with_indices"), case.input, **case.window, out=outs)
     assert_same(results, expected)
@@ -111,13 +111,13 @@ def test_out_takes_any_strides(anywhere, case, values_layout, indices_layout):
 @pytest.mark.parametrize("window", [(2, 2, 0), (3, 2, 1), (3, 1, 1)])
 def test_common_windows_take_the_tuned_kernels_and_keep_the_layout(kernels, layout, shape, window):
     input = arranged(awkward_values(3, shape, "float16"), layout)
-    expected = reference.max_pool2d_with_indices(input, *window)
+    expected = oracle.max_pool2d_with_indices(input, *window)
     backward = (numba_gems.max_pool2d_backward, np.ones_like(expected[0]), input, expected[1], *window)
     for call in [(numba_gems.max_pool2d_with_indices, input, *window), backward]:
         assert "strips" in kernels.explain(*call).algorithm
         assert kernels.explain(*call).workspace_bytes == 0
     results = *kernels.call(numba_gems.max_pool2d_with_indices, input, *window), kernels.call(*backward)
-    assert_same(results, (*expected, reference.max_pool2d_backward(*backward[1:])))
+    assert_same(results, (*expected, oracle.max_pool2d_backward(*backward[1:])))
     for result in results:
         assert (result.transpose(0, 2, 3, 1) if layout == "channels_last" else result).flags.c_contiguous
 
@@ -127,9 +127,9 @@ def test_channels_last_format(anywhere, shape):
     photo = small_integers(0, shape, "uint8", 255)
     last = {"data_format": "channels_last"}
     pooled, indices = anywhere.call(numba_gems.max_pool2d_with_indices, photo, 2, **last)
-    planar = reference.max_pool2d_with_indices(np.moveaxis(photo, -1, -3), 2)
+    planar = oracle.max_pool2d_with_indices(np.moveaxis(photo, -1, -3), 2)
     assert_same((pooled, indices), tuple(np.moveaxis(array, -3, -1) for array in planar))
     assert pooled.flags.c_contiguous
-    expected = np.moveaxis(reference.max_unpool2d(*planar, 2), -3, -1)
+    expected = np.moveaxis(oracle.max_unpool2d(*planar, 2), -3, -1)
     assert_same(anywhere.call(numba_gems.max_unpool2d, pooled, indices, 2, output_size=shape, **last), expected)
     assert_same(anywhere.call(numba_gems.max_pool2d_backward, pooled, photo, indices, 2, **last), expected)

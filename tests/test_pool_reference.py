@@ -1,4 +1,4 @@
-"""The pooling references against torch on the CPU."""
+"""The specification of max pooling against torch on the CPU."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numba_gems import reference
+import numba_gems as ng
 
+from . import oracle
 from .backends import assert_same
 from .strategies import FLOATS, pool_cases, small_integers
 
@@ -27,8 +28,8 @@ def test_forward(case):
     ours = case.input if case.input.dtype != np.int64 else case.input // 2**32
     values, indices = case.function(F, "max_pool{}d_with_indices")(input.double(), **case.window)
     expected = values.numpy().astype(case.input.dtype), indices.numpy()
-    assert_same(case.function(reference, "max_pool{}d_with_indices")(ours, **case.window), expected)
-    assert_same(case.function(reference, "max_pool{}d")(ours, **case.window), expected[0])
+    assert_same(case.function(oracle, "max_pool{}d_with_indices")(ours, **case.window), expected)
+    assert_same(case.function(oracle, "max_pool{}d")(ours, **case.window), expected[0])
 
 
 @many
@@ -38,7 +39,7 @@ def test_backward(case):
     values, indices = case.function(F, "max_pool{}d_with_indices")(input, **case.window)
     gradient = small_integers(case.seed, values.shape, case.input.dtype.name, 100)
     values.backward(as_tensor(gradient))
-    ours = case.function(reference, "max_pool{}d_backward")(gradient, case.input, indices.numpy(), **case.window)
+    ours = case.function(oracle, "max_pool{}d_backward")(gradient, case.input, indices.numpy(), **case.window)
     assert_same(ours, input.grad.numpy().astype(gradient.dtype))
 
 
@@ -48,9 +49,7 @@ def test_unpool(case):
     values, indices = case.function(F, "max_pool{}d_with_indices")(as_tensor(case.input), **case.window)
     arguments = [case.window[name] for name in ("kernel_size", "stride", "padding")] + [case.input.shape[-case.rank :]]
     expected = case.function(F, "max_unpool{}d")(values, indices, *arguments)
-    assert_same(
-        case.function(reference, "max_unpool{}d")(values.numpy(), indices.numpy(), *arguments), expected.numpy()
-    )
+    assert_same(case.function(oracle, "max_unpool{}d")(values.numpy(), indices.numpy(), *arguments), expected.numpy())
 
 
 @many
@@ -60,7 +59,7 @@ def test_one_sided_padding_is_padding_with_minus_infinity(case):
     pairs = [p if isinstance(p, tuple) else (p, p) for p in window["padding"]]
     padded = np.pad(case.input, [(0, 0)] * (case.input.ndim - case.rank) + pairs, constant_values=-np.inf)
     expected = case.function(F, "max_pool{}d_with_indices")(as_tensor(padded), **window | {"padding": 0})[0]
-    assert_same(case.function(reference, "max_pool{}d")(case.input, **window), expected.float().numpy())
+    assert_same(case.function(oracle, "max_pool{}d")(case.input, **window), expected.float().numpy())
 
 
 sizes = st.integers(-1, 4) | st.lists(st.integers(0, 4), min_size=1, max_size=3)
@@ -74,6 +73,6 @@ def test_refuses_what_torch_refuses(shape, kernel_size, stride, padding, dilatio
         expected = F.max_pool2d_with_indices(torch.zeros(shape), *arguments)[0].shape
     except RuntimeError:
         with pytest.raises(ValueError, match=r"must|may"):
-            reference.max_pool2d(np.zeros(shape), *arguments)
+            ng.max_pool2d(np.zeros(shape), *arguments)
     else:
-        assert reference.max_pool2d(np.zeros(shape), *arguments).shape == expected
+        assert ng.max_pool2d(np.zeros(shape), *arguments).shape == expected

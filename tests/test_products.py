@@ -1,4 +1,4 @@
-"""Matrix products: the references against torch, and the kernels against the references."""
+"""Matrix products: the specification against torch, and the kernels against the specification."""
 
 from dataclasses import replace
 from unittest import mock
@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems import reference
 from numba_gems.plan.array import DTYPES, Array
 from numba_gems.plan.gemm import pieces
 from numba_gems.plan.matrix import Matrix
 from numba_gems.runtime import dispatch
 
+from . import oracle
 from .backends import assert_equal, assert_gaps_untouched, configs_of
 from .strategies import FLOATS, arranged, layouts, product_cases, small_integers
 
@@ -27,14 +27,14 @@ def test_reference_against_torch(case):
     options = {key: value for key, value in options.items() if key != "activation"}
     theirs = torch.nn.functional.linear if name == "linear" else getattr(torch, name)
     expected = theirs(*(torch.from_numpy(array.copy()) for array in arrays), **options)
-    assert_equal(getattr(reference, name)(*arrays, **options), expected.numpy())
+    assert_equal(getattr(oracle, name)(*arrays, **options), expected.numpy())
 
 
 @given(product_cases(), st.none() | st.sampled_from(FLOATS), st.none() | layouts, st.sampled_from([None, 2]), st.data())
 def test_kernels_against_reference(kernels, case, out_dtype, out_layout, split_k, data):
     name, arrays, options = case
     options |= {"out_dtype": out_dtype, "split_k": split_k, "precision": data.draw(st.sampled_from(["ieee", "tf32"]))}
-    expected = getattr(reference, name)(*arrays, **options)
+    expected = getattr(oracle, name)(*arrays, **options)
     if out_layout:
         options["out"] = arranged(np.zeros_like(expected), out_layout)
     config = data.draw(st.sampled_from(configs_of(kernels, getattr(ng, name), *arrays, **options) or [None]))
@@ -67,7 +67,7 @@ def test_every_candidate_around_tile_edges(kernels, dtype, sizes, small_sizes, t
     rows, columns, depth = small_sizes if kernels.name == "simulator" else sizes
     arrays = list(map(cut_from_nans, [(rows, columns), (rows, depth), (depth, columns)], [dtype] * 3, [0, *transposed]))
     options = {"beta": 0.5, "activation": "relu", "precision": "tf32"}
-    expected = reference.addmm(*arrays, **options)
+    expected = oracle.addmm(*arrays, **options)
     options["out"] = arranged(np.zeros_like(expected), "contiguous")
     configs = configs_of(kernels, ng.addmm, *arrays, **options)
     assert {config.loop for config in configs} >= {"fma", "mma"}
@@ -95,6 +95,8 @@ def test_activations_against_torch(anywhere, activation, dtype):
     values = np.array([*np.linspace(-9, 9, 28), -1000, 1000, 0, np.nan], dtype)
     result = anywhere.call(ng.mm, values[:, None], np.ones((1, 1), dtype), activation=activation)
     expected = getattr(torch.nn.functional, activation)(torch.from_numpy(values).double())
+    specified = oracle.mm(values[:, None], np.ones((1, 1)), activation=activation, out_dtype="float64")
+    np.testing.assert_allclose(specified[:, 0], expected, 1e-12, 1e-14)
     np.testing.assert_allclose(result[:, 0], expected, *((2e-6, 1e-6) if dtype == "float32" else (1e-12, 1e-14)))
 
 
@@ -131,7 +133,7 @@ def test_sizes_beyond_the_largest_index_go_in_pieces(kernels):
     arrays = [small_integers(i, shape, "float32") for i, shape in enumerate([(24, 8), (24, 40), (40, 8)])]
     with mock.patch.object(pieces, "LARGEST_INDEX", 16), mock.patch.dict(dispatch.prepared_calls, clear=True):
         assert len(kernels.explain(ng.addmm, *arrays).kernels) > 4
-        assert_equal(kernels.call(ng.addmm, *arrays, activation="relu"), reference.addmm(*arrays, activation="relu"))
+        assert_equal(kernels.call(ng.addmm, *arrays, activation="relu"), oracle.addmm(*arrays, activation="relu"))
 
 
 @pytest.mark.gpu

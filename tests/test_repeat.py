@@ -1,4 +1,4 @@
-"""repeat_interleave: the reference against torch, and the kernels against the reference."""
+"""repeat_interleave: the specification against torch, and the kernels against the specification."""
 
 import contextlib
 from unittest import mock
@@ -9,10 +9,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numba_gems import reference, repeat_interleave
+from numba_gems import repeat_interleave
 from numba_gems.plan import repeat as plan
 from numba_gems.runtime import dispatch
 
+from . import oracle
 from .backends import assert_gaps_untouched, assert_same
 from .strategies import arranged, layouts, repeat_cases
 
@@ -32,7 +33,7 @@ def test_reference_against_torch(arguments):
     tensors = list(map(tensor, arguments))
     if len(tensors) > 1 and torch.is_tensor(tensors[1]):
         tensors[1] = tensors[1].long()
-    assert_same(reference.repeat_interleave(*arguments), torch.repeat_interleave(*tensors).numpy())
+    assert_same(oracle.repeat_interleave(*arguments), torch.repeat_interleave(*tensors).numpy())
 
 
 PATHS = {
@@ -48,7 +49,7 @@ PATHS = {
 @pytest.mark.parametrize("path", PATHS)
 @given(repeat_cases(), st.booleans(), st.none() | layouts)
 def test_kernels_against_reference(kernels, path, arguments, give_size, out_layout):
-    expected = reference.repeat_interleave(*arguments)
+    expected = oracle.repeat_interleave(*arguments)
     dim = arguments[2] if len(arguments) == 3 else None
     options = {"output_size": expected.shape[dim or 0]} if give_size else {}
     if out_layout:

@@ -14,10 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems import reference
 from numba_gems.runtime import dispatch, libraries
 
-from .. import backends
+from .. import backends, oracle
 from ..backends import assert_equal, assert_gaps_untouched, configs_of
 from ..strategies import FLOATS, arranged, seeds, small_integers
 from ..test_products import cut_from_nans
@@ -87,7 +86,7 @@ def poolings(draw, shard):
     image, layout = image_of(draw, shard, rank)
     if shard // 4 % 2:
         window = draw(st.integers(4, 5)), draw(st.integers(1, 3)), draw(st.integers(0, 2))
-    pooled, indices = getattr(reference, f"max_pool{rank}d_with_indices")(image, *window)
+    pooled, indices = getattr(oracle, f"max_pool{rank}d_with_indices")(image, *window)
     # Quotients are exact only if the divisor is a power of two.
     sums, even = (*window, False, True, 4), image[(..., *(slice(size // 2 * 2) for size in image.shape[2:]))]
     halved = image[(..., *(slice(size // 2) for size in image.shape[2:]))]
@@ -110,7 +109,7 @@ def rearrangements(draw, shard):
     calls = {
         "repeat_interleave": (image, counts if draw(st.booleans()) else draw(st.integers(2, 3)), 2),
         "unfold": (image, 3, 1, 1, 2),
-        "fold": (reference.unfold(image, 3, 1, 1, 2), image.shape[2:], 3, 1, 1, 2),
+        "fold": (oracle.unfold(image, 3, 1, 1, 2), image.shape[2:], 3, 1, 1, 2),
     }
     return calls, {}, "contiguous"
 
@@ -132,7 +131,7 @@ def own_share(configs, shard, shares):
 @given(data=st.data())
 def test_the_shards_reach_every_operation(data):
     names = {name for shard in range(SHARDS) for family in FAMILIES for name in family(data.draw, shard)[0]}
-    assert names == set(reference.__all__)
+    assert names == set(ng.reference.__all__)
 
 
 @pytest.mark.gpu
@@ -143,7 +142,7 @@ def test_random_calls(cupy, shard, data):
     family = data.draw(st.sampled_from(FAMILIES))
     calls, options, layout = family(data.draw, shard)
     name, arguments = data.draw(st.sampled_from(list(calls.items())))
-    function, expected = getattr(ng, name), as_tuple(getattr(reference, name)(*arguments, **options))
+    function, expected = getattr(ng, name), as_tuple(getattr(oracle, name)(*arguments, **options))
     if name != "convolution_backward":  # which takes neither `out` nor `config`
         outs = tuple(arranged(np.full_like(array, 99), layout) for array in expected)
         options["out"] = outs if len(outs) > 1 else outs[0]
