@@ -1,10 +1,15 @@
-"""Every kernel compiles with no GPU, stays in registers and does no float64 arithmetic by accident."""
+"""Each call reaches the path that it names, on every generation of GPU.
+
+Its kernels compile with no GPU, stay in registers and do no float64 arithmetic by accident.
+"""
 
 import importlib
 import inspect
 import pkgutil
 import re
 from dataclasses import replace
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -14,13 +19,48 @@ from numba_gems import kernels
 from numba_gems.ops.plans import inspected
 from numba_gems.ops.repeat import sum_repeats
 from numba_gems.plan.array import DTYPES
-from numba_gems.plan.gpu import Gpu
+from numba_gems.plan.gpu import ARCHS, Gpu
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
 
-TURING = Gpu("T4", (7, 5), 40, 65536)
-AMPERE = Gpu("A100", (8, 0), 108, 166912)
-HOPPER = Gpu("H100", (9, 0), 132, 232448)
+GPUS = {
+    75: Gpu("T4", (7, 5), 40, 65536, 320_000),
+    80: Gpu("A100", (8, 0), 108, 166912, 2_000_000),
+    86: Gpu("RTX 3090", (8, 6), 82, 101376, 936_000),
+    89: Gpu("RTX 4090", (8, 9), 128, 101376, 1_008_000),
+    90: Gpu("H100", (9, 0), 132, 232448),
+    100: Gpu("B200", (10, 0), 148, 232448, 8_000_000),
+    120: Gpu("RTX 5090", (12, 0), 170, 101376, 1_792_000),
+}
+WITHOUT_A_ROW = {
+    87: Gpu("Jetson Orin", (8, 7), 16, 166912, 200_000),
+    91: Gpu("a later Hopper", (9, 1), 132, 232448),
+    103: Gpu("B300", (10, 3), 148, 232448, 8_000_000),
+    110: Gpu("Jetson Thor", (11, 0), 20, 232448, 270_000),
+    121: Gpu("GB10", (12, 1), 48, 101376, 270_000),
+    130: Gpu("a later generation", (13, 0), 200, 101376),
+}
+
+
+class Case(NamedTuple):
+    function: object
+    arguments: tuple
+    options: dict
+    names: str = ""
+    fields: dict | None = None
+
+    def reaches(self, names, **fields):
+        """The kernels in their order, and fields of their configs, with `__` for a dot. A dict goes by `sm`."""
+        return self._replace(names=names, fields=fields)
+
+    def planned(self, gpu):
+        with simulating(replace(gpu, is_simulated=True)):
+            (found,) = inspected(self.function, self.arguments, self.options)
+        return replace(found, gpu=gpu)
+
+
+def call(function, *arguments, **options):
+    return Case(function, arguments, options)
 
 
 def empty(*shape, dtype="float16", channels_last=False):
@@ -31,71 +71,219 @@ def empty(*shape, dtype="float16", channels_last=False):
 
 def backward(shape, pooled, *window, **kind):
     arrays = empty(*pooled, **kind), empty(*shape, **kind), empty(*pooled, **kind | {"dtype": "int64"})
-    return getattr(ng, f"max_pool{len(shape) - 2}d_backward"), (*arrays, *window)
+    return call(ng.max_pool2d_backward, *arrays, *window)
 
 
-CALLS = {
-    "general pooling": (ng.max_pool2d_with_indices, (empty(1, 9, 9, dtype="bfloat16"), (4, 5))),
-    "general pooling of uint64": (ng.max_pool2d, (empty(1, 9, 9, dtype="uint64"), (4, 5))),
-    "general gradient": backward((1, 1, 9, 9), (1, 1, 2, 1), (4, 5), dtype="float32"),
-    "strips": (ng.max_pool2d_with_indices, (empty(8, 64, 112, 112), 3, 2, 1)),
-    "strips of bytes": (ng.max_pool2d, (empty(8, 64, 56, 56, dtype="uint8", channels_last=True), 2)),
-    "staged strips": (ng.max_pool2d_with_indices, (empty(128, 512, 7, 7, dtype="bfloat16"), 3, 1, 1, 2)),
-    "strips in three axes": (ng.max_pool3d_with_indices, (empty(2, 8, 16, 56, 56, dtype="float32"), 3, 2, 1)),
-    "gradient strips": backward((8, 64, 40, 40), (8, 64, 40, 40), 5, 1, 2, channels_last=True),
-    "staged gradient strips": backward((128, 512, 7, 7), (128, 512, 4, 4), 3, 2, 1, dtype="float32"),
-    "average strips": (ng.avg_pool2d, (empty(8, 64, 112, 112), 3, 2, 1)),
-    "average gradient": (ng.avg_pool2d_backward, (*[empty(8, 64, 40, 40, channels_last=True)] * 2, 5, 1, 2)),
-    "adaptive average": (ng.adaptive_avg_pool2d, (empty(8, 64, 56, 56), 3)),
-    "adaptive gradient": (ng.adaptive_avg_pool1d_backward, (empty(8, 3), empty(8, 7))),
-    "gradient of repeats": (sum_repeats, (empty(2, 9, 3), np.array([4, 5]), 2)),
-    "unpooling": (ng.max_unpool2d, (empty(8, 64, 56, 56), empty(8, 64, 56, 56, dtype="int64"), 2)),
-    "one count": (ng.repeat_interleave, (empty(4096, 4096), 3)),
-    "one count, strided": (ng.repeat_interleave, (empty(50, 30, 7, dtype="int8").T, 3, 1)),
-    "counts": (ng.repeat_interleave, (empty(2, 9000, 3, dtype="float32"), np.ones(9000, np.int64), 1)),
-    "few counts alone": (ng.repeat_interleave, (np.ones(4000, np.int32),)),
-    "huge counts": (ng.repeat_interleave, (empty(3, dtype="int8"), np.array([1, 2**33, 2], np.uint64))),
-    "convolution": (ng.conv2d, (empty(64, 64, 56, 56), empty(64, 64, 3, 3), empty(64), 1, 1)),
-    "im2col": (ng.conv3d, (empty(2, 3, 9, 9, 9), empty(8, 3, 3, 3, 3)), {"algorithm": "im2col"}),
-    "depthwise": (ng.conv2d, (empty(64, 96, 56, 56, channels_last=True), empty(96, 1, 3, 3), empty(96), 1, 1, 1, 96)),
-    "grouped gradient": (ng.conv2d_weight, (empty(8, 128, 56, 56), (128, 4, 3, 3), empty(8, 128, 56, 56), 1, 1, 1, 32)),
-    "few channels": (ng.conv2d, (empty(8, 3, 224, 224), empty(64, 3, 7, 7), empty(64), 2, 3)),
-    "fold": (ng.fold, (empty(8, 72, 196), 14, 3, 1, 1)),
-    "product": (ng.mm, (empty(4096, 4096), empty(4096, 4096))),
-    "ragged product": (ng.addmm, (empty(4095), empty(4095, 4095), empty(4095, 4095).T), {"activation": "gelu"}),
-    "split product": (ng.linear, (empty(256, 65536, dtype="bfloat16"), empty(256, 65536, dtype="bfloat16"))),
-    "product with a residual": (ng.baddbmm, (empty(8, 512, 512),) * 3, {"activation": "silu"}),
-    "float32 product": (ng.mm, (empty(2048, 2048, dtype="float32"),) * 2, {"activation": "tanh"}),
-    "tf32 product": (ng.mm, (empty(4096, 4096, dtype="float32"),) * 2, {"precision": "tf32"}),
-    "float64 product": (ng.mm, (empty(1024, 1024, dtype="float64"), empty(1024, 1024, dtype="uint8"))),
+def on_tensor_cores(case, names="{}", **fields):
+    """`{}` stands for the main loop's kernel. Hopper has its own, and sm_75 multiplies without tensor cores."""
+    names = {90: names.format("gemm_warpgroups"), ...: names.format("gemm_tiled")}
+    return case.reaches(names, loop={75: "fma", 90: None, ...: "mma"}, **fields)
+
+
+MOVING = {
+    "general pooling": call(ng.max_pool2d_with_indices, empty(1, 9, 9, dtype="bfloat16"), (4, 5)).reaches(
+        "max_pool_general", with_indices=True
+    ),
+    "general pooling of uint64": call(ng.max_pool2d, empty(1, 9, 9, dtype="uint64"), (4, 5)).reaches(
+        "max_pool_general", with_indices=False
+    ),
+    "general gradient": backward((1, 1, 9, 9), (1, 1, 2, 1), (4, 5), dtype="float32").reaches(
+        "max_pool_backward_general"
+    ),
+    "strips": call(ng.max_pool2d_with_indices, empty(8, 64, 112, 112), 3, 2, 1).reaches(
+        "pool_strips", direction__name="INDICES", channels_inner=False
+    ),
+    "strips of bytes": call(ng.max_pool2d, empty(8, 64, 56, 56, dtype="uint8", channels_last=True), 2).reaches(
+        "pool_strips", direction__name="VALUES", channels_inner=True, lanes=8
+    ),
+    "staged strips": call(ng.max_pool2d_with_indices, empty(128, 512, 7, 7, dtype="bfloat16"), 3, 1, 1, 2).reaches(
+        "pool_staged_strips", direction__name="INDICES"
+    ),
+    "strips in three axes": call(ng.max_pool3d_with_indices, empty(2, 8, 16, 56, 56, dtype="float32"), 3, 2, 1).reaches(
+        "pool_strips", has_middle_axis=True
+    ),
+    "gradient strips": backward((8, 64, 40, 40), (8, 64, 40, 40), 5, 1, 2, channels_last=True).reaches(
+        "pool_strips", direction__name="BACKWARD"
+    ),
+    "staged gradient strips": backward((128, 512, 7, 7), (128, 512, 4, 4), 3, 2, 1, dtype="float32").reaches(
+        "pool_staged_strips", direction__name="BACKWARD"
+    ),
+    "average strips": call(ng.avg_pool2d, empty(8, 64, 112, 112), 3, 2, 1).reaches(
+        "pool_strips", direction__name="AVERAGE"
+    ),
+    "average gradient": call(ng.avg_pool2d_backward, *[empty(8, 64, 40, 40, channels_last=True)] * 2, 5, 1, 2).reaches(
+        "pool_strips", direction__name="AVERAGE_BACKWARD"
+    ),
+    "adaptive average": call(ng.adaptive_avg_pool2d, empty(8, 64, 56, 56), 3).reaches("average_general"),
+    "adaptive gradient": call(ng.adaptive_avg_pool1d_backward, empty(8, 3), empty(8, 7)).reaches(
+        "average_backward_general"
+    ),
+    "gradient of repeats": call(sum_repeats, empty(2, 9, 3), np.array([4, 5]), 2).reaches("scan_segments sum_repeats"),
+    "unpooling": call(ng.max_unpool2d, empty(8, 64, 56, 56), empty(8, 64, 56, 56, dtype="int64"), 2).reaches(
+        "clear_flag pool_strips unpool_anywhere", direction__name="UNPOOL"
+    ),
+    "one count": call(ng.repeat_interleave, empty(4096, 4096), 3).reaches("repeat_evenly", source_axes=0),
+    "one count, strided": call(ng.repeat_interleave, empty(50, 30, 7, dtype="int8").T, 3, 1).reaches(
+        "repeat_evenly", source_axes=3
+    ),
+    "counts": call(ng.repeat_interleave, empty(2, 9000, 3, dtype="float32"), np.arange(9000) % 3, 1).reaches(
+        "sum_segments scan_segments repeat_by_counts", wide=False
+    ),
+    "few counts alone": call(ng.repeat_interleave, np.arange(4000, dtype=np.int32) % 3).reaches(
+        "repeat_by_counts", gives_indices=True
+    ),
+    "huge counts": call(ng.repeat_interleave, empty(3, dtype="int8"), np.array([1, 2**33, 2], np.uint64)).reaches(
+        "scan_segments repeat_by_counts", wide=True
+    ),
+    "fold": call(ng.fold, empty(8, 72, 196), 14, 3, 1, 1).reaches("fold_windows"),
 }
-for _name in ("gelu", "silu", "tanh", "hardswish"):
-    CALLS[f"float64 {_name}"] = ng.mm, (empty(8, 8, dtype="float64"),) * 2, {"activation": _name}
+MULTIPLYING = {
+    "convolution": on_tensor_cores(
+        call(ng.conv2d, empty(64, 64, 56, 56), empty(64, 64, 3, 3), empty(64), 1, 1, algorithm="implicit_gemm"),
+        "copy_padded {}",
+    ),
+    "im2col": call(ng.conv3d, empty(2, 3, 9, 9, 9), empty(8, 3, 3, 3, 3), algorithm="im2col").reaches(
+        "unfold_windows gemm_tiled"
+    ),
+    "depthwise": call(
+        ng.conv2d, empty(64, 96, 56, 56, channels_last=True), empty(96, 1, 3, 3), empty(96), 1, 1, 1, 96
+    ).reaches("convolve_directly", sweeping__source__along_channels=True),
+    "grouped gradient": call(
+        ng.conv2d_weight, empty(8, 128, 56, 56), (128, 4, 3, 3), empty(8, 128, 56, 56), 1, 1, 1, 32, split_k=1
+    ).reaches("correlate_directly"),
+    "few channels": call(ng.conv2d, empty(8, 3, 224, 224), empty(64, 3, 7, 7), empty(64), 2, 3).reaches(
+        {75: "convolve_directly", ...: "convolve_few_channels"}
+    ),
+    "product": on_tensor_cores(call(ng.mm, empty(4096, 4096), empty(4096, 4096))),
+    "ragged product": on_tensor_cores(
+        call(ng.addmm, empty(4095), empty(4095, 4095), empty(4095, 4095).T, activation="gelu"),
+        "copy_padded {}",
+        ending__activation="gelu",
+    ),
+    "split product": on_tensor_cores(call(ng.linear, *[empty(256, 65536, dtype="bfloat16")] * 2), "{} sum_parts"),
+    "product with a residual": on_tensor_cores(
+        call(ng.baddbmm, *[empty(8, 512, 512)] * 3, activation="silu"), ending__activation="silu"
+    ),
+    "float32 product": call(ng.mm, *[empty(2048, 2048, dtype="float32")] * 2, activation="tanh").reaches(
+        "gemm_tiled", loop="fma", left__is_async={75: False, ...: True}
+    ),
+    "tf32 product": on_tensor_cores(
+        call(ng.linear, *[empty(4096, 4096, dtype="float32")] * 2, precision="tf32"), dtype="float32"
+    ),
+    "float64 product": call(ng.mm, empty(1024, 1024, dtype="float64"), empty(1024, 1024, dtype="uint8")).reaches(
+        "copy_padded gemm_tiled", loop={75: "fma", ...: "mma"}, dtype="float64"
+    ),
+}
+ACTIVATING = {
+    f"float64 {name}": call(ng.mm, *[empty(8, 8, dtype="float64")] * 2, activation=name).reaches(
+        "gemm_tiled", ending__activation=name, ending__sum_type="float64"
+    )
+    for name in ("gelu", "silu", "tanh", "hardswish")
+}
+CASES = MOVING | MULTIPLYING | ACTIVATING
+
+# sm_75 takes every substitute for an instruction, and from sm_100 NVVM is another compiler. On the others,
+# only the kernels that multiply differ, or come near the limit of registers.
+COMPILED = [(name, sm) for sm in GPUS for name in (CASES if sm in (75, 90, 120) else MULTIPLYING)]
 
 
-def kernels_of(name, gpu):
-    with simulating(replace(gpu, is_simulated=True)):
-        (call,) = inspected(*(*CALLS[name], {})[:3])
-    return {launch.kernel for launch in replace(call, gpu=gpu).plan().launches}
+def for_sm(expected, sm):
+    return expected.get(sm, expected[...]) if isinstance(expected, dict) else expected
 
 
-@pytest.mark.parametrize("gpu", [TURING, AMPERE, HOPPER], ids=lambda gpu: "sm_{}{}".format(*gpu.capability))
-@pytest.mark.parametrize("name", CALLS)
-def test_compiles_cleanly(name, gpu):
-    for kernel in kernels_of(name, gpu):
-        binary = compiling.binary_for(kernel, gpu.target)
-        assert binary.cubin.startswith(b"\x7fELF")
-        assert ".local" not in binary.ptx
-        assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", binary.report)) == {"0"}, binary.report
+def field_of(launches, field):
+    """From the last kernel whose config has it."""
+    configs = [launch.kernel.config for launch in launches]
+    owners = [config for config in configs if hasattr(config, field.split("__")[0])]
+    return attrgetter(field.replace("__", "."))(owners[-1]) if owners else None
+
+
+def binaries_of(program):
+    return [compiling.binary_for(launch.kernel, program.gpu.target) for launch in program.launches]
+
+
+def assert_stays_in_registers(binary):
+    assert binary.cubin.startswith(b"\x7fELF")
+    assert ".local" not in binary.ptx
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", binary.report)) == {"0"}, binary.report
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_reaches_the_path_that_it_names(name):
+    case = CASES[name]
+    for sm, gpu in GPUS.items():
+        program = case.planned(gpu).plan()
+        assert [launch.kernel.name for launch in program.launches] == for_sm(case.names, sm).split(), sm
+        for field, expected in case.fields.items():
+            assert field_of(program.launches, field) == for_sm(expected, sm), (sm, field)
+
+
+def test_the_cases_name_every_kernel():
+    modules = pkgutil.walk_packages(kernels.__path__, "numba_gems.kernels.")
+    source = "".join(inspect.getsource(importlib.import_module(module.name)) for module in modules)
+    defined = set(re.findall(r"^def (\w+)\(.*\n(?:(?: .*)?\n)*? +@cuda\.jit", source, re.MULTILINE))
+    assert {name for case in CASES.values() for sm in GPUS for name in for_sm(case.names, sm).split()} == defined
+
+
+def test_the_gpus_above_are_those_of_the_table():
+    assert [(gpu.capability, gpu.shared_bytes) for gpu in GPUS.values()] == [arch[:2] for arch in ARCHS]
+
+
+@pytest.mark.parametrize(("name", "sm"), COMPILED, ids=[f"{name}-sm_{sm}" for name, sm in COMPILED])
+def test_compiles_cleanly(name, sm):
+    for binary in binaries_of(CASES[name].planned(GPUS[sm]).plan()):
+        assert f"for 'sm_{sm}{'a' * (sm == 90)}'" in binary.report
+        assert_stays_in_registers(binary)
         assert "float64" in name or ".f64" not in binary.ptx
 
 
-def count_of_kernels():
-    modules = pkgutil.walk_packages(kernels.__path__, "numba_gems.kernels.")
-    sources = (inspect.getsource(importlib.import_module(module.name)) for module in modules)
-    return sum(len(re.findall(r"^ +@cuda\.jit", source, re.MULTILINE)) for source in sources)
+@pytest.mark.parametrize(
+    ("name", "instruction", "generations"),
+    [
+        ("product", "mma.sync.aligned.m16n8k16", {80, 86, 89, 100, 120}),
+        ("product", "wgmma.mma_async", {90}),
+        ("product", "griddepcontrol.wait", {90, 100, 120}),
+        ("float32 product", "cp.async.cg", {80, 86, 89, 90, 100, 120}),
+        ("float64 product", "mma.sync.aligned.m8n8k4", {80, 86, 89}),
+        ("float64 product", "mma.sync.aligned.m16n8k8", {90, 100, 120}),
+        ("tf32 product", "cvt.rna.tf32", {80, 86, 89}),
+        ("split product", "cvt.rn.bf16.f32", {80, 86, 89, 90, 100, 120}),
+    ],
+)
+def test_an_instruction_is_used_where_it_exists(name, instruction, generations):
+    def uses_it(gpu):
+        return any(instruction in binary.ptx for binary in binaries_of(CASES[name].planned(gpu).plan()))
+
+    assert {sm for sm, gpu in GPUS.items() if uses_it(gpu)} == generations
 
 
-def test_the_calls_above_reach_every_kernel():
-    names = {kernel.name for name in CALLS for gpu in (TURING, HOPPER) for kernel in kernels_of(name, gpu)}
-    assert len(names) == count_of_kernels()
+@pytest.mark.parametrize("sm", [*GPUS, *WITHOUT_A_ROW])
+def test_every_candidate_fits_in_shared_memory(sm):
+    gpu = (GPUS | WITHOUT_A_ROW)[sm]
+    for name, case in CASES.items():
+        planned = case.planned(gpu)
+        configs = {option.config.kind: option.config for option in planned.plan().options}
+        for config in [None, *configs.values()]:
+            assert all(launch.shared_bytes <= gpu.shared_bytes for launch in planned.plan(config).launches), name
+
+
+@pytest.mark.parametrize("sm", WITHOUT_A_ROW)
+def test_a_gpu_without_a_row_takes_the_instructions_that_it_inherits(sm):
+    gpu = WITHOUT_A_ROW[sm]
+    program = CASES["product"].planned(gpu).plan()
+    assert (gpu.target.name, program.algorithm) == (f"sm_{sm}", "mma")
+    if sm in (87, 121):
+        (binary,) = binaries_of(program)
+        assert_stays_in_registers(binary)
+        assert ("griddepcontrol" in binary.ptx) == (sm == 121)
+
+
+@pytest.mark.parametrize(("linker", "ptx"), [((12, 6), "8.5"), ((12, 9), "8.8"), ((13, 0), "9.0")])
+def test_ptx_is_no_newer_than_the_linker(monkeypatch, linker, ptx):
+    from numba_gems.device.compiler import cubin
+
+    if cubin.nvjitlink.version() < linker:
+        pytest.skip("needs a later toolkit")
+    monkeypatch.setattr(cubin.nvjitlink, "version", lambda: linker)
+    kernel = CASES["unpooling"].planned(GPUS[90]).plan().launches[0].kernel
+    assert f"\n.version {ptx}\n" in cubin.compile_kernel(compiling.python_kernel(kernel), kernel, GPUS[90].target).ptx

@@ -68,7 +68,7 @@ def _shared_bytes(launch: Launch, function: Any, gpu: Gpu) -> int:
     fitting = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, launch.kernel.threads, launch.shared_bytes)
     if checked(fitting) <= share:
         return launch.shared_bytes
-    return (gpu.shared_bytes + _RESERVED_BYTES) // (share + 1) - _RESERVED_BYTES + 256
+    return max(launch.shared_bytes, (gpu.shared_bytes + _RESERVED_BYTES) // (share + 1) - _RESERVED_BYTES + 256)
 
 
 def _config(launch: Launch, gpu: Gpu, shared_bytes: int, stream: int) -> Any:

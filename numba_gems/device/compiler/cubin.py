@@ -115,7 +115,8 @@ def _link(text: str, target: Target) -> Binary:
     except nvjitlink.nvJitLinkError as error:
         log = bytearray(nvjitlink.get_error_log_size(linker))
         nvjitlink.get_error_log(linker, log)
-        raise RuntimeError(f"linking a kernel failed: {log.decode(errors='replace')}") from error
+        linker_name = "nvJitLink {}.{}".format(*nvjitlink.version())  # it may be older than the GPU
+        raise RuntimeError(f"{linker_name} cannot link for {target.name}: {log.decode(errors='replace')}") from error
     finally:
         nvjitlink.destroy(linker)
 
@@ -124,11 +125,10 @@ def check_scalar_function(function: Any, dtype: str, target: Target) -> None:
     """Compile a caller's function alone, so that the error is about it and not about our kernel."""
     try:
         with _compiling_for(target):
-            returned = compiler.compile_cuda(
-                function, None, (getattr(types, dtype),), cc=_numba_cc(target)
-            ).signature.return_type
+            compiled = compiler.compile_cuda(function, None, (getattr(types, dtype),), cc=_numba_cc(target))
     except Exception as error:  # Numba has no one base class for what it refuses
         raise TypeError(f"Numba cannot compile the activation {function.__name__}: {error}") from error
+    returned = compiled.signature.return_type
     if not isinstance(returned, types.Float | types.Integer | types.Boolean):
         raise TypeError(f"the activation {function.__name__} must return a real number, but returns {returned}")
 
