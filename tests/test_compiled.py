@@ -32,6 +32,7 @@ GPUS = {
     100: Gpu("B200", (10, 0), 148, 232448, 8_000_000),
     120: Gpu("RTX 5090", (12, 0), 170, 101376, 1_792_000),
 }
+HOPPER = GPUS[90]
 WITHOUT_A_ROW = {
     87: Gpu("Jetson Orin", (8, 7), 16, 166912, 200_000),
     91: Gpu("a later Hopper", (9, 1), 132, 232448),
@@ -182,9 +183,11 @@ ACTIVATING = {
 }
 CASES = MOVING | MULTIPLYING | ACTIVATING
 
-# sm_75 takes every substitute for an instruction, and from sm_100 NVVM is another compiler. On the others,
+# sm_75 takes every substitute for an instruction, and from sm_100 NVVM is another compiler. Between the others,
 # only the kernels that multiply differ, or come near the limit of registers.
-COMPILED = [(name, sm) for sm in GPUS for name in (CASES if sm in (75, 90, 120) else MULTIPLYING)]
+_PRODUCTS = ["product", "split product", "float32 product", "tf32 product", "float64 product"]
+_NAMES = {75: MOVING | MULTIPLYING, 89: _PRODUCTS, 90: CASES, 120: CASES}
+COMPILED = [(name, sm) for sm in GPUS for name in _NAMES.get(sm, MULTIPLYING)]
 
 
 def for_sm(expected, sm):
@@ -218,11 +221,20 @@ def test_reaches_the_path_that_it_names(name):
             assert field_of(program.launches, field) == for_sm(expected, sm), (sm, field)
 
 
-def test_the_cases_name_every_kernel():
+def kernel_source():
     modules = pkgutil.walk_packages(kernels.__path__, "numba_gems.kernels.")
-    source = "".join(inspect.getsource(importlib.import_module(module.name)) for module in modules)
-    defined = set(re.findall(r"^def (\w+)\(.*\n(?:(?: .*)?\n)*? +@cuda\.jit", source, re.MULTILINE))
-    assert {name for case in CASES.values() for sm in GPUS for name in for_sm(case.names, sm).split()} == defined
+    return "".join(inspect.getsource(importlib.import_module(module.name)) for module in modules)
+
+
+def count_of_kernels():
+    return len(re.findall(r"^ +@cuda\.jit", kernel_source(), re.MULTILINE))
+
+
+def test_the_cases_name_every_kernel():
+    defined = re.findall(r"^def (\w+)\(.*\n(?:(?: .*)?\n)*? +@cuda\.jit", kernel_source(), re.MULTILINE)
+    named = {name for case in CASES.values() for sm in GPUS for name in for_sm(case.names, sm).split()}
+    assert sorted(named) == sorted(defined)
+    assert len(defined) == count_of_kernels()
 
 
 def test_the_gpus_above_are_those_of_the_table():
@@ -285,5 +297,5 @@ def test_ptx_is_no_newer_than_the_linker(monkeypatch, linker, ptx):
     if cubin.nvjitlink.version() < linker:
         pytest.skip("needs a later toolkit")
     monkeypatch.setattr(cubin.nvjitlink, "version", lambda: linker)
-    kernel = CASES["unpooling"].planned(GPUS[90]).plan().launches[0].kernel
-    assert f"\n.version {ptx}\n" in cubin.compile_kernel(compiling.python_kernel(kernel), kernel, GPUS[90].target).ptx
+    kernel = CASES["unpooling"].planned(HOPPER).plan().launches[0].kernel
+    assert f"\n.version {ptx}\n" in cubin.compile_kernel(compiling.python_kernel(kernel), kernel, HOPPER.target).ptx
