@@ -68,12 +68,25 @@ def _sums_along(values: np.ndarray, dim: int, starts: np.ndarray, stops: np.ndar
     sums = np.zeros_like(values, np.float64, shape=(*values.shape[:dim], len(starts), *values.shape[dim + 1 :]))
     if (longest := int(counts.max())) > np.count_nonzero(counts):
         for i in np.flatnonzero(counts):
-            sums[(*whole, slice(i, i + 1))] = values[(*whole, slice(starts[i], stops[i]))].sum(dim, keepdims=True)
+            sums[(*whole, slice(i, i + 1))] = values[(*whole, slice(starts[i], stops[i]))].sum(
+                dim, np.float64, keepdims=True
+            )
         return sums
     for tap in range(longest):
         met = np.flatnonzero(counts > tap)
         sums[(*whole, _as_slice(met))] += values[(*whole, _as_slice(starts[met] + tap))]
     return sums
+
+
+def _range_sums(values: np.ndarray, spans: Sequence[Ranges]) -> np.ndarray:
+    """Ranges may reach beyond their axis, and a single one covers it."""
+    if single := tuple(dim for dim, (starts, _) in enumerate(spans, 2) if len(starts) == 1):
+        values = values.sum(single, np.float64, keepdims=True)
+    # The axis that shrinks most goes first, so that no step is larger than both the values and their sums.
+    for dim in sorted(set(range(2, values.ndim)) - set(single), key=lambda d: len(spans[d - 2][0]) / values.shape[d]):
+        starts, stops = (np.minimum(np.maximum(ends, 0), values.shape[dim]) for ends in spans[dim - 2])
+        values = _sums_along(values, dim, starts, stops)
+    return values
 
 
 def _as_slice(numbers: np.ndarray) -> np.ndarray | slice:
@@ -99,14 +112,14 @@ def _average(
         sums = np.zeros_like(result[box], np.float64)
         for part in pieces(lengths(reach), 4 * numpy_pieces.PIECE, source):
             read = tuple(slice(r.start + p.start, r.start + p.stop) for r, p in zip(reach, part, strict=True))
-            values = source[read].astype(np.float64, copy=backward)
+            values = source[read]
             if backward:
+                values = values.astype(np.float64)
                 values /= _divisors(windows, divisor, read[2:])
-            # The axis that shrinks most goes first, so that no step is larger than both the part and the piece.
-            for _, dim in sorted((sums.shape[dim] / values.shape[dim], dim) for dim in range(2, sums.ndim)):
-                starts, stops = (np.clip(ends - read[dim].start, 0, values.shape[dim]) for ends in spans[dim - 2])
-                values = _sums_along(values, dim, starts, stops)
-            sums[part[:2]] += values
+            near = [
+                (starts - cut.start, stops - cut.start) for (starts, stops), cut in zip(spans, read[2:], strict=True)
+            ]
+            sums[part[:2]] += _range_sums(values, near)
         if not backward:
             sums /= _divisors(windows, divisor, box[2:])
         store(sums, result[box])

@@ -42,10 +42,10 @@ def _matrices(array: np.ndarray, rows: Sequence[int], columns: Sequence[int], co
 
 
 class _Matrices:
-    """Pieces of the grouped arrays as matrices. Their memory has the channels last where those are the longer run."""
+    """Pieces of the grouped arrays as matrices. `channels_last` pays where the channels are the longer run."""
 
-    def __init__(self, rank: int, channels: int, width: int) -> None:
-        self.channels_last, self.rank, self.spatial = channels > width, rank, range(3, 3 + rank)
+    def __init__(self, rank: int, channels_last: bool) -> None:
+        self.channels_last, self.rank, self.spatial = channels_last, rank, range(3, 3 + rank)
         self.depth = (*self.spatial, 2) if self.channels_last else (2, *self.spatial)  # a weight's axes, as summed
 
     def of_weight(self, weight: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ def _piece_of_patches(image: np.ndarray, outs: int, axes: Sequence[Axis]) -> tup
 
 def _limit(outs: int, ins: int) -> int:
     """With few channels the time goes into copies, which should stay in the cache."""
-    return min(numpy_pieces.PRODUCT_PIECE, numpy_pieces.PIECE * max(4, min(outs, ins) // 8))
+    return min(numpy_pieces.PRODUCT_PIECE // 2, numpy_pieces.PIECE * max(4, min(outs, ins) // 8))
 
 
 def _near(axes: Sequence[Axis], windows: Box, taps: Box) -> list[Axis]:
@@ -116,7 +116,9 @@ def conv(
         finish(None, epilogue, result)
         return
     some_groups, pixels, outs, depth = _piece_of_patches(image, weight.shape[1], axes)
-    matrices = _Matrices(len(axes), depth[0], pixels[-1])
+    # With few windows the time goes into copying the weight, which is quickest in its own order.
+    keeps_weight = math.prod(pixels) < outs and abs(weight.strides[2]) > abs(weight.strides[-1])
+    matrices = _Matrices(len(axes), depth[0] > pixels[-1] and not keeps_weight)
     for box in boxes(result.shape, (some_groups, pixels[0], outs, *pixels[1:])):
         (group, batch, out), sums = box[:3], None
         for part in boxes(weight.shape[2:], depth):
@@ -145,7 +147,7 @@ def conv_weight(
         finish(None, epilogue, result)
         return
     some_groups, pixels, outs, depth = _piece_of_patches(image, result.shape[1], axes)
-    matrices = _Matrices(len(axes), depth[0], pixels[-1])
+    matrices = _Matrices(len(axes), depth[0] > pixels[-1])
     for box in boxes(result.shape, (some_groups, outs, *depth)):
         (group, out, channels), sums = box[:3], None
         for part in boxes((output.shape[1], *output.shape[3:]), pixels):
@@ -186,7 +188,7 @@ def conv_input(
 
     summed = (weight.shape[1], *weight.shape[3:])
     piece = piece_within(result.shape + summed, _limit(*weight.shape[1:3]), elements)
-    matrices = _Matrices(rank, piece[2], piece[2 + rank] // axes[-1].stride)
+    matrices = _Matrices(rank, piece[2] > piece[2 + rank] // axes[-1].stride)
     for box in boxes(result.shape, piece[: 3 + rank]):
         group, batch, channels = box[:3]
         sums = zeros(lengths(box), _FLOAT64, 2 if matrices.channels_last else -1)

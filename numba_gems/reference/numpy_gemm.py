@@ -25,11 +25,15 @@ def _once(factor: np.ndarray, ndim: int) -> np.ndarray:
     return factor[tuple(slice(None) if stride else slice(1) for stride in factor.strides[:-2])]
 
 
+def _suits_blas(factor: np.ndarray) -> bool:
+    """Whether NumPy can hand its matrices to BLAS without a copy."""
+    (inner, length), (outer, _) = sorted(zip(factor.strides[-2:], factor.shape[-2:], strict=True))
+    return factor.dtype == np.float64 and factor.flags.aligned and inner == 8 and outer >= 8 * length
+
+
 def _piece(factor: np.ndarray, box: Box) -> np.ndarray:
     part = factor[tuple(cut if n > 1 else slice(None) for cut, n in zip(box, factor.shape, strict=True))]
-    inner, outer = sorted(part.strides[-2:])
-    suits_blas = part.dtype == np.float64 and part.flags.aligned and inner == 8 and outer >= 8
-    return part if suits_blas else part.astype(np.float64)
+    return part if _suits_blas(factor) else part.astype(np.float64)
 
 
 @np.errstate(all="ignore")
@@ -45,8 +49,8 @@ def matmul(left: np.ndarray, right: np.ndarray, epilogue: Epilogue, result: np.n
 
     def elements(piece: list[int]) -> int:
         *batch, m, n, k = piece
-        lefts, rights = (math.prod(map(min, batch, factor.shape)) for factor in (left, right))
-        return lefts * m * k + rights * k * n + 2 * math.prod(batch) * m * n
+        lefts, rights = (0 if _suits_blas(each) else math.prod(map(min, batch, each.shape)) for each in (left, right))
+        return lefts * m * k + rights * k * n + (2 if k < depth or batch else 1) * math.prod(batch) * m * n
 
     *piece, step = piece_within((*result.shape, depth), numpy_pieces.PRODUCT_PIECE, elements)
     for box in boxes(result.shape, piece):
@@ -58,6 +62,7 @@ def matmul(left: np.ndarray, right: np.ndarray, epilogue: Epilogue, result: np.n
         sums = next(parts)
         for part in parts:
             sums += part
+            del part
         if sums.shape != result[box].shape:  # both factors repeat
             sums = np.broadcast_to(sums, result[box].shape).copy()
         finish(sums, epilogue, result, box)

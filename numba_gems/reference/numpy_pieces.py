@@ -11,7 +11,7 @@ from .geometry import Axis
 Box = tuple[slice, ...]
 
 PIECE = 2**17  # elements: a few float64 temporaries of this size stay in the CPU's cache
-PRODUCT_PIECE = 2**22  # elements of all float64 temporaries of a matrix product, which BLAS wants large
+PRODUCT_PIECE = 7 * 2**20  # elements of all float64 temporaries of a matrix product (56 MiB): BLAS wants them large
 
 
 def lengths(box: Sequence[slice]) -> tuple[int, ...]:
@@ -20,6 +20,8 @@ def lengths(box: Sequence[slice]) -> tuple[int, ...]:
 
 def boxes(shape: Sequence[int], piece: Sequence[int]) -> Iterator[Box]:
     """Tiles `shape` in row-major order."""
+    if list(shape) == list(piece) and all(shape):
+        return iter([tuple(slice(0, n) for n in shape)])
     cuts = ([slice(i, min(i + step, n)) for i in range(0, n, step or 1)] for n, step in zip(shape, piece, strict=True))
     return itertools.product(*cuts)
 

@@ -1,5 +1,6 @@
 """repeat_interleave and its gradient in NumPy, for arrays with any strides."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,11 +26,12 @@ def _runs(counts: np.ndarray) -> Iterator[tuple[slice, np.ndarray, slice]]:
 def _repeat_evenly(input: np.ndarray, count: int, axis: int | None, result: np.ndarray) -> None:
     dim = input.ndim if axis is None else axis + 1
     copies = result.reshape(*input.shape[:dim], count, *input.shape[dim:])  # splitting an axis always gives a view
-    if count > 8 or np.prod(input.shape[dim:]) > 8:
-        copies[...] = np.expand_dims(input, dim)
+    with_copies = (*[slice(None)] * dim, None)
+    if count > 8 or math.prod(input.shape[dim:]) > 8:
+        copies[...] = input[with_copies]
         return
     for box in pieces(input.shape, numpy_pieces.PIECE // count + 1):  # NumPy's innermost loop would be too short
-        values = np.expand_dims(input[box], dim)
+        values = input[box][with_copies]
         for copy in range(count):
             copies[(*box[:dim], slice(copy, copy + 1), *box[dim:])] = values
 
