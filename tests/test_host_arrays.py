@@ -34,6 +34,23 @@ def test_fortran_order_big_endian_and_read_only_unaligned(given):
     assert_same(ng.max_pool2d(given, 2), POOLED)
 
 
+def test_big_endian_operands_of_every_family():
+    counts, weight, indices = np.array([2, 1]), IMAGE[:, :, :3], ng.max_pool2d_with_indices(IMAGE, 2)[1]
+    for function, *arguments in [
+        (ng.avg_pool2d, IMAGE, 2),
+        (ng.max_unpool2d, POOLED, indices, 2),
+        (ng.max_pool2d_backward, POOLED, IMAGE, indices, 2),
+        (ng.repeat_interleave, IMAGE, counts, 0),
+        (ng.repeat_interleave, counts),
+        (ng.linear, IMAGE[0], IMAGE[1], IMAGE[0, 0, :4]),
+        (ng.conv1d, IMAGE[0], weight),
+        (ng.unfold, IMAGE, 2),
+        (ng.fold, IMAGE[0], (3, 4), 2),
+    ]:
+        swapped = [a.astype(a.dtype.newbyteorder()) if isinstance(a, np.ndarray) else a for a in arguments]
+        assert_same(function(*swapped), getattr(ng.reference, function.__name__)(*arguments))
+
+
 def test_a_big_endian_out():
     out = np.zeros(POOLED.shape, ">f4")
     assert ng.max_pool2d(IMAGE, 2, out=out) is out

@@ -150,6 +150,7 @@ LARGE_CALLS = {
     "adaptive pooling of a long row": lambda: (ng.adaptive_avg_pool1d, ones(1, 2**23), 2**22 + 1),
     "adaptive pooling's gradient": lambda: (ng.adaptive_avg_pool2d_backward, ones(1, 1, 1, 1), pixels()),
     "repeating by counts": lambda: (ng.repeat_interleave, pixels(), ones(2**24, dtype="uint8")),
+    "counts in the other byte order": lambda: (ng.repeat_interleave, pixels(), repeated(ones(1, dtype=">i8"), 2**24)),
     "repeating a broadcast": lambda: (ng.repeat_interleave, repeated(ones(1), 2**13, 2**13), 0),
     "a broadcast weight": lambda: (ng.bmm, ones(200, 1, 512), repeated(ones(512, 512), 200, 512, 512)),
     "a broadcast row": lambda: (ng.mm, repeated(ones(4096), 4096, 4096), ones(4096, 1)),

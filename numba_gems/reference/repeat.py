@@ -45,12 +45,17 @@ def counts_for(counts: checks.Shaped, length: int | None) -> None:
         )
 
 
-def host_counts(repeats: Any) -> np.ndarray:
+def _as_counts(repeats: Any) -> np.ndarray:
     if isinstance(repeats, int):
         repeats = checks.integer("repeats", repeats, 0)
     counts = host.as_array("repeats", repeats)
-    counts = counts if counts.dtype.isnative else counts.astype(counts.dtype.newbyteorder("="))
     return counts.astype(np.int64) if isinstance(repeats, list | tuple) and counts.size == 0 else counts
+
+
+def host_counts(repeats: Any) -> np.ndarray:
+    """In this machine's byte order, for the kernels."""
+    counts = _as_counts(repeats)
+    return counts if counts.dtype.isnative else counts.astype(counts.dtype.newbyteorder("="))
 
 
 def total_of(counts: np.ndarray, length: int) -> int:
@@ -72,7 +77,7 @@ def matches_output_size(total: int, output_size: Any) -> None:
 
 def repeat(input: Any, repeats: Any, dim: Any, output_size: Any, out: Any) -> Any:
     """Without `input`, repeats the indices of the counts."""
-    counts = host_counts(repeats)
+    counts = _as_counts(repeats)
     if input is None:
         counts_for(counts, None)
     else:
