@@ -3,10 +3,13 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from types import EllipsisType
 
 import numpy as np
 
 from .window import Axis, Ints, Padding, gather, scatter_add, slide, tap_indices, widened
+
+Box = tuple[EllipsisType | slice, ...]
 
 
 def max_pool(
@@ -95,23 +98,23 @@ def avg_pool_backward(
     return scatter_add(shares[:, :, None], axes)
 
 
-def _adaptive_windows(sizes: Sequence[int], counts: Sequence[int]) -> Iterator[tuple[tuple[int, ...], list[slice]]]:
-    """Each window's number and extent: an axis is cut into equal parts, whose ends are rounded outwards."""
+def _adaptive_windows(sizes: Sequence[int], counts: Sequence[int]) -> Iterator[tuple[Box, Box]]:
+    """Each window's place in the output and in the input, whose axes are cut into equal parts, rounded outwards."""
     for window in np.ndindex(*counts):
         parts = zip(window, sizes, counts, strict=True)
-        yield window, [slice(i * size // count, math.ceil((i + 1) * size / count)) for i, size, count in parts]
+        extent = [slice(i * size // count, math.ceil((i + 1) * size / count)) for i, size, count in parts]
+        yield (..., *(slice(i, i + 1) for i in window)), (..., *extent)
 
 
 def adaptive_avg_pool(input: np.ndarray, output_size: Sequence[int]) -> np.ndarray:
     output, spatial = np.empty((*input.shape[:2], *output_size)), tuple(range(2, input.ndim))
-    for window, extent in _adaptive_windows(input.shape[2:], output_size):
-        output[:, :, *window] = widened(input[:, :, *extent]).mean(spatial)
+    for place, extent in _adaptive_windows(input.shape[2:], output_size):
+        output[place] = widened(input[extent]).mean(spatial, keepdims=True)
     return output
 
 
 def adaptive_avg_pool_backward(grad_output: np.ndarray, input: np.ndarray) -> np.ndarray:
-    grad_input, spatial = np.zeros(input.shape), tuple(range(2, input.ndim))
-    for window, extent in _adaptive_windows(input.shape[2:], grad_output.shape[2:]):
-        covered = grad_input[:, :, *extent]
-        covered += np.expand_dims(widened(grad_output[:, :, *window]), spatial) / math.prod(covered.shape[2:])
+    grad_input = np.zeros(input.shape)
+    for place, extent in _adaptive_windows(input.shape[2:], grad_output.shape[2:]):
+        grad_input[extent] += widened(grad_output[place]) / math.prod(input[extent].shape[2:])
     return grad_input

@@ -77,5 +77,5 @@ def scatter_add(values: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
     """The transpose of `gather`: adds each value to the position under its tap, and drops those in the padding."""
     values, sizes = widened(values), [axis.size for axis in axes]
     planes = np.zeros((*values.shape[:2], math.prod(sizes) + 1), values.dtype)
-    np.add.at(planes, (slice(None), slice(None), tap_indices(axes)), values)
+    np.add.at(planes, np.s_[:, :, tap_indices(axes)], values)  # type: ignore[arg-type]
     return planes[:, :, :-1].reshape(*values.shape[:2], *sizes)
