@@ -38,6 +38,8 @@ class Interface(Producer):
 class DLPack(Producer):
     """NumPy writes the capsule, and we point it at the device."""
 
+    has_unsigned_strides = False  # as CuPy's are
+
     def __dlpack_device__(self):
         return 2, 0
 
@@ -48,6 +50,10 @@ class DLPack(Producer):
         ctypes.c_uint64.from_address(tensor).value = self.address - 256
         ctypes.c_int32.from_address(tensor + 8).value = 2
         ctypes.c_uint64.from_address(tensor + 40).value = 256
+        if self.has_unsigned_strides:
+            strides = ctypes.POINTER(ctypes.c_int64).from_address(tensor + 32)
+            for axis, stride in enumerate(self.host.strides):
+                strides[axis] = stride % 2**64 // self.host.itemsize
         return capsule
 
 
@@ -104,10 +110,11 @@ def test_a_capture_waits_for_nothing_outside_it(gpu):
     assert [launch.after for launch in graph.nodes] == [set()]
 
 
+@pytest.mark.parametrize("is_unsigned", [False, True])
 @on_fake_driver
-def test_negative_strides_are_the_same_by_every_route(gpu):
+def test_negative_strides_are_the_same_by_every_route(gpu, is_unsigned):
     input, out = DLPack(gpu), cupy.ndarray(POOLED)
-    input.host = input.host[:, ::-1]
+    input.host, input.has_unsigned_strides = input.host[:, ::-1], is_unsigned
     for array in (input, cupy.ndarray(SHAPE, "float32", cupy.Pointer(input.block, 2048), input.host.strides)):
         ng.max_pool1d(array, 2, out=out)
     assert gpu.launches[0].parameters == gpu.launches[1].parameters

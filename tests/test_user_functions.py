@@ -8,7 +8,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from numba import cuda, float32, njit
+from numba import cuda, float64, njit
 
 import numba_gems as ng
 
@@ -72,7 +72,7 @@ def from_recursion(gain):
     def count(x, n):
         return x if n == 1 else x + count(x, n - 1)
 
-    return lambda x: count(float32(x), gain)
+    return lambda x: count(float64(x), float64(gain))
 
 
 @pytest.mark.parametrize("make", [value for name, value in dict(globals()).items() if name.startswith("from_")])
@@ -99,7 +99,7 @@ def test_an_equal_array_stands_in_for_one_that_has_changed(kernels):
 
 
 def test_a_helper_keeps_its_declared_types(on_gpu):
-    truncated = cuda.jit("int32(float32)", device=True)(lambda x: x * 2.5)
+    truncated = njit("int32(float32)")(lambda x: x * 2.5)
     assert gain_of(on_gpu, lambda x: truncated(x)) == 2
 
 

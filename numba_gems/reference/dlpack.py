@@ -82,10 +82,12 @@ def export(name: str, array: Any, stream: int | None = None) -> Exported:
     else:
         raise ArgumentTypeError(f"{name}.__dlpack__ must return an unused DLPack capsule, got {capsule!r}")
     dtype, axes = _dtype(name, tensor), range(tensor.ndim)
+    # In 64 bits, as in C. CuPy divides its strides as unsigned numbers, and only that brings back a negative one.
+    strides = (ctypes.c_int64(tensor.strides[axis] * dtype.itemsize).value for axis in axes)
     return Exported(
         (tensor.data or 0) + tensor.byte_offset,
         tuple(tensor.shape[axis] for axis in axes),
-        tuple(tensor.strides[axis] * dtype.itemsize for axis in axes) if tensor.strides else None,
+        tuple(strides) if tensor.strides else None,
         dtype,
         bool(flags & (_READ_ONLY | _IS_COPIED)),
         capsule,

@@ -99,7 +99,11 @@ def run(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...
         return _run_on_host(operation, operands, options, outs)
 
     arrays, addresses, borrowed = [*operands, *outs], [0, 0], []
-    start = [operation, library, *[option if type(option) in _PLAIN else frozen(option) for option in options]]
+    start: list[Any] = [
+        operation,
+        library,
+        *[option if type(option) in _PLAIN else frozen(option) for option in options],
+    ]
     if (key := library.key([*start], arrays, addresses)) is None:
         arrays = [_borrow(operation, i, array, library) for i, array in enumerate(arrays)]
         addresses = [0, 0, *(array.address if array else 0 for array in arrays)]

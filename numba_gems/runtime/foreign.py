@@ -38,6 +38,17 @@ def is_on_device(array: Any) -> bool:
     return hasattr(array, "__cuda_array_interface__") or _has_cuda_dlpack(array)
 
 
+def _needs_dlpack(array: Any, interface: dict[str, Any] | None) -> bool:
+    """JAX and Warp compute on streams that their interface does not name. Only DLPack makes ours wait for those."""
+    return interface is None or (interface.get("stream") is None and _has_cuda_dlpack(array))
+
+
+def _is_read_only(array: Any, interface: dict[str, Any] | None) -> bool:
+    if type(array).__module__.partition(".")[0] in _IMMUTABLE or (interface and interface["data"][1]):
+        return True
+    return _needs_dlpack(array, interface) and dlpack.export("out", array).is_read_only
+
+
 def borrow(name: str, array: Any, consumer: Library) -> Foreign:
     """Describe an array of any producer. The call will run on the current stream of `consumer`."""
     if not is_on_device(array):
@@ -51,21 +62,16 @@ def borrow(name: str, array: Any, consumer: Library) -> Foreign:
             library.address(array), library.layout(array), device, library.stream(device) or LEGACY_STREAM, array
         )
 
-    interface, stream = getattr(array, "__cuda_array_interface__", None), None
-    is_read_only = type(array).__module__.partition(".")[0] in _IMMUTABLE
+    interface, stream, capsule = getattr(array, "__cuda_array_interface__", None), None, None
+    if name == "out" and _is_read_only(array, interface):
+        raise ArgumentValueError("out must be writable, but it is read-only or exports only a copy")
     if interface is not None:
         address, shape, strides, dtype = _read_interface(name, interface)
-        is_read_only |= bool(interface["data"][1])
         stream = interface.get("stream") or LEGACY_STREAM  # Numba names none for its default stream
-    capsule = None
-    if interface is None or (interface.get("stream") is None and _has_cuda_dlpack(array)):
-        # JAX and Warp compute on streams that they do not name. Only DLPack makes ours wait for those.
+    if _needs_dlpack(array, interface):
         with device_at(index := int(array.__dlpack_device__()[1])).current():
             exported = dlpack.export(name, array, consumer.stream(index) or LEGACY_STREAM)
-        address, shape, strides, dtype, is_flagged, capsule = exported
-        is_read_only |= is_flagged
-    if name == "out" and is_read_only:
-        raise ArgumentValueError("out must be writable, but it is read-only or exports only a copy")
+        address, shape, strides, dtype, _, capsule = exported
     if min(shape, default=0) < 0 or (strides is not None and len(strides) != len(shape)):
         raise ArgumentValueError(f"{name} describes no array: it has shape {shape} and strides {strides}")
     layout = Array(shape, strides or dense_strides(shape, dtype.itemsize), dtype, address & 15 if all(shape) else 0)

@@ -21,7 +21,7 @@ def frozen(option: Any) -> Hashable:
 
     What may change unseen gets a key that matches no other, so its call is planned anew.
     """
-    kind = type(option)
+    kind: type = type(option)
     if kind is tuple or kind is list:
         return tuple([item if type(item) is int else frozen(item) for item in option])
     if kind is float:
