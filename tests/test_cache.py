@@ -1,17 +1,23 @@
 """Whatever is wrong with the cache of compiled kernels costs a recompile and nothing else."""
 
 import errno
+import os
+import pickle
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
-from numba_gems.plan.program import Kernel
+import numba_gems
+from numba_gems.plan.gpu import SIMULATOR
+from numba_gems.plan.program import Binary, Kernel
 from numba_gems.runtime import cache, compiling
 
-JOB = Kernel("unpool", "clear_flag", None, 1, signature=("int32*",)), (8, 0)
+JOB = Kernel("unpool", "clear_flag", None, 1, signature=("int32*",)), SIMULATOR.target
 
 
 @pytest.fixture(autouse=True)
@@ -35,10 +41,26 @@ def test_a_damaged_entry_is_replaced(folder, damage):
     assert [compiles(), compiles()] == [True, False]
 
 
-def test_other_sources_or_tools_do_not_share_entries():
-    compiles()
-    with mock.patch.object(cache, "_origin", lambda: b"another release"):
-        assert compiles()
+@pytest.mark.parametrize("changed", ["nothing", "a kernel", "a check", "the compiler", "the driver", "a flag"])
+def test_other_sources_or_tools_do_not_share_entries(tmp_path, changed):
+    """A copy of the package looks for the entry that this one has stored."""
+    cache.store(*JOB, Binary(b"cubin", "ptx", "report"))
+    copy = shutil.copytree(Path(numba_gems.__file__).parent, tmp_path / "numba_gems")
+    script, environment = "", os.environ | {"PYTHONPATH": str(tmp_path)}
+    if name := {"a kernel": "unpool.py", "a check": "checks.py"}.get(changed):
+        with next(copy.rglob(name)).open("a") as source:
+            source.write("THREADS = 64\n")
+    elif changed == "the compiler":
+        (tmp_path / "numba_cuda-99.dist-info").mkdir()
+        (tmp_path / "numba_cuda-99.dist-info/METADATA").write_text("Name: numba-cuda\nVersion: 99\n")
+    elif changed == "the driver":
+        script = "from cuda.bindings import driver; driver.cuInit = lambda flags: (0,)\n"
+        script += "driver.cuDeviceGetCount = driver.cuDriverGetVersion = lambda: (0, 99000)\n"
+    elif changed == "a flag":
+        environment["NUMBA_OPT"] = "1"
+    script += f"import pickle, {cache.__name__} as cache; print(bool(cache.load(*pickle.loads({pickle.dumps(JOB)}))))"
+    found = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=tmp_path, text=True)
+    assert found.strip() == str(changed == "nothing")
 
 
 def test_a_folder_that_cannot_be_written(folder):

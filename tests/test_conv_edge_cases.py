@@ -5,7 +5,9 @@ import pytest
 
 import numba_gems as ng
 
+from . import fake_cupy
 from .backends import assert_equal, configs_of
+from .fake_driver import on_fake_driver
 from .strategies import arranged, small_integers
 
 every_algorithm = pytest.mark.parametrize("algorithm", ["direct", "im2col", "implicit_gemm"])
@@ -71,11 +73,24 @@ def test_the_result_is_channels_last_if_either_operand_is(anywhere, layouts):
     assert (result.strides[1] == result.itemsize) == ("channels_last" in layouts)
 
 
-def test_a_weight_changed_in_place_is_seen(kernels):
-    image, weight = (kernels.put(small_integers(0, shape, "float16")) for shape in (IMAGE.shape, WEIGHT.shape))
-    before = kernels.call(ng.conv2d, image, weight, algorithm="implicit_gemm")
-    weight *= 2
-    assert_equal(kernels.call(ng.conv2d, image, weight, algorithm="implicit_gemm"), 2 * before)
+def test_a_weight_changed_in_place_is_seen(on_gpu):
+    image, weight = (on_gpu.put(small_integers(0, shape, "float16")) for shape in [(8, 64, 32, 32), (64, 64, 3, 3)])
+    options = {"algorithm": "implicit_gemm"}
+    assert "weight" in ng.explain(ng.conv2d, image, weight, **options).padding
+    before = on_gpu.call(ng.conv2d, image, weight, **options)
+    assert before.any()
+    for factor in (2, 4):
+        weight *= 2
+        assert_equal(on_gpu.call(ng.conv2d, image, weight, **options), factor * before)
+
+
+@on_fake_driver
+def test_each_call_copies_the_weight_again(gpu):
+    image, weight = fake_cupy.ndarray(IMAGE.shape, "float32"), fake_cupy.ndarray(WEIGHT.shape, "float16")
+    for _ in range(3):
+        gpu.launches.clear()
+        ng.conv2d(image, weight, algorithm="implicit_gemm")
+        assert [weight.data.ptr in launch.addresses for launch in gpu.launches] == [True, False]
 
 
 def test_nothing_is_launched_for_a_masked_gradient(kernels):

@@ -8,6 +8,7 @@ import torch
 
 import numba_gems as ng
 from numba_gems.ops.plans import inspected
+from numba_gems.plan.gpu import SIMULATOR
 from numba_gems.runtime import compiling, simulator
 
 from .backends import assert_equal
@@ -74,7 +75,7 @@ def test_closures_that_differ_only_in_their_values(anywhere):
 def test_an_activation_that_does_not_compile(function, why):
     with simulator.simulating(), pytest.raises(TypeError, match=why):
         (launch,) = inspected(ng.mm, (A, B), {"activation": function, "pad": False})[0].plan().launches
-        compiling.binary_for(launch.kernel, (8, 0))
+        compiling.binary_for(launch.kernel, SIMULATOR.target)
 
 
 @pytest.mark.parametrize(
