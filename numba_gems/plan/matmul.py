@@ -53,6 +53,7 @@ def multiply(
     addends = [addend.broadcast_to(result.shape)] if addend and beta != 0 else []
     right = right.transposed(range(right.ndim)[::-1]) if form.transposes else right
     first, second, out, *terms = _matrices(left, right, [result, *addends])
+    alpha = alpha if first.shape[2] else 1.0  # an empty sum is not scaled
     epilogue = Epilogue(out, alpha, tuple((term, beta) for term in terms), arguments.activation_of(activation))
     product = Product(first, second, epilogue, dtype, arguments.is_tf32(precision, dtype), form.names[:2])
     limits = Limits(products.padding_choice(pad), arguments.most_parts(split_k))

@@ -139,7 +139,7 @@ class Products:
         if self.staged:
             problem, self.workspace_limit = replace(problem, image=self.staged), workspace_limit - self.staged_bytes
         if problem.multiplications == 0:
-            self.empty = [_empty_sums(problem)]
+            self.empty = [_empty_sums(replace(problem, alpha=1.0))]  # an empty sum is not scaled
         elif problem.computes != IMAGE:
             self.forms = {form: [product] for form, product in _forms(problem).items()}
         elif blocks := _as_blocks(problem):
