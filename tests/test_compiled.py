@@ -120,6 +120,15 @@ MOVING = {
         "average_backward_general"
     ),
     "gradient of repeats": call(sum_repeats, empty(2, 9, 3), np.array([4, 5]), 2).reaches("scan_segments sum_repeats"),
+    "average in parts": call(ng.adaptive_avg_pool2d, empty(1, 1, 1001, 1001), 1).reaches(
+        "average_general average_general", reads_parts=True
+    ),
+    "long filter": call(ng.conv1d, empty(1, 1, 9000), empty(1, 1, 5000), algorithm="direct").reaches(
+        "convolve_directly", compensates=True
+    ),
+    "long product": call(ng.mm, empty(1, 2**20, dtype="float32"), empty(2**20, 1, dtype="float32"), split_k=1).reaches(
+        "gemm_tiled", compensates=True
+    ),
     "unpooling": call(ng.max_unpool2d, empty(8, 64, 56, 56), empty(8, 64, 56, 56, dtype="int64"), 2).reaches(
         "clear_flag pool_strips unpool_anywhere", direction__name="UNPOOL"
     ),

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..plan.images import Strided, Walk
 from ..plan.window import RuntimeAxis
-from .arithmetic import divide_wide
+from .arithmetic import divide_wide, i64
 from .declare import device_function
 from .memory import stepped
 
@@ -27,10 +27,29 @@ def coordinates(index: int, walk: Walk) -> tuple[int, int, int, int, int]:
     return batch, inner_channel + outer_channel, z, y, x
 
 
+def placer(rank: int) -> device_function:
+    @device_function
+    def place(index: int, walk: Walk) -> tuple[int, int, int, int, int]:
+        """`coordinates`, without the divisions by axes that an image of this rank lacks."""
+        index, inner_channel = divide_wide(index, walk.inner_channels)
+        index, x = divide_wide(index, walk.spatial[2])
+        index, y = divide_wide(index, walk.spatial[1]) if rank > 1 else (index, i64(0))
+        index, z = divide_wide(index, walk.spatial[0]) if rank > 2 else (index, i64(0))
+        batch, outer_channel = divide_wide(index, walk.outer_channels)
+        return batch, inner_channel + outer_channel, z, y, x
+
+    return place
+
+
+@device_function
+def offset_in(image: Strided, batch: int, channel: int, z: int, y: int, x: int) -> int:
+    steps = image.steps
+    return batch * image.batch + channel * image.channel + z * steps[0] + y * steps[1] + x * steps[2]
+
+
 @device_function
 def element(image: Strided, batch: int, channel: int, z: int, y: int, x: int) -> Any:
-    steps = image.steps
-    return image.data + (batch * image.batch + channel * image.channel + z * steps[0] + y * steps[1] + x * steps[2])
+    return image.data + offset_in(image, batch, channel, z, y, x)
 
 
 @device_function

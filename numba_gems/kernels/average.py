@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..device.arithmetic import divide_wide, i64, select, unrolled
+from ..device.arithmetic import divide, divide_wide, i64, select, unrolled
 from ..device.declare import device_function
-from ..device.memory import registers, shared_memory
-from ..device.threads import block_index, sync_block, thread_index
-from ..device.windows import coordinates, element
-from ..plan.averaging import Averaging, Ranges, Shares
+from ..device.memory import move, registers, shared_memory
+from ..device.reduction import add_team, compensate, place_in_team, window_adder
+from ..device.threads import block_index, thread_index
+from ..device.windows import element, offset_in, placer
+from ..plan.arguments import Divisor
 from ..plan.images import Strided, Walk
-from ..plan.pooling import THREADS
+from ..plan.reduction import THREADS, Source, Team
+from ..plan.window_sums import Averaging, Ranges, Shares, Spreading
 
 
 @device_function
@@ -30,70 +32,75 @@ def _windows_reaching(position: int, axis: Ranges) -> tuple[int, int]:
 
 
 def average_general(config: Averaging) -> Any:
-    sum_type, team, team_is_inner = config
-    windows, number = THREADS // team, np.dtype(sum_type).type
-    member_step = 1 if team_is_inner else windows
+    loads, writes_parts, reads_parts = config.loads, config.writes_parts, config.reads_parts
+    sum_type, rank, channels = loads.sum_type, config.rank, loads.channels
+    place, add_window, zero = placer(rank), window_adder(loads), np.dtype(sum_type).type(0)
 
     @cuda.jit
-    def kernel(image: Strided, pooled: Strided, walk: Walk, axes: Any, shares: Shares) -> None:
-        """A team of threads takes a window's taps in turn, and adds its sums in a fixed order."""
-        member = thread_index() // member_step % team
-        own = thread_index() // team if team_is_inner else thread_index() % windows
-        index = i64(block_index()) * windows + own
-        batch, channel, out_z, out_y, out_x = coordinates(min(index, walk.total - 1), walk)
-        front, depth, counted_z = _window(out_z, axes[0], shares.low[0], shares.high[0])
-        top, height, counted_y = _window(out_y, axes[1], shares.low[1], shares.high[1])
-        left, width, counted_x = _window(out_x, axes[2], shares.low[2], shares.high[2])
+    def kernel(
+        source: Source, pooled: Strided, walk: Walk, team: Team, axes: Any, shares: Shares, parts: Divisor
+    ) -> None:
+        """The threads of one team, or of one for each part, take a window's loads in turn."""
+        block, part = divide(block_index(), parts) if writes_parts else (block_index(), 0)
+        index, member = place_in_team(block, team)
+        batch, group, z, y, x = place(min(index, walk.total - 1), walk)
+        only = i64(0), i64(1), i64(1)
+        front, depth, counted_z = _window(z, axes[0], shares.low[0], shares.high[0]) if rank > 2 else only
+        top, height, counted_y = _window(y, axes[1], shares.low[1], shares.high[1]) if rank > 1 else only
+        left, width, counted_x = _window(x, axes[2], shares.low[2], shares.high[2])
+        if reads_parts:
+            front, top, left, depth, height, width = z, y, x * parts.value, i64(1), i64(1), i64(parts.value)
 
-        total, steps = registers(1, sum_type), image.steps
-        total[0] = 0
-        down, across = team // width, team % width
-        for z in range(front, front + depth):
-            first, y, x = element(image, batch, channel, z, top, left), member // width, member % width
-            while y < height:
-                total[0] += first[y * steps[1] + x * steps[2]]
-                wraps = x + across >= width
-                y, x = y + down + wraps, x + across - select(wraps, width, 0)
-        if team > 1:
-            sums = shared_memory(sum_type) + thread_index()
-            sums[0] = total[0]
-            sync_block()
-            if member == 0:
-                for other in unrolled(team - 1):
-                    total[0] += sums[(other + 1) * member_step]
-        if (member == 0) & (index < walk.total):
-            count = registers(1, sum_type)
+        totals, count, size = registers(channels, sum_type), registers(1, sum_type), team.size.value
+        for i in unrolled(channels):
+            totals[i] = 0
+        corner = offset_in(source.image, batch, group * channels, front, top, left)
+        stride = parts.value * size if writes_parts else size
+        add_window(totals, source, corner, (depth, height, width), part * size + member, stride)
+        add_team(totals, channels, shared_memory(sum_type), team, member)
+        if (member > 0) | (index >= walk.total):
+            return
+        if writes_parts:
+            x = x * parts.value + part
+        else:
             count[0] = counted_z * counted_y * counted_x
-            element(pooled, batch, channel, out_z, out_y, out_x)[0] = total[0] / select(
-                shares.override != number(0), shares.override, count[0]
-            )
+            for i in unrolled(channels):
+                totals[i] /= select(shares.override != zero, shares.override, count[0])
+        move(element(pooled, batch, group * channels, z, y, x), totals, channels)
 
     return kernel
 
 
-def average_backward_general(config: Averaging) -> Any:
-    sum_type, zero = config.sum_type, np.dtype(config.sum_type).type(0)
+def average_backward_general(config: Spreading) -> Any:
+    sum_type, rank, channels, columns, compensates = config
+    place, vector, zero = placer(rank), channels * columns, np.dtype(sum_type).type(0)
 
     @cuda.jit
     def kernel(image: Strided, pooled: Strided, walk: Walk, axes: Any, shares: Shares) -> None:
         index = i64(block_index()) * THREADS + thread_index()
         if index >= walk.total:
             return
-        batch, channel, z, y, x = coordinates(index, walk)
-        (front, back) = _windows_reaching(z, axes[0])
-        (top, bottom) = _windows_reaching(y, axes[1])
-        (left, right) = _windows_reaching(x, axes[2])
-        total, count = registers(1, sum_type), registers(1, sum_type)
-        total[0] = 0
+        batch, group, z, y, x = place(index, walk)
+        front, back = _windows_reaching(z, axes[0]) if rank > 2 else (i64(0), i64(1))
+        top, bottom = _windows_reaching(y, axes[1]) if rank > 1 else (i64(0), i64(1))
+        left, right = _windows_reaching(x * columns, axes[2])
+        totals, sums = registers(channels, sum_type), registers(channels, sum_type)
+        values, count = registers(vector, sum_type), registers(1, sum_type)
+        for i in unrolled(channels):
+            totals[i] = sums[i] = 0
         for out_z in range(front, back):
-            counted_z = _window(out_z, axes[0], shares.low[0], shares.high[0])[2]
+            counted_z = _window(out_z, axes[0], shares.low[0], shares.high[0])[2] if rank > 2 else 1
             for out_y in range(top, bottom):
-                counted = counted_z * _window(out_y, axes[1], shares.low[1], shares.high[1])[2]
+                counted_y = _window(out_y, axes[1], shares.low[1], shares.high[1])[2] if rank > 1 else 1
                 for out_x in range(left, right):
-                    count[0] = counted * _window(out_x, axes[2], shares.low[2], shares.high[2])[2]
-                    total[0] += element(pooled, batch, channel, out_z, out_y, out_x)[0] / select(
-                        shares.override != zero, shares.override, count[0]
-                    )
-        element(image, batch, channel, z, y, x)[0] = total[0]
+                    count[0] = counted_z * counted_y * _window(out_x, axes[2], shares.low[2], shares.high[2])[2]
+                    move(values, element(pooled, batch, group * channels, out_z, out_y, out_x), channels)
+                    for i in unrolled(channels):
+                        sums[i] += values[i] / select(shares.override != zero, shares.override, count[0])
+                    if compensates:
+                        compensate(totals, sums, channels)
+        for i in unrolled(vector):
+            values[i] = totals[i % channels] if compensates else sums[i % channels]
+        move(element(image, batch, group * channels, z, y, x * columns), values, vector)
 
     return kernel

@@ -8,6 +8,7 @@ from numba import cuda
 from ..device.arithmetic import i64
 from ..device.declare import device_function
 from ..device.memory import registers
+from ..device.reduction import compensate
 from ..device.threads import block_index, thread_index
 from ..device.windows import coordinates, element, is_tap, taps_inside, windows_reaching
 from ..plan.array import compute_type
@@ -56,7 +57,7 @@ def max_pool_general(config: GeneralPool) -> Any:
 
 
 def max_pool_backward_general(config: GeneralPool) -> Any:
-    value_type = compute_type(config.dtype)
+    value_type, is_float = compute_type(config.dtype), "float" in config.dtype
 
     @cuda.jit
     def kernel(image: Strided, pooled: Strided, indices: Strided, walk: Walk, axes: Any) -> None:
@@ -71,8 +72,8 @@ def max_pool_backward_general(config: GeneralPool) -> Any:
         left, right = windows_reaching(x, width)
 
         own_index = (z * height.size + y) * width.size + x
-        total = registers(1, value_type)
-        total[0] = 0
+        total = registers(2, value_type)
+        total[0] = total[1] = 0
         for out_z in range(front, back):
             for out_y in range(top, bottom):
                 chosen = element(indices, batch, channel, out_z, out_y, 0)
@@ -80,7 +81,9 @@ def max_pool_backward_general(config: GeneralPool) -> Any:
                     if chosen[out_x * indices.steps[2]] != own_index:
                         continue
                     if is_tap(z, out_z, depth) & is_tap(y, out_y, height) & is_tap(x, out_x, width):
-                        total[0] += element(pooled, batch, channel, out_z, out_y, out_x)[0]
-        element(image, batch, channel, z, y, x)[0] = total[0]
+                        total[1] += element(pooled, batch, channel, out_z, out_y, out_x)[0]
+                        if is_float:
+                            compensate(total, total + 1, 1)
+        element(image, batch, channel, z, y, x)[0] = total[0] if is_float else total[1]
 
     return kernel

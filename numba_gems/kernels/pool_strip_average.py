@@ -9,9 +9,9 @@ from ..device.declare import device_function, ptx
 from ..device.memory import move, registers
 from ..device.windows import at
 from ..plan.array import compute_type
-from ..plan.averaging import Shares
 from ..plan.strip_layout import Geometry, Strips
 from ..plan.window import Axis
+from ..plan.window_sums import Shares
 from .pool_strip_backward import cell_storer, clamp, ones_if_inside
 
 

@@ -7,6 +7,7 @@ from numba import cuda
 from ..device.arithmetic import divide, divide_wide, i32, i64, inside, select, unrolled
 from ..device.declare import device_function
 from ..device.memory import load_if, move, registers, stepped
+from ..device.reduction import compensate
 from ..device.threads import block_index, thread_index
 from ..plan.unfolding import THREADS, Counts, Folding, Line, Planes, Unfolding
 
@@ -96,7 +97,7 @@ def unfold_windows(config: Unfolding) -> Any:
 
 
 def fold_windows(config: Folding) -> Any:
-    value_type, channels, at_once, wide = config
+    value_type, channels, at_once, compensates, wide = config
     place, split, held = _placer(channels, False, wide), divide_wide if wide else divide, at_once * channels
 
     @device_function
@@ -123,8 +124,9 @@ def fold_windows(config: Folding) -> Any:
         y, x = split(pixel, across.size)
         (top, down_step), (left, step) = taps_reaching(y, down), taps_reaching(x, across)
         sums, values = registers(channels, value_type), registers(held, value_type)
+        totals = registers(channels, value_type)
         for channel in unrolled(channels):
-            sums[channel] = 0
+            sums[channel] = totals[channel] = 0
         for r in range(top, down.kernel.value, down_step):
             row, has_row = window_of(y, r, down)
             for first in range(left, across.kernel.value, at_once * step):
@@ -141,7 +143,10 @@ def fold_windows(config: Folding) -> Any:
                         )
                 for i in unrolled(held):
                     sums[i % channels] += values[i]
+                if compensates:
+                    compensate(totals, sums, channels)
+        results = totals if compensates else sums
         for channel in unrolled(channels):
-            stepped(plane, y * down.step + x * across.step + channel * image.channel)[0] = sums[channel]
+            stepped(plane, y * down.step + x * across.step + channel * image.channel)[0] = results[channel]
 
     return kernel

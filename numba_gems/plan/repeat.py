@@ -13,9 +13,9 @@ import numpy as np
 from ..reference import checks
 from ..reference import repeat as arguments
 from ..reference.errors import ArgumentValueError
+from . import repeat_sums
 from .arguments import Address, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
-from .array import DTYPES, Array, compute_type
-from .images import strided, walk
+from .array import DTYPES, Array
 from .program import Fault, Kernel, Program
 
 THREADS = 256
@@ -217,11 +217,5 @@ def sum_repeats(program: Program, repeated: Array, counts: Array | None, length:
     outer, total, inner = repeated.shape
     result = program.result((outer, length, inner), repeated.dtype)
     if result.size:
-        ends = (
-            _prefix_sums(program, _counts(program, counts, total), "int64")
-            if counts
-            else result.viewed_as("int64").address
-        )
-        kernel = Kernel("repeat_backward", "sum_repeats", (compute_type(repeated.dtype.name), bool(counts)), THREADS)
-        arguments = strided(result), strided(repeated), walk(result), Wide(total // length), ends, Wide(total)
-        program.launch(kernel, ceil_div(result.size, THREADS), *arguments)
+        ends = _prefix_sums(program, _counts(program, counts, total), "int64") if counts else None
+        repeat_sums.launch(program, repeated, ends, result)

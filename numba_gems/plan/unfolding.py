@@ -29,6 +29,7 @@ class Folding(NamedTuple):
     value_type: str
     channels: int
     at_once: int
+    compensates: bool
     wide: bool
 
 
@@ -157,7 +158,9 @@ def fold(program: Program, input: Array, output_size: Any, *window_arguments: An
             for array in (_as_image(result), _as_columns(input, channels))
         )
         tried = ceil_div(last.kernel, last.stride) if last.dilation == 1 else last.kernel
-        config = Folding(compute_type(image.dtype.name), math.gcd(channels, 8), min(tried, 4), False)
+        terms = math.prod(min(ceil_div(axis.span, axis.stride), axis.kernel, axis.output) for axis in window.axes)
+        compensates = terms > 64 and "float" in image.dtype.name
+        config = Folding(compute_type(image.dtype.name), math.gcd(channels, 8), min(tried, 4), compensates, False)
         program.algorithm = "fold"
         _launch(
             program, "fold_windows", config, image, columns, window, math.prod(window.size), channels // config.channels

@@ -9,6 +9,7 @@ from ...device.arithmetic import divide, i32, unrolled
 from ...device.declare import device_function
 from ...device.early import await_earlier_kernel, prefetch
 from ...device.memory import load_if, move, registers, shared_memory
+from ...device.reduction import compensate
 from ...device.threads import sync_block, thread_index
 from ...device.views import offset_of
 from ...plan.conv.direct import Crew, Direct, Filters
@@ -58,6 +59,8 @@ def convolve_directly(config: Direct) -> Any:
     rows, columns, _, groups, outs, ins = sweeping.blocking
     mixes, size, sum_type = sweeping.mixes, sweeping.taps * sweeping.mixes, sweeping.sum_type
     count, vector = rows * columns * groups * outs, math.gcd(mixes, 4)
+    compensated = count * config.compensates
+    period = max(1, 64 // (sweeping.taps * ins))  # in steps
 
     @device_function
     def fetch_weights(state: Any, tap: int) -> None:
@@ -78,7 +81,7 @@ def convolve_directly(config: Direct) -> Any:
         first_slot, _, first_tile, slot, lane = place_thread(crew)
         is_needed = (slot < crew.slots) & (lane < crew.lanes) & (first_slot + slot < crew.all_slots)
         first_in = divide(first_slot + slot, crew.slots_in_group)[0] * groups * crew.group_ins
-        sums = registers(count, sum_type)
+        sums, totals = registers(count, sum_type), registers(count, sum_type)
         weights = registers(mixes, sum_type)
         staged = shared_memory(sum_type) + slot * filters.pitch
         await_earlier_kernel()
@@ -87,6 +90,8 @@ def convolve_directly(config: Direct) -> Any:
             is_busy = is_needed & (index + lane < crew.tiles)
             for i in unrolled(count):
                 sums[i] = 0
+            for i in unrolled(compensated):
+                totals[i] = 0
             for first in range(i32(0), filters.step_count, filters.round_steps):
                 if (index == first_tile) | (filters.round_steps < filters.step_count):
                     sync_block()
@@ -96,6 +101,10 @@ def convolve_directly(config: Direct) -> Any:
                     chunk, at = origin_of(tile, step, axes)
                     start = corner(source, batch, first_in + chunk * ins, at)
                     sweep((sums, weights, staged + (step - first) * size), start, source, at, axes)
+                    if compensated and step % period == 0:
+                        compensate(totals, sums, count)
+            for i in unrolled(compensated):
+                sums[i] += totals[i]
             if is_busy:
                 at = tile[0], tile[1] * rows, tile[2] * columns
                 room = axes[1].results - at[1], axes[2].results - at[2], groups * outs

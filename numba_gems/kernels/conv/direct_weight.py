@@ -7,6 +7,7 @@ from numba import cuda
 from ...device.arithmetic import divide, i32, unrolled
 from ...device.declare import device_function
 from ...device.memory import registers, shared_memory
+from ...device.reduction import compensate
 from ...device.threads import sync_block, thread_index
 from ...plan.conv.direct import Crew
 from ...plan.conv.direct_weight import DirectWeight, Slots
@@ -18,7 +19,7 @@ from .sweeps import corner, locators, placer, row_functions, sweeper
 
 
 def correlate_directly(config: DirectWeight) -> Any:
-    sweeping, has_image = config.sweeping, config.has_image
+    sweeping, has_image, period = config.sweeping, config.has_image, config.period
     place_thread = placer(sweeping)
     (tile_at, origin_of) = locators(sweeping)
     (fetch_terms, finish) = finishers(config.ending)
@@ -79,6 +80,9 @@ def correlate_directly(config: DirectWeight) -> Any:
         sums, gradients = registers(count, sum_type), registers(held, sum_type)
         for i in unrolled(count):
             sums[i] = 0
+        totals, pending = shared_memory(sum_type) + thread_index() * pitch, i32(0)
+        for i in unrolled(count if period else 0):
+            totals[i] = 0
         if (slot < crew.slots) & (lane < crew.lanes) & (first_slot + slot < crew.all_slots):
             for index in range(first_tile + lane, crew.tiles, crew.stride):
                 batch, tile = tile_at(index, axes)
@@ -96,8 +100,12 @@ def correlate_directly(config: DirectWeight) -> Any:
                     )
                 at = origin_of(tile, step, axes)[1]
                 sweep((sums, gradients), corner(image, batch, group * crew.group_ins + first_in, at), image, at, axes)
+                pending += 1
+                if period and pending == period:
+                    compensate(totals, sums, count)
+                    pending = i32(0)
         for i in unrolled(count):
-            shared_memory(sum_type)[thread_index() * pitch + i] = sums[i]
+            totals[i] = totals[i] + sums[i] if period else sums[i]
         sync_block()
         add_up(output, axes, crew, slots, first_slot, part)
 

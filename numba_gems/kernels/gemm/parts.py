@@ -6,6 +6,7 @@ from numba import cuda
 
 from ...device.arithmetic import divide_wide, i32, i64, unrolled
 from ...device.memory import load_if, move, registers, shared_memory
+from ...device.reduction import compensate
 from ...device.threads import block_index, sync_block, thread_index
 from ...device.views import entry
 from ...plan.arguments import Divisor
@@ -17,8 +18,8 @@ from ..epilogue import finishers
 _AT_ONCE = 8  # parts that a thread has in flight
 
 
-def sum_parts(config: tuple[Ending, int]) -> Any:
-    ending, teams = config
+def sum_parts(config: tuple[Ending, int, bool]) -> Any:
+    ending, teams, compensates = config
     (fetch_terms, finish), vector, sum_type = finishers(ending), ending.vector, ending.sum_type
     team_size, held = THREADS // teams, _AT_ONCE * vector
 
@@ -34,8 +35,9 @@ def sum_parts(config: tuple[Ending, int]) -> Any:
         source = entry(parts, *place)
         sums, extra, loaded = registers(vector, sum_type), registers(vector, sum_type), registers(held, sum_type)
         fetch_terms(extra, output, *place)
+        totals = registers(vector, sum_type)
         for i in unrolled(vector):
-            sums[i] = 0
+            sums[i] = totals[i] = 0
         for first in range(team, count, _AT_ONCE * teams):
             for turn in unrolled(_AT_ONCE):
                 load_if(
@@ -46,6 +48,10 @@ def sum_parts(config: tuple[Ending, int]) -> Any:
                 )
             for i in unrolled(held):
                 sums[i % vector] += loaded[i]
+            if compensates:
+                compensate(totals, sums, vector)
+        if compensates:
+            move(sums, totals, vector)
         if teams > 1:
             shared = shared_memory(sum_type)
             move(shared + thread_index() * vector, sums, vector)

@@ -8,6 +8,7 @@ from ...device.arithmetic import i32, select, unrolled
 from ...device.declare import device_function
 from ...device.early import await_earlier_kernel, prefetch
 from ...device.memory import await_copies, commit_copies, copies_awaiter, registers, shared_memory
+from ...device.reduction import compensate
 from ...device.threads import block_index, sync_block, thread_index
 from ...plan.array import DTYPES
 from ...plan.epilogue import Output
@@ -16,6 +17,8 @@ from ...plan.gemm.tiled import PATCH_ROWS, Source, Tiled
 from ..epilogue import patch_drainer
 from . import fma, gather, mma
 from .schedule import work_at
+
+_COMPENSATED_STEPS = 4  # between two compensations
 
 
 def gemm_tiled(config: Tiled) -> Any:
@@ -28,6 +31,7 @@ def gemm_tiled(config: Tiled) -> Any:
     rows, columns, depth, stages = config.left.extent, config.right.extent, config.depth, config.stages
     warp_rows, warp_columns, threads = config.warp_rows, config.warp_columns, config.threads
     left_size, stage_size = config.left.size, config.left.size + config.right.size
+    compensates = config.compensates
     count, patches = warp_rows * warp_columns // 32, warp_rows // PATCH_ROWS
 
     @device_function
@@ -54,6 +58,9 @@ def gemm_tiled(config: Tiled) -> Any:
         top, start = warp // (columns // warp_columns) * warp_rows, warp % (columns // warp_columns) * warp_columns
         ring, sums = shared_memory(dtype), registers(count, sum_type)
         held, tile = (registers(left_turns, bits), registers(right_turns, bits)), (batch, row, column)
+        totals = registers(count, sum_type)
+        for i in unrolled(count if compensates else 0):
+            totals[i] = 0
         for i in unrolled(count):
             sums[i] = 0
 
@@ -75,6 +82,10 @@ def gemm_tiled(config: Tiled) -> Any:
             ready, loading = ring + filling * stage_size, (tiles, held, (left, right), tile, ahead, ahead < stop)
             multiply(sums, ready, ready + left_size, top, start, loading)
             end_loads(tiles, held)
+            if compensates and step % _COMPENSATED_STEPS == 0:
+                compensate(totals, sums, count)
+        for i in unrolled(count if compensates else 0):
+            sums[i] += totals[i]
 
         await_copies()
         sync_block()

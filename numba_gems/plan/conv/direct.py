@@ -26,6 +26,7 @@ from .sweeps import (
 )
 
 _WEIGHT_BYTES = 32768  # of shared memory
+_LONGEST_SUM = 4096  # without compensation, which takes a second set of registers
 
 
 class Filters(NamedTuple):
@@ -58,6 +59,7 @@ class Crew(NamedTuple):
 class Direct(NamedTuple):
     sweeping: Sweeping
     ending: Ending
+    compensates: bool
 
 
 def _slots_and_steps(sweeper: Sweeper, blocking: Blocking) -> tuple[int, int]:
@@ -67,8 +69,14 @@ def _slots_and_steps(sweeper: Sweeper, blocking: Blocking) -> tuple[int, int]:
     )
 
 
-def _registers(sweeping: Sweeping) -> int:
-    return costs.registers(sweeping, math.prod(sweeping.blocking[:2]) * sweeping.other.channels, sweeping.mixes)
+def _compensates(sweeper: Sweeper) -> bool:
+    problem = sweeper.problem
+    return problem.sum_type == "float32" and sweeper.channels[2] * problem.window.taps > _LONGEST_SUM
+
+
+def _registers(sweeper: Sweeper, sweeping: Sweeping) -> int:
+    sums = math.prod(sweeping.blocking[:2]) * sweeping.other.channels
+    return costs.registers(sweeping, sums * (1 + _compensates(sweeper)), sweeping.mixes)
 
 
 def crew(sweeper: Sweeper, blocking: Blocking, all_slots: int, slots: int, stripes: int) -> Crew:
@@ -143,7 +151,7 @@ class DirectConfig:
         most = max(wanted if sweeping.other.along_channels else 1, THREADS // tiles, 1)
         slots = slots_in_a_block(all_slots, max(1, min(most, 64, _WEIGHT_BYTES // (steps * weights * itemsize))))
         slabs = ceil_div(all_slots, slots)
-        resident = costs.blocks_at_once(_registers(sweeping))
+        resident = costs.blocks_at_once(_registers(sweeper, sweeping))
         stripes = ceil_div(tiles, THREADS // slots)
 
         # A block takes enough tiles to pay for staging its weights.
@@ -162,7 +170,8 @@ class DirectConfig:
             crew(sweeper, blocking, all_slots, slots, stripes),
             (sweeper.source.span, problem.weight.span),
         )
-        kernel = Kernel("conv.direct", "convolve_directly", Direct(sweeping, ending), THREADS, resident)
+        config = Direct(sweeping, ending, _compensates(sweeper))
+        kernel = Kernel("conv.direct", "convolve_directly", config, THREADS, resident)
         program.launch(kernel, slabs * stripes, *arguments, shared_bytes=slots * filters.pitch * itemsize)
 
 
@@ -170,7 +179,7 @@ class DirectConfig:
 def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Option]:
     sweeper, found = Sweeper(problem), []
     for sweeping in sweeper.sweepings():
-        if (registers := _registers(sweeping)) <= costs.MOST_REGISTERS:
+        if (registers := _registers(sweeper, sweeping)) <= costs.MOST_REGISTERS:
             slots, steps = _slots_and_steps(sweeper, sweeping.blocking)
             weights = sweeping.taps * sweeping.mixes / math.gcd(sweeping.mixes, 4)
             time = costs.microseconds(gpu, sweeper, sweeping, slots, steps, costs.blocks_at_once(registers), weights)

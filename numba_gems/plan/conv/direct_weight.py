@@ -24,6 +24,7 @@ class DirectWeight(NamedTuple):
     sweeping: Sweeping
     ending: Ending
     has_image: bool  # without one, it sums the gradient alone
+    period: int  # the tiles between two compensations, or 0 for none
 
 
 class Slots(NamedTuple):
@@ -59,6 +60,12 @@ def _registers(sweeping: Sweeping) -> int:
     )
 
 
+def _period(blocking: Blocking, tiles: int, has_image: bool) -> int:
+    """For a thread that takes so many `tiles`. Without an image it waits for memory, and can compensate often."""
+    pixels, (longest, between) = blocking.rows * blocking.columns, (4096, 64) if has_image else (64, 16)
+    return max(1, between // pixels) if tiles * pixels > longest else 0
+
+
 def _partial_shape(problem: Convolution, count: int) -> tuple[int, ...]:
     return parts.partial_shape(by_filters(problem.weight).shape, count)
 
@@ -91,7 +98,8 @@ class DirectWeightConfig:
             groups,
             tuple(a.kernel for a in sweeper.axes),
         )
-        config = DirectWeight(sweeping, first.ending(sum_type, 1), has_image)
+        period = _period(blocking, ceil_div(threads.tiles, threads.stride), has_image)
+        config = DirectWeight(sweeping, first.ending(sum_type, 1), has_image, period)
         kernel = Kernel(
             "conv.direct_weight", "correlate_directly", config, THREADS, costs.blocks_at_once(_registers(sweeping))
         )

@@ -50,10 +50,15 @@ def _worthwhile(tiles: list[Tile], shape: tuple[int, ...]) -> list[Tile]:
     ]
 
 
-def _splits(tiles: int, slots: int, steps: int, most: int | None) -> set[int]:
-    """Numbers of parts that fill the GPU, none of them empty."""
+def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int]:
+    """Numbers of parts that fill the GPU and keep the sums accurate, none of them empty."""
+    tiles, slots, steps = estimator.tiles(tile), estimator.slots(tile), estimator.steps(tile)
+    product = estimator.product
+    least = 1 if tiled.compensates(product, tile) else ceil_div(product.shape[3], product.longest_sum)
     wanted = {slots // (2 * tiles), slots // tiles, 2 * slots // tiles} if steps >= 8 else set()
     wanted = {min(count, steps // 2) for count in wanted} | {1, min(most or 1, steps, 4 * slots)}
+    if least > 1:
+        wanted = {max(count, least) for count in wanted} | {round_up(least * tiles, slots) // tiles}
     return {ceil_div(steps, ceil_div(steps, min(count, most or count))) for count in wanted if count}
 
 
@@ -67,7 +72,7 @@ def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxe
         estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
         copy_us = costs.copy_us(gpu, copied) if copied else 0
         for tile in _worthwhile(loop.tiles() if loop else tiled.tiles(gpu, product), estimator.shape):
-            for count in _splits(estimator.tiles(tile), estimator.slots(tile), estimator.steps(tile), limits.parts):
+            for count in _splits(estimator, tile, limits.parts):
                 partials = math.prod(parts.partial_shape(estimator.shape, count)) * hopper.has_partials(loop, count)
                 workspace = copied + (partials and 256 + partials * DTYPES[product.sum_type].itemsize)
                 yield Option(

@@ -55,7 +55,7 @@ def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epi
     vectors, teams = batches * rows * columns // vector, 1
     while teams < 32 and count > 8 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
         teams *= 2
-    kernel = Kernel("gemm.parts", "sum_parts", (epilogue.ending(sum_type, vector), teams), THREADS)
+    kernel = Kernel("gemm.parts", "sum_parts", (epilogue.ending(sum_type, vector), teams, count > 32 * teams), THREADS)
     arguments = (
         first.view,
         count,

@@ -38,6 +38,11 @@ class Product:
         return compute_type(self.dtype.name)
 
     @property
+    def longest_sum(self) -> int:
+        """The depth that one accumulator may take without compensation. Less precise factors hide more of its error."""
+        return 2**30 if self.sum_type == "float64" else 2**16 if self.tf32 or self.dtype.itemsize == 2 else 2**14
+
+    @property
     def has_patches(self) -> bool:
         return any(isinstance(factor, Patches) for factor in self.factors)
 

@@ -68,6 +68,7 @@ class Tiled(NamedTuple):
     warp_columns: int
     ending: Ending
     unrolls_epilogue: bool  # which compiles slowly, but a loop over it spills the mma loop's sums except on Hopper
+    compensates: bool
 
 
 def tiles(gpu: Gpu, product: Product) -> list[Tile]:
@@ -99,6 +100,11 @@ def steps_of(product: Product, tile: Tile) -> int:
     return ceil_div(product.shape[3], tile.depth)
 
 
+def compensates(product: Product, tile: Tile) -> bool:
+    """Only the smallest tile has the registers for a second set of sums."""
+    return product.shape[3] > product.longest_sum and tile.rows == tile.columns == 32
+
+
 def _gather(gpu: Gpu, factor: Factor, tile: Tile, extent: int) -> tuple[Gather, Source]:
     along_depth = lies_along_depth(factor)
     lined = factor if along_depth else factor.transposed()
@@ -128,11 +134,12 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     ending = product.epilogue.ending(product.sum_type, product.epilogue.vector())
     patch_bytes = threads // 32 * PATCH_ROWS * tile.warp_columns * (8 if product.sum_type == "float64" else 4)
     unrolls = tile.loop == "mma" and "mma" not in gpu.arch.large_warp_tiles
-    config = Tiled(tile.loop, product.dtype.name, left, right, tile.depth, stages, threads, *tile[4:6], ending, unrolls)
+    sizes = tile.depth, stages, threads, tile.warp_rows, tile.warp_columns
+    config = Tiled(tile.loop, product.dtype.name, left, right, *sizes, ending, unrolls, compensates(product, tile))
     shape = (product.left.shape[0], *product.shape[1:])
     order = schedule(shape, tile, steps_of(product, tile), parts, blocks * gpu.multiprocessors)
     # Loads that wait in registers need more of them than the limit would leave.
-    min_blocks = blocks if left.vector > 1 and right.vector > 1 and not unrolls else 1
+    min_blocks = blocks if left.vector > 1 and right.vector > 1 and not (unrolls or config.compensates) else 1
     kernel = Kernel("gemm.tiled", "gemm_tiled", config, threads, min_blocks)
     output = product.epilogue.output(product.sum_type)
     shared_bytes = max(stages * stage_bytes, patch_bytes)
