@@ -37,11 +37,12 @@ def avg_pool_backward(
     checks.floats("grad_output", grad_output)
     axes = pool_arguments.image_axes("input", input, rank, data_format)
     shape = axes.standard(input.shape)
-    fixed = _fixed(shape, window) if window else None
+    fixed = _fixed(shape, window) if len(window) > 1 else None
     if fixed:
         pooled = pooled_shape(shape, fixed[0])
     else:
-        pooled = (*shape[:2], *pool_arguments.spatial_shape(grad_output, rank, data_format))
+        sizes = window[0] if window else pool_arguments.spatial_shape(grad_output, rank, data_format)
+        pooled = (*shape[:2], *pool_arguments.adaptive_sizes(sizes, shape[2:]))
     checks.has_shape("grad_output", grad_output, axes.callers(pooled))
     gradient = axes.standard_view(grad_output)
     if fixed:
