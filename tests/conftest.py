@@ -44,3 +44,10 @@ def anywhere(request):
 def on_gpu(request):
     with backends.named(request.param) as backend:
         yield backend
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """That of the tensors which `enable()` and the backend route. On the CPU they reach the NumPy path."""
+    monkeypatch.setattr("numba_gems.torch.rewrites.DEVICE", request.param)
+    return request.param

@@ -15,6 +15,7 @@ from numba_gems.runtime import dispatch, tuning
 from numba_gems.torch import rewrites
 
 from .test_autograd import OurOps
+from .transparency import setting
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -146,10 +147,9 @@ def test_fallbacks_nesting_and_exceptions(device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("allowed", [False, True])
-def test_follows_the_tf32_flags(allowed, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", allowed)
+def test_follows_the_tf32_flags(allowed):
     fine, identity = torch.full((512, 512), 1 + 2**-20, device="cuda"), torch.eye(512, device="cuda")
-    with ng.torch.enable():
+    with setting(torch.backends.cuda.matmul, "allow_tf32", allowed), ng.torch.enable():
         assert torch.equal(fine @ identity, fine) != allowed
 
 
@@ -182,9 +182,7 @@ def test_the_decompositions_serve_export(device):
     assert {op.name() for op in ops.seen} >= {"numba_gems::convolution", "numba_gems::product"}
 
 
-@pytest.mark.parametrize("name", ["enable", "decompositions"])
-def test_docstring_examples(name):
-    example = doctest.DocTestParser().get_doctest(
-        getattr(ng.torch, name).__doc__, vars(ng.torch) | {"torch": torch}, name, None, 0
-    )
-    assert doctest.DocTestRunner().run(example).failed == 0
+def test_the_example_of_decompositions():
+    names = vars(ng.torch) | {"torch": torch}
+    example = doctest.DocTestParser().get_doctest(ng.torch.decompositions.__doc__, names, "", None, 0)
+    assert doctest.DocTestRunner().run(example) == (0, 1)

@@ -2,6 +2,7 @@
 
 from . import calls  # noqa: F401  (it registers the custom ops)
 from .compiler import decompositions
-from .routing import Routed, enable
+from .counters import Routed
+from .routing import enable
 
 __all__ = ["Routed", "decompositions", "enable"]

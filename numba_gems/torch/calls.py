@@ -13,6 +13,7 @@ from ..reference import checks, conv_arguments, epilogue, pool_arguments
 from ..reference import products as product_arguments
 from ..reference.conv_arguments import FORMS, IMAGE, WEIGHT, Finish
 from ..reference.errors import ArgumentTypeError, ArgumentValueError
+from ..runtime import torch_private
 from ..runtime.operation import inspector
 from ..runtime.torch_library import is_traced
 from . import convolution, pooling, products, repeat
@@ -245,9 +246,8 @@ def recorded(name: str, operands: tuple[Any, ...], arguments: tuple[Any, ...]) -
         if inspector.get():
             with torch.no_grad():
                 return unrecorded[name](*arguments)
-        if forward_ad._current_level >= 0 and any(
-            forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
-        ):
+        sees_tangents = torch_private.is_forward_mode() and not torch_private.is_below_autograd()
+        if sees_tangents and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise NotImplementedError("numba_gems has no forward-mode derivatives; use reverse mode")
     if needs_gradients and out is not None:
         raise ArgumentValueError(

@@ -46,6 +46,9 @@ repeat_interleave.register_autograd(_gradient, setup_context=lambda ctx, inputs,
 
 @custom_op("numba_gems::sum_repeats", mutates_args=())
 def sum_repeats(repeated: Tensor, counts: Tensor | None, length: int) -> Tensor:
+    if repeated.is_complex():
+        parts = plain.sum_repeats(torch.view_as_real(repeated.resolve_conj()).flatten(2), counts, length)
+        return torch.view_as_complex(parts.unflatten(2, (repeated.shape[2], 2)))
     return plain.sum_repeats(repeated, counts, length)
 
 

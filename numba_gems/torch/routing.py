@@ -3,90 +3,122 @@
 import contextlib
 import threading
 import warnings
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ..runtime.mailbox import DeviceFault
-from . import rewrites
+from ..reference.errors import ArgumentError
+from ..runtime import torch_private
+from ..runtime.torch_private import Keys, Operator, compile_context, is_jit_tracing, set_grad_enabled
+from . import precision, rewrites, routed_repeat, strides
+from .counters import Routed, count_fallback, open_blocks
 
-
-@dataclass(eq=False)
-class Routed:
-    """By aten's name for an operation: how often it ran on our kernels, and how often it fell back to torch's."""
-
-    calls: Counter[str] = field(default_factory=Counter)
-    fallbacks: Counter[str] = field(default_factory=Counter)
-
-
-_open: list[Routed] = []
-_libraries: list[Any] = []
+_PLAIN_TYPES = frozenset({*strides.PLAIN, list, int, bool, type(None)})
 _lock = threading.Lock()
+_libraries: list[torch.library.Library] = []
+# A thread that has looked up a kernel holds no reference to it while it waits for the GIL. So the kernels of the
+# latest blocks outlive them.
+_recent_kernels: deque[list[object]] = deque(maxlen=256)
 
 
-def _kernel(operation: Any, key: str) -> Any:
-    name = operation.overloadpacket.__name__
-    rewrite = rewrites.REWRITES[operation]
-    is_composite = operation in rewrites.COMPOSITE
-    original = None if is_composite else torch.library.get_kernel(operation, key)
+def _without_subclasses(rewrite: rewrites.Rewrite, *arguments: object, **keywords: object) -> object:
+    """A subclass that only has `__torch_function__` reaches the kernels. It must not see what we do with it."""
+    with torch_private.without_torch_function():
+        return rewrite(*[each.detach() if isinstance(each, Tensor) else each for each in arguments], **keywords)
 
-    def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
+
+def _below_autograd(rewrite: rewrites.Rewrite) -> Callable[[Keys, tuple[Any, ...], dict[str, Any]], object]:
+    def attempt(keys: Keys, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> object:
         records = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(records and is_composite)  # autograd has already seen the others
+        set_grad_enabled(False)  # autograd has already seen the call
         try:
-            result = rewrite(*arguments, **keywords)
-        except DeviceFault:
-            raise
-        except (ValueError, TypeError, IndexError):
-            result = None
+            if _PLAIN_TYPES.issuperset(map(type, arguments)):
+                return rewrite(*arguments, **keywords)
+            return _without_subclasses(rewrite, *arguments, **keywords)
         finally:
-            torch._C._set_grad_enabled(records)
-        for routed in tuple(_open):
-            (routed.fallbacks if result is None else routed.calls)[name] += 1
-        if result is not None:
-            return result
-        return (
-            original.call_boxed(keys, *arguments, **keywords)
-            if original
-            else operation.decompose(*arguments, **keywords)
-        )
+            set_grad_enabled(records)
+
+    return attempt
+
+
+def _above_autograd(keys: Keys, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> object:
+    input = arguments[0]
+    if type(input) not in strides.PLAIN or not torch_private.is_ordinary(keys):
+        return None
+    if input.requires_grad and torch.is_grad_enabled():
+        return routed_repeat.differentiable(*arguments, **keywords)
+    return rewrites.repeat(*arguments, **keywords)
+
+
+def _kernel(operation: Operator, key: str) -> Callable[..., object]:
+    name, original = operation.overloadpacket.__name__, torch.library.get_kernel(operation, key)
+    attempt = _above_autograd if operation in rewrites.COMPOSITE else _below_autograd(rewrites.REWRITES[operation])
+
+    @torch_private.hidden_from_dynamo
+    def kernel(keys: Keys, *arguments: object, **keywords: object) -> object:
+        try:
+            # jit.trace records what torch's kernel calls, and Inductor stores on disk what it computes or times.
+            result = None if is_jit_tracing() or compile_context() else attempt(keys, arguments, keywords)
+        except ArgumentError:
+            result = None
+        if result is None:
+            count_fallback(name)
+            return original.call_boxed(keys, *arguments, **keywords)
+        for routed in tuple(open_blocks):
+            routed.calls[name] += 1
+        return result
 
     return kernel
 
 
-def _install() -> Any:
-    library, key = torch.library.Library("aten", "IMPL"), rewrites.DEVICE.upper()
-    if key == "CUDA" and not torch.backends.cuda.is_built():  # there is nothing to route
-        return library
+@torch_private.hidden_from_dynamo
+def _install() -> None:
+    library, device = torch.library.Library("aten", "IMPL"), rewrites.DEVICE.upper()
+    _libraries.append(library)
+    precision.is_overridden.cache_clear()
+    if device == "CUDA" and not torch.backends.cuda.is_built():  # there is nothing to route
+        return
+    places = [(operation, device) for operation in rewrites.REWRITES]
+    places += [(operation, f"Autograd{device}") for operation in rewrites.COMPOSITE]
+    kernels = [_kernel(*place) for place in places]  # all of torch's are looked up before any is replaced
+    for operation in rewrites.COMPOSITE:
+        torch_private.pin_python_dispatch(operation, (device, f"Autograd{device}"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about overriding a kernel, which is the point
-        for operation in rewrites.REWRITES:
-            for each in (key, f"Autograd{key}")[: 1 + (operation in rewrites.COMPOSITE)]:
-                library.impl(operation, _kernel(operation, key), each, with_keyset=True, allow_override=True)
-    return library
+        for (operation, key), kernel in zip(places, kernels, strict=True):
+            library.impl(operation, kernel, key, with_keyset=True, allow_override=True)
+    _recent_kernels.append([torch.library.get_kernel(*place) for place in places])
+
+
+@torch_private.hidden_from_dynamo
+def _uninstall() -> None:
+    torch_private.unregister(_libraries.pop())
+    for operation in rewrites.REWRITES:
+        torch_private.forget_python_dispatch(operation)
 
 
 @contextlib.contextmanager
 def enable() -> Iterator[Routed]:
     """Inside, in every thread, torch's pooling, convolutions, products and repeats of CUDA tensors run on our kernels.
 
-    >>> with enable() as routed:
-    ...     product = torch.ones(2, 2) @ torch.ones(2, 2)  # on the CPU, which stays torch's
-    >>> routed.calls["mm"]
-    0
+    >>> x = torch.ones(2, 2, device="cuda")  # doctest: +SKIP
+    >>> with enable() as routed:  # doctest: +SKIP
+    ...     real, complex = x @ x, x.cfloat() @ x.cfloat()
+    >>> real.tolist(), routed.calls["mm"], routed.fallbacks["mm"]  # doctest: +SKIP
+    ([[2.0, 2.0], [2.0, 2.0]], 1, 1)
     """
     routed = Routed()
-    with _lock:
-        if not _libraries:
-            _libraries.append(_install())
-        _open.append(routed)
     try:
+        with _lock:
+            open_blocks.append(routed)
+            if not _libraries:
+                _install()
         yield routed
     finally:
         with _lock:
-            _open.remove(routed)
-            if not _open:
-                _libraries.pop()._destroy()
+            open_blocks.remove(routed)
+            if not open_blocks:
+                _uninstall()

@@ -1,0 +1,114 @@
+"""The names that torch does not promise to keep. Check these first when a new torch breaks something."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import torch
+from torch import Tensor, _guards, _prims_common
+from torch._C import DispatchKey, DispatchKeySet
+from torch._C._dynamo import eval_frame
+from torch.autograd import forward_ad
+from torch.library import Library
+
+Function = TypeVar("Function", bound=Callable[..., object])
+Operator = torch._ops.OpOverload
+Keys = DispatchKeySet
+
+# The public spellings of these take up to a microsecond each.
+set_grad_enabled = torch._C._set_grad_enabled
+is_cudnn_enabled = torch._C._get_cudnn_enabled
+is_jit_tracing = torch._C._is_tracing
+conv_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "conv")
+matmul_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
+
+suggest_memory_format = _prims_common.suggest_memory_format
+compile_context = _guards.CompileContext.try_get  # None unless this thread is compiling
+below_autograd = torch._C._AutoDispatchBelowAutograd
+without_torch_function = torch._C.DisableTorchFunction
+
+_ORDINARY = (
+    *("CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA"),
+    *("BackendSelect", "ADInplaceOrView", "Conjugate", "Negative"),
+)
+_UNUSUAL_BITS = ~functools.reduce(int.__or__, (Keys(getattr(DispatchKey, key)).raw_repr() for key in _ORDINARY))
+
+
+def is_ordinary(keys: Keys) -> bool:
+    """Whether they stand for dense tensors, with no subclass, mode, transform or tangent to attend to."""
+    return not keys.raw_repr() & _UNUSUAL_BITS and forward_ad._current_level < 0
+
+
+def keys_of(tensor: Tensor) -> Keys:
+    """Those that an operator would see for it in this thread."""
+    return torch._C._dispatch_keys(tensor) | torch._C._dispatch_tls_local_include_set()
+
+
+def is_below_autograd() -> bool:
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(DispatchKey.AutogradFunctionality)
+
+
+def is_forward_mode() -> bool:
+    """Whether any thread has a dual level open."""
+    return forward_ad._current_level >= 0
+
+
+def is_transforming() -> bool:
+    """Whether this thread is inside a function of torch.func."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_fake(tensor: object) -> bool:
+    """Whether it is the compiler's stand-in for a plain tensor, and not for one of a subclass."""
+    from torch._subclasses import fake_tensor, functional_tensor
+
+    return type(tensor) in (fake_tensor.FakeTensor, functional_tensor.FunctionalTensor)
+
+
+def signature(operator: Operator) -> str:
+    """Its schema after the opening parenthesis."""
+    return str(operator._schema).partition("(")[2]
+
+
+def hidden_from_dynamo(function: Function) -> Function:
+    """Like `torch.compiler.disable`, without a wrapper that each call would pay for."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
+
+
+def pin_python_dispatch(operator: Operator, keys: Iterable[str]) -> None:
+    """The compilers' dispatcher remembers which kernel serves a key. This makes it remember the present ones."""
+    for key in (getattr(DispatchKey, name) for name in keys):
+        if key not in operator._dispatch_cache:
+            operator._get_dispatch(key)
+
+
+def forget_python_dispatch(operator: Operator) -> None:
+    operator._dispatch_cache.clear()
+
+
+def unregister(library: Library) -> None:
+    library._destroy()
+
+
+def inductor_decompositions() -> dict[Operator, Callable[..., object]]:
+    from torch._inductor.decomposition import select_decomp_table
+
+    return dict(select_decomp_table())
+
+
+def compile_with_inductor(
+    graph: torch.fx.GraphModule,
+    example_inputs: list[object],
+    mode: str,
+    options: dict[str, object],
+    decompositions: dict[Operator, Callable[..., object]],
+) -> Callable[..., object]:
+    from torch._inductor import list_mode_options
+    from torch._inductor.compile_fx import compile_fx
+
+    # That cache's keys leave the decompositions out, so it would mix our graphs with plain Inductor's.
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        patches = list_mode_options(mode) | options
+        return compile_fx(graph, example_inputs, config_patches=patches, decompositions=decompositions)
