@@ -145,9 +145,10 @@ def _suits_strips(direction: Pass, window: Window, image: Array) -> bool:
     if not direction.is_forward:
         return max(ceil_div(axis.kernel, axis.stride) for axis in window.axes) <= _LONGEST_IN_STRIPS
     if all(axis.kernel <= axis.stride or axis.output == 1 for axis in window.axes):
+        if channels_are_innermost(image):  # the sums of more rows of several channels would spill
+            return window.taps < _WORTH_A_TEAM and window.axes[0].kernel <= 4
         # With one window a plane, a strip's lanes would each walk a plane of their own.
-        is_global = math.prod(window.output) == 1 and not channels_are_innermost(image)
-        return window.taps < (16 if is_global else _WORTH_A_TEAM)
+        return window.taps < (16 if math.prod(window.output) == 1 else _WORTH_A_TEAM)
     return max(axis.kernel for axis in window.axes) <= _LONGEST_IN_STRIPS
 
 
