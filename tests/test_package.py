@@ -66,7 +66,14 @@ def test_docstring_examples(name):
     assert failed == 0
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_in_the_manual(page):
-    example = doctest.DocTestParser().get_doctest(page.read_text().replace("```", "\n"), {}, page.name, None, 0)
-    assert doctest.DocTestRunner().run(example).failed == 0
+    text = page.read_text()
+    assert not re.findall(r"```python\n(?!>>> ).*", text), "a block without prompts would not be run"
+    example = doctest.DocTestParser().get_doctest(text.replace("```", "\n"), {}, page.name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > 0
+    assert failed == 0
