@@ -57,6 +57,20 @@ def test_the_compiler_sees_the_same_graph_inside_a_block(device, mode):
         assert inside == traced_operators(f, *operands) != []
 
 
+def test_what_the_compiler_itself_computes_is_torchs(device):
+    x = integers(3, 3, device=device)
+
+    def folding_backend(graph, _):
+        with torch._subclasses.fake_tensor.unset_fake_temporarily():
+            torch.mm(x, x)
+        return graph
+
+    torch.compiler.reset()
+    with ng.torch.enable() as routed:
+        torch.compile(lambda t: t + 1, backend=folding_backend)(x)
+    assert (routed.calls, routed.fallbacks) == ({}, {"mm": 1})
+
+
 def test_a_compiled_function_may_open_a_block_and_leave_its_graph(device):
     @torch.compiler.disable(recursive=False)
     def eager(x):

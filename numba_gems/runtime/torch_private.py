@@ -2,28 +2,28 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, _guards, _prims_common
 from torch._C import DispatchKey, DispatchKeySet
 from torch._C._dynamo import eval_frame
+from torch._ops import OpOverload
 from torch.autograd import forward_ad
 from torch.library import Library
 
 Function = TypeVar("Function", bound=Callable[..., object])
-Operator = torch._ops.OpOverload
-Keys = DispatchKeySet
+Operator: TypeAlias = OpOverload
+Keys: TypeAlias = DispatchKeySet
 
 # The public spellings of these take up to a microsecond each.
 set_grad_enabled = torch._C._set_grad_enabled
 is_cudnn_enabled = torch._C._get_cudnn_enabled
-is_jit_tracing = torch._C._is_tracing
+_is_jit_tracing = torch._C._is_tracing
 conv_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "conv")
 matmul_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
 
 suggest_memory_format = _prims_common.suggest_memory_format
-compile_context = _guards.CompileContext.try_get  # None unless this thread is compiling
 below_autograd = torch._C._AutoDispatchBelowAutograd
 without_torch_function = torch._C.DisableTorchFunction
 
@@ -32,6 +32,11 @@ _ORDINARY = (
     *("BackendSelect", "ADInplaceOrView", "Conjugate", "Negative"),
 )
 _UNUSUAL_BITS = ~functools.reduce(int.__or__, (Keys(getattr(DispatchKey, key)).raw_repr() for key in _ORDINARY))
+
+
+def is_tracing_or_compiling() -> bool:
+    """In this thread. `CompileContext.try_get` says the latter too, but by way of a slow AttributeError."""
+    return _is_jit_tracing() or _guards._TLS.__dict__.get("compile_context") is not None
 
 
 def is_ordinary(keys: Keys) -> bool:

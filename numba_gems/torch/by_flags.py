@@ -4,7 +4,7 @@ Each operator takes the arguments of its aten namesake, after one that fixes the
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from ..runtime.torch_private import Operator
 from . import precision, rewrites, strides
 
 aten = torch.ops.aten
-Results = Tensor | tuple[Tensor | None, ...]
+Results: TypeAlias = Tensor | tuple[Tensor | None, ...]
 _library = torch.library.Library("numba_gems", "FRAGMENT")
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..reference.errors import ArgumentError
 from ..runtime import torch_private
-from ..runtime.torch_private import Keys, Operator, compile_context, is_jit_tracing, set_grad_enabled
+from ..runtime.torch_private import Keys, Operator, is_tracing_or_compiling, set_grad_enabled
 from . import precision, rewrites, routed_repeat, strides
 from .counters import Routed, count_fallback, open_blocks
 
@@ -61,7 +61,7 @@ def _kernel(operation: Operator, key: str) -> Callable[..., object]:
     def kernel(keys: Keys, *arguments: object, **keywords: object) -> object:
         try:
             # jit.trace records what torch's kernel calls, and Inductor stores on disk what it computes or times.
-            result = None if is_jit_tracing() or compile_context() else attempt(keys, arguments, keywords)
+            result = None if is_tracing_or_compiling() else attempt(keys, arguments, keywords)
         except ArgumentError:
             result = None
         if result is None:
