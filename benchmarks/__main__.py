@@ -9,7 +9,7 @@ import torch
 from tqdm import tqdm
 
 import numba_gems
-from numba_gems.plan.gpu import Gpu
+from numba_gems.core.gpu import Gpu
 from numba_gems.runtime import cache, compiling, gpus
 
 from . import networks, overheads, report, suites

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import numba_gems
-from numba_gems.plan.window import Window
+from numba_gems.core.window import Window
 from numba_gems.reference.pool_arguments import pool_axes
 
 from .case import Case, Operand, within

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from numba_gems.plan.gpu import Gpu
-from numba_gems.plan.program import Program
+from numba_gems.core.gpu import Gpu
+from numba_gems.core.program import Program
 from numba_gems.runtime import tuning
 from numba_gems.runtime.operation import Call, inspector
 from numba_gems.runtime.simulator import simulating

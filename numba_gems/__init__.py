@@ -4,11 +4,11 @@ import importlib
 from types import ModuleType
 
 from . import reference
-from .ops import convolution as _convolution
-from .ops import pooling as _pooling
-from .ops import products as _products
-from .ops import repeat as _repeat
-from .ops.plans import Plan, autotune, candidates, explain, synchronize
+from .api import convolution as _convolution
+from .api import pooling as _pooling
+from .api import products as _products
+from .api import repeat as _repeat
+from .api.plans import Plan, autotune, candidates, explain, synchronize
 from .reference import average_signatures as _average_signatures
 from .reference import conv_signatures as _conv_signatures
 from .reference import product_signatures as _product_signatures

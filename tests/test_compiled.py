@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 
 import numba_gems as ng
-from numba_gems import kernels
-from numba_gems.ops.plans import inspected
-from numba_gems.ops.repeat import sum_repeats
-from numba_gems.plan.array import DTYPES
-from numba_gems.plan.gpu import ARCHS, Gpu
+from numba_gems import ops
+from numba_gems.api.plans import inspected
+from numba_gems.api.repeat import sum_repeats
+from numba_gems.core.array import DTYPES
+from numba_gems.core.gpu import ARCHS, Gpu
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
 
@@ -231,7 +231,7 @@ def test_reaches_the_path_that_it_names(name):
 
 
 def kernel_source():
-    modules = pkgutil.walk_packages(kernels.__path__, "numba_gems.kernels.")
+    modules = pkgutil.walk_packages(ops.__path__, "numba_gems.ops.")
     return "".join(inspect.getsource(importlib.import_module(module.name)) for module in modules)
 
 

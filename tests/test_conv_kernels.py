@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems.plan.conv import direct, sweeps
+from numba_gems.ops.conv import direct, sweeps
 from numba_gems.runtime import dispatch
 
 from . import oracle

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import numba_gems as ng
-from numba_gems.ops.plans import inspected
+from numba_gems.api.plans import inspected
 from numba_gems.runtime import gpus, launching
 
 pytestmark = pytest.mark.gpu

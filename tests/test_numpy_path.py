@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems.reference import numpy_pieces
+from numba_gems.core import chunks
 
 from . import oracle
 from .backends import assert_equal, assert_gaps_untouched, assert_same
@@ -33,7 +33,7 @@ many = settings(max_examples=3 * settings().max_examples)
 def in_pieces_of(elements):
     if elements is None:
         return contextlib.nullcontext()
-    return mock.patch.multiple(numpy_pieces, PIECE=elements, PRODUCT_PIECE=32 * elements)
+    return mock.patch.multiple(chunks, PIECE=elements, PRODUCT_PIECE=32 * elements)
 
 
 def check(data, name, *arguments, compare=assert_equal, pieces=(7, 1, 40), **options):

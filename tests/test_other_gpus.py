@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import numba_gems as ng
-from numba_gems.plan.gpu import Gpu
+from numba_gems.core.gpu import Gpu
 from numba_gems.runtime import compiling, dispatch, gpus, launching
 
 from . import backends

@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import numba_gems
-from numba_gems.plan import pool_strips
+from numba_gems.ops.pool import plan_strips
 from numba_gems.runtime import dispatch
 
 from . import oracle
@@ -24,10 +24,10 @@ def forced(path, rows=2, staged_bytes=4096):
     """Send problems of any size down one path, where it can take them."""
 
     def tiling(gpu, problem):
-        return pool_strips.Tiling(rows, problem.max_lanes, 32, staged_bytes * (path == "staged strips"))
+        return plan_strips.Tiling(rows, problem.max_lanes, 32, staged_bytes * (path == "staged strips"))
 
     patches = {"fit": lambda *_: None} if path == "general" else {"LARGE": 0, "choose_tiling": tiling}
-    with mock.patch.multiple(pool_strips, **patches), mock.patch.dict(dispatch.prepared_calls, clear=True):
+    with mock.patch.multiple(plan_strips, **patches), mock.patch.dict(dispatch.prepared_calls, clear=True):
         yield
 
 

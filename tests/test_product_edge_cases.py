@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import numba_gems as ng
-from numba_gems.ops.plans import inspected
-from numba_gems.plan.gpu import SIMULATOR
+from numba_gems.api.plans import inspected
+from numba_gems.core.gpu import SIMULATOR
 from numba_gems.runtime import compiling, simulator
 
 from .backends import assert_equal

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems.plan.array import DTYPES, Array
-from numba_gems.plan.gemm import pieces
-from numba_gems.plan.matrix import Matrix
+from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.matrix import Matrix
+from numba_gems.ops.gemm import pieces
 from numba_gems.runtime import dispatch
 
 from . import oracle

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numba_gems import repeat_interleave
-from numba_gems.plan import repeat as plan
+from numba_gems.ops.repeat import plan
 from numba_gems.runtime import dispatch
 
 from . import oracle

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import numba_gems as ng
-from numba_gems.ops.plans import inspected
-from numba_gems.plan.gpu import Gpu
+from numba_gems.api.plans import inspected
+from numba_gems.core.gpu import Gpu
 from numba_gems.runtime import dispatch, simulator, stopwatch, tuning, winners
 
 from .test_package import python

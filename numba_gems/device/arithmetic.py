@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.arguments import Divisor
+from numba_gems.core.params import Divisor
+
 from .declare import builtin, device_function, ptx
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ..plan.gpu import Feature, Target
+from numba_gems.core.gpu import Feature, Target
 
 Body = Callable[..., Any]
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..plan.gpu import Feature
+from numba_gems.core.gpu import Feature
+
 from .arithmetic import unrolled
 from .declare import device_function, if_supported, ptx
 from .threads import block_index

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.array import DTYPES
+from numba_gems.core.array import DTYPES
 
 WARP = 32
 _PATIENCE_SECONDS = 120

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.array import DTYPES
-from ..plan.gpu import Feature
+from numba_gems.core.array import DTYPES
+from numba_gems.core.gpu import Feature
+
 from .declare import Assembly, if_supported, ptx
 from .emulation import Pointer, across_warp, lane
 from .memory import viewed_as

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.gpu import Feature
+from numba_gems.core.gpu import Feature
+
 from .arithmetic import i32, select, unrolled
 from .declare import Assembly, builtin, device_function, if_supported, ptx
 from .emulation import Pointer, Registers, this_thread

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.reduction import THREADS, Loads, Source, Team
+from numba_gems.core.reduction import THREADS, Loads, Source, Team
+
 from .arithmetic import divide, divide_wide, i32, i64, inside, select, unrolled
 from .declare import device_function
 from .memory import load_if, registers

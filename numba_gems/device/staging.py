@@ -5,7 +5,8 @@ The copy in shared memory is shifted to have the same misalignment as the origin
 
 from typing import Any
 
-from ..plan.array import DTYPES
+from numba_gems.core.array import DTYPES
+
 from .declare import device_function
 from .memory import misalignment, move, start_copy, viewed_as
 from .threads import thread_index

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..plan.matrix import Digits, View
+from numba_gems.core.matrix import Digits, View
+
 from .arithmetic import divide, i64, unrolled
 from .declare import device_function
 from .memory import registers

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ..plan.images import Strided, Walk
-from ..plan.window import RuntimeAxis
+from numba_gems.core.images import Strided, Walk
+from numba_gems.core.window import RuntimeAxis
+
 from .arithmetic import divide_wide, i64
 from .declare import device_function
 from .memory import stepped

@@ -1,1 +1,1 @@
-"""The public functions: each pairs a planner with its reference and hands the call to the runtime."""
+"""A folder for each family of operations: its spec, planners, kernels and NumPy path."""

@@ -4,8 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from . import checks, host, numpy_average, pool_arguments
-from .geometry import Axis
+from numba_gems.core import checks
+from numba_gems.core.geometry import Axis
+from numba_gems.ops.pool import numpy_avg
+
+from . import host, pool_arguments
 from .pooling import deliver_images, pooled_shape, windows_of
 
 
@@ -23,10 +26,10 @@ def avg_pool(input: Any, rank: int, data_format: str, window: Sequence[Any], out
     image = axes.standard_view(input)
     if len(window) == 1:
         shape = (*image.shape[:2], *pool_arguments.adaptive_sizes(window[0], image.shape[2:]))
-        compute = functools.partial(numpy_average.adaptive_avg_pool, image)
+        compute = functools.partial(numpy_avg.adaptive_avg_pool, image)
     else:
         fixed = _fixed(image.shape, window)
-        shape, compute = pooled_shape(image.shape, fixed[0]), functools.partial(numpy_average.avg_pool, image, *fixed)
+        shape, compute = pooled_shape(image.shape, fixed[0]), functools.partial(numpy_avg.avg_pool, image, *fixed)
     return deliver_images(compute, shape, [input.dtype], out, [input], axes, input)
 
 
@@ -46,7 +49,7 @@ def avg_pool_backward(
     checks.has_shape("grad_output", grad_output, axes.callers(pooled))
     gradient = axes.standard_view(grad_output)
     if fixed:
-        compute = functools.partial(numpy_average.avg_pool_backward, gradient, *fixed)
+        compute = functools.partial(numpy_avg.avg_pool_backward, gradient, *fixed)
     else:
-        compute = functools.partial(numpy_average.adaptive_avg_pool_backward, gradient)
+        compute = functools.partial(numpy_avg.adaptive_avg_pool_backward, gradient)
     return deliver_images(compute, shape, [grad_output.dtype], out, [grad_output], axes, input)

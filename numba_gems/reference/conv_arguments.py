@@ -7,9 +7,11 @@ It reads two of them and computes the third.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from . import checks, epilogue
-from .errors import ArgumentTypeError, ArgumentValueError
-from .images import Axes
+from numba_gems.core import checks
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core.formats import Axes
+
+from . import epilogue
 from .pool_arguments import WindowAxis
 
 IMAGE, WEIGHT, OUTPUT = range(3)

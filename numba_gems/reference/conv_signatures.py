@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from . import checks
-from .errors import ArgumentValueError
+from numba_gems.core import checks
+from numba_gems.core.errors import ArgumentValueError
+
 from .signatures import Function, Size, published
 
 

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, conv_arguments, epilogue, geometry, host, numpy_conv
+from numba_gems.core import checks, geometry
+from numba_gems.ops.conv import numpy_conv
+
+from . import conv_arguments, epilogue, host
 from .conv_arguments import IMAGE, OUTPUT, WEIGHT, Finish, Pass, Sliding
 from .pool_arguments import WindowAxis
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import checks
-from .errors import ArgumentTypeError, ArgumentValueError
-from .numpy_epilogue import Epilogue
+from numba_gems.core import checks
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.ops.gemm.numpy_epilogue import Epilogue
 
 _WITHOUT_PARAMETERS = ("relu", "gelu", "silu", "sigmoid", "tanh", "hardswish")
 

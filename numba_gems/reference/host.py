@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from . import checks
-from .errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core import checks
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 
 _PLAIN = {bool, int, float, complex, np.ndarray, *np.sctypeDict.values()}
 _MOST_AXES = 64

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import checks
-from .errors import ArgumentTypeError, ArgumentValueError
-from .images import Axes
+from numba_gems.core import checks
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core.formats import Axes
 
 
 class WindowAxis(NamedTuple):

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, host, numpy_pool, pool_arguments
-from .errors import ArgumentValueError
-from .geometry import Axis, sliding
-from .images import Axes
+from numba_gems.core import checks
+from numba_gems.core.errors import ArgumentValueError
+from numba_gems.core.formats import Axes
+from numba_gems.core.geometry import Axis, sliding
+from numba_gems.ops.pool import numpy_max
+
+from . import host, pool_arguments
 from .pool_arguments import WindowAxis
 
 
@@ -62,7 +65,7 @@ def max_pool(
     _, window = windows_of(values.shape, ceil_mode, kernel_size, stride, padding, dilation)
     with_indices = checks.flag("return_indices", return_indices)
     index_type = pool_arguments.index_type(index_dtype, math.prod(values.shape[2:]) if with_indices else 0)
-    compute = functools.partial(numpy_pool.max_pool, values, window)
+    compute = functools.partial(numpy_max.max_pool, values, window)
     dtypes = [input.dtype] + [index_type] * with_indices
     return deliver_images(compute, pooled_shape(values.shape, window), dtypes, out, [input], axes, input)
 
@@ -89,7 +92,7 @@ def max_pool_backward(
     checks.has_shape("grad_output", grad_output, axes.callers(pooled_shape(shape, window)))
     pool_arguments.indices_for(indices, grad_output.shape)
     reads = axes.standard_view(grad_output), axes.standard_view(indices)
-    compute = functools.partial(numpy_pool.max_pool_backward, *reads, window)
+    compute = functools.partial(numpy_max.max_pool_backward, *reads, window)
     return deliver_images(compute, shape, [grad_output.dtype], out, reads, axes, input)
 
 
@@ -119,5 +122,5 @@ def max_unpool(
             raise ArgumentValueError(
                 f"max_unpool{rank}d: indices must lie in 0..{plane - 1}, the output's plane; got {index}"
             )
-    compute = functools.partial(numpy_pool.max_unpool, values, indices)
+    compute = functools.partial(numpy_max.max_unpool, values, indices)
     return deliver_images(compute, shape, [input.dtype], out, (values, indices), axes, input)

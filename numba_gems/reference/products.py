@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import checks, epilogue, host, numpy_gemm
-from .errors import ArgumentValueError
+from numba_gems.core import checks
+from numba_gems.core.errors import ArgumentValueError
+from numba_gems.ops.gemm import numpy_gemm
+
+from . import epilogue, host
 
 
 class Form(NamedTuple):

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, host, numpy_repeat
-from .errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core import checks
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.ops.repeat import numpy_repeat
+
+from . import host
 
 
 def chosen_axis(input: checks.Shaped, dim: Any) -> int | None:

@@ -7,7 +7,7 @@ returns the function that users call.
 from collections.abc import Callable
 from typing import Any
 
-from .errors import ArgumentTypeError
+from numba_gems.core.errors import ArgumentTypeError
 
 Function = Callable[..., Any]
 Size = Any  # an integer, or a tuple or list of them

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, host, numpy_unfold
+from numba_gems.core import checks
+from numba_gems.core.errors import ArgumentValueError
+from numba_gems.core.geometry import sliding
+from numba_gems.ops.unfold import numpy_unfold
+
+from . import host
 from .conv_arguments import CountWindows, window_axes
 from .convolution import count_windows
-from .errors import ArgumentValueError
-from .geometry import sliding
 from .pool_arguments import WindowAxis
 
 

@@ -11,8 +11,9 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..plan.gpu import Target
-from ..plan.program import Binary, Kernel
+from numba_gems.core.gpu import Target
+from numba_gems.core.program import Binary, Kernel
+
 from .gpus import driver_version
 
 _TOOLCHAIN = (

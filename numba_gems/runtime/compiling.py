@@ -13,10 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, cast
 
-from ..plan.epilogue import Ending
-from ..plan.gpu import Target
-from ..plan.program import Binary, Kernel
-from ..plan.user_function import UserFunction
+from numba_gems.core.gpu import Target
+from numba_gems.core.program import Binary, Kernel
+from numba_gems.core.user_function import UserFunction
+from numba_gems.ops.gemm.epilogue import Ending
+
 from . import cache
 from .gpus import driver_version
 
@@ -26,7 +27,7 @@ _one_at_a_time = threading.RLock()
 @functools.lru_cache(256)
 def python_kernel(kernel: Kernel) -> Any:
     """The `@cuda.jit` function."""
-    family = importlib.import_module(f"..kernels.{kernel.family}", __package__)
+    family = importlib.import_module(f"..ops.{kernel.family}", __package__)
     return getattr(family, kernel.name)(kernel.config)
 
 
@@ -79,7 +80,7 @@ def recompile(kernel: Kernel, target: Target) -> Binary:
 
 def _compile(kernel: Kernel, target: Target) -> Binary:
     require_toolchain()
-    from ..device.compiler.cubin import check_scalar_function, compile_kernel
+    from numba_gems.device.compiler.cubin import check_scalar_function, compile_kernel
 
     for ending in kernel.config if isinstance(kernel.config, tuple) else ():
         if isinstance(ending, Ending) and isinstance(ending.activation, UserFunction):

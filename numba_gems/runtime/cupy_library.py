@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.arguments import round_up
-from ..plan.array import DTYPES, Array
+from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.params import round_up
+
 from . import captures
 
 

@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from ..plan.array import Array
-from ..plan.program import MAILBOX, WORKSPACE, Program
-from ..reference import checks
-from ..reference.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core import checks
+from numba_gems.core.array import Array
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core.program import MAILBOX, WORKSPACE, Program
+
 from . import captures, foreign, gpus, libraries, mailbox, simulator, tuning
 from .launching import launcher
 from .libraries import HOST, Library

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.array import DTYPES, Array, dense_strides
-from ..reference import dlpack
-from ..reference.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core import dlpack
+from numba_gems.core.array import DTYPES, Array, dense_strides
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+
 from . import captures
 from .captures import is_capturing
 from .gpus import LEGACY_STREAM, after_fork, checked, device_at, driver

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..plan.gpu import Gpu
+from numba_gems.core.gpu import Gpu
 
 
 class _Driver:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.arguments import Address, Wide, ceil_div, flattened
-from ..plan.gpu import Feature, Gpu
-from ..plan.program import Kernel, Launch
+from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.params import Address, Wide, ceil_div, flattened
+from numba_gems.core.program import Kernel, Launch
+
 from . import compiling, tensor_maps
 from .gpus import LEGACY_STREAM, Device, checked, driver
 

@@ -10,7 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..plan.array import Array
+from numba_gems.core.array import Array
+
 from .cupy_library import CuPy
 from .torch_library import Torch
 

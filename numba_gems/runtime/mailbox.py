@@ -3,7 +3,8 @@
 import ctypes
 import threading
 
-from ..plan.program import FAULTS, MAILBOX_BYTES
+from numba_gems.core.program import FAULTS, MAILBOX_BYTES
+
 from . import captures, gpus
 from .gpus import driver
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.array import Array
-from ..plan.gpu import Gpu
-from ..plan.program import FIRST_OPERAND, Program
-from ..reference import checks
-from ..reference.errors import ArgumentValueError
+from numba_gems.core import checks
+from numba_gems.core.array import Array
+from numba_gems.core.errors import ArgumentValueError
+from numba_gems.core.gpu import Gpu
+from numba_gems.core.program import FIRST_OPERAND, Program
 
 
 @dataclass(frozen=True, eq=False)

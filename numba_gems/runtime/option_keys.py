@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..plan.user_function import UserFunction
-from ..reference.errors import ArgumentTypeError
+from numba_gems.core.errors import ArgumentTypeError
+from numba_gems.core.user_function import UserFunction
 
 _bits = struct.Struct("d").pack
 

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..device import emulation
-from ..plan.arguments import Address
-from ..plan.array import Array
-from ..plan.gpu import SIMULATOR, Gpu
-from ..plan.program import MAILBOX_BYTES, Launch
-from ..reference import host
+from numba_gems.core.array import Array
+from numba_gems.core.gpu import SIMULATOR, Gpu
+from numba_gems.core.params import Address
+from numba_gems.core.program import MAILBOX_BYTES, Launch
+from numba_gems.device import emulation
+from numba_gems.reference import host
+
 from . import compiling, mailbox, tuning
 from .operation import Call, Operation, inspector
 

@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from ..plan.program import FIRST_OPERAND, WORKSPACE, Program
+from numba_gems.core.program import FIRST_OPERAND, WORKSPACE, Program
+
 from . import gpus
 from .gpus import checked, driver
 from .launching import Launcher, launcher

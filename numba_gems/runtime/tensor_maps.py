@@ -5,8 +5,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ..plan.arguments import TensorMap
-from ..plan.array import DTYPES
+from numba_gems.core.array import DTYPES
+from numba_gems.core.params import TensorMap
+
 from .gpus import checked, driver, driver_version
 
 BYTES = 128

@@ -8,8 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..plan.array import DTYPES, Array
-from ..reference.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 
 
 def is_traced(torch: Any) -> bool:

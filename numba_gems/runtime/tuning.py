@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..plan.program import Option, Program
+from numba_gems.core.program import Option, Program
+
 from . import compiling, gpus, stopwatch, winners
 from .libraries import Library
 from .operation import Call

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from ..runtime import torch_private
-from ..runtime.torch_private import Operator
+from numba_gems.runtime import torch_private
+from numba_gems.runtime.torch_private import Operator
+
 from . import precision, rewrites, strides
 
 aten = torch.ops.aten

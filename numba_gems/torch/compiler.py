@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..reference.errors import ArgumentError
-from ..runtime import torch_private
-from ..runtime.torch_private import Operator
+from numba_gems.core.errors import ArgumentError
+from numba_gems.runtime import torch_private
+from numba_gems.runtime.torch_private import Operator
+
 from . import by_flags, rewrites
 
 _FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64

@@ -11,7 +11,8 @@ import os
 import torch
 from torch import Tensor
 
-from ..runtime import torch_private
+from numba_gems.runtime import torch_private
+
 from .strides import PLAIN
 
 _MIN_MATRIX_SIZE, _MIN_BATCHED_MATRIX_SIZE = 8, 64  # of M, N and K

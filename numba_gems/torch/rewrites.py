@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 import numba_gems
+from numba_gems.api.shortcuts import with_shortcut
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.runtime import torch_private
+from numba_gems.runtime.torch_private import Operator
 
-from ..ops.shortcuts import with_shortcut
-from ..reference.errors import ArgumentTypeError, ArgumentValueError
-from ..runtime import torch_private
-from ..runtime.torch_private import Operator
 from . import precision, strides
 from .strides import is_channels_last, laid_out
 

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..runtime import torch_private
+from numba_gems.runtime import torch_private
+
 from . import counters, rewrites
 
 _SUMMED = torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128

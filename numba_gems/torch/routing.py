@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..reference.errors import ArgumentError
-from ..runtime import torch_private
-from ..runtime.torch_private import Keys, Operator, is_tracing_or_compiling, set_grad_enabled
+from numba_gems.core.errors import ArgumentError
+from numba_gems.runtime import torch_private
+from numba_gems.runtime.torch_private import Keys, Operator, is_tracing_or_compiling, set_grad_enabled
+
 from . import precision, rewrites, routed_repeat, strides
 from .counters import Routed, count_fallback, open_blocks
 

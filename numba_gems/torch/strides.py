@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..runtime import torch_private
+from numba_gems.runtime import torch_private
 
 Shape = tuple[int, ...]
 PLAIN = Tensor, torch.nn.Parameter  # any other type stands in for a tensor while tracing, and its sizes may be symbols

@@ -12,8 +12,8 @@ import pytest
 
 import numba_gems as ng
 from numba_gems.__main__ import sample_calls
-from numba_gems.ops.plans import inspected
-from numba_gems.ops.repeat import sum_repeats
+from numba_gems.api.plans import inspected
+from numba_gems.api.repeat import sum_repeats
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
 

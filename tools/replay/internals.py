@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import numba_gems
+from numba_gems.api.plans import inspected
+from numba_gems.api.repeat import sum_repeats
+from numba_gems.core.gpu import Gpu
+from numba_gems.core.params import Address, flattened, type_of
+from numba_gems.core.program import Kernel, Launch, Program
+from numba_gems.core.user_function import UserFunction
 from numba_gems.device.compiler.cubin import _link
-from numba_gems.ops.plans import inspected
-from numba_gems.ops.repeat import sum_repeats
-from numba_gems.plan.arguments import Address, flattened, type_of
-from numba_gems.plan.gpu import Gpu
-from numba_gems.plan.program import Kernel, Launch, Program
-from numba_gems.plan.user_function import UserFunction
 from numba_gems.runtime import compiling, operation, tuning
 from numba_gems.runtime.simulator import simulating
 

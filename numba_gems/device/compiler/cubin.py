@@ -13,8 +13,9 @@ from numba.cuda import compiler, dispatcher, types
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.descriptor import cuda_target
 
-from ...plan.gpu import Feature, Target
-from ...plan.program import Binary, Kernel
+from numba_gems.core.gpu import Feature, Target
+from numba_gems.core.program import Binary, Kernel
+
 from ..declare import for_target
 
 

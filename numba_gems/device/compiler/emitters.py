@@ -13,8 +13,9 @@ from numba.cuda.descriptor import cuda_target
 from numba.cuda.extending import lower_builtin, typeof_impl
 from numba.cuda.typing.templates import AbstractTemplate
 
-from ...plan.array import DTYPES
-from ...plan.user_function import Helper
+from numba_gems.core.array import DTYPES
+from numba_gems.core.user_function import Helper
+
 from ..declare import Assembly, Declared, device_function
 from . import kernel_types as kt
 from . import vectors

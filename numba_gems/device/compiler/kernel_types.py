@@ -9,8 +9,9 @@ from numba.cuda import types
 from numba.cuda.extending import lower_builtin, lower_cast, models, register_model
 from numba.cuda.typing.templates import AbstractTemplate, infer_global
 
-from ...plan.array import DTYPES
-from ...plan.gpu import Feature
+from numba_gems.core.array import DTYPES
+from numba_gems.core.gpu import Feature
+
 from ..declare import if_supported
 
 GLOBAL, SHARED, PRIVATE = 1, 3, 0  # LLVM address spaces

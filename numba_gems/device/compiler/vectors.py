@@ -4,7 +4,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from ...plan.array import DTYPES
+from numba_gems.core.array import DTYPES
+
 from . import kernel_types as kt
 
 

@@ -1,0 +1,119 @@
+"""Asking what a call would do, and waiting for calls to finish."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numba_gems.core.errors import ArgumentTypeError
+from numba_gems.runtime import captures, compiling, foreign, gpus, mailbox, tuning
+from numba_gems.runtime.operation import Call, inspector
+
+
+class PlannedKernel(NamedTuple):
+    name: str
+    ptx: str  # empty in the simulator, which compiles nothing
+
+    def __repr__(self) -> str:
+        return f"PlannedKernel({self.name!r}, {len(self.ptx.splitlines())} lines of PTX)"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a call would do. `explain` makes these.
+
+    >>> explain(max_pool1d, np.zeros((1, 8)), 2).workspace_bytes
+    0
+    """
+
+    algorithm: str
+    config: Any = None
+    padding: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the shape of each operand's aligned copy
+    workspace_bytes: int = 0
+    kernels: tuple[PlannedKernel, ...] = ()
+
+    def __str__(self) -> str:
+        rows = {
+            "algorithm": self.algorithm,
+            "config": self.config,
+            "padding": ", ".join(f"{name} copied to {shape}" for name, shape in self.padding.items()),
+            "workspace": f"{self.workspace_bytes:,} bytes",
+            "kernels": ", ".join(kernel.name for kernel in self.kernels),
+        }
+        return "\n".join(f"{name:10} {value or 'none'}" for name, value in rows.items())
+
+
+def inspected(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call]:
+    """The calls that `function` would hand to the kernels: one for each result made apart, or none on the CPU."""
+    module = getattr(getattr(function, "func", function), "__module__", "")
+    if not module.startswith("numba_gems"):
+        raise ArgumentTypeError(f"function must be one of numba_gems' operations, such as max_pool2d; got {function!r}")
+    calls: list[Call | None] = []
+    if ".reference" not in module:
+        token = inspector.set(calls.append)
+        try:
+            function(*args, **kwargs)
+        finally:
+            inspector.reset(token)
+    return [call for call in calls if call]
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+    """What `function(*args, **kwargs)` would do, without running it. Its kernels are compiled.
+
+    >>> explain(max_pool2d, np.zeros((1, 8, 8)), 2).algorithm
+    'reference'
+    """
+    programs = [tuning.planned(call) for call in inspected(function, args, kwargs)]
+    if not programs:
+        return Plan("reference")
+    gpu = programs[0].gpu
+    return Plan(
+        ", ".join(dict.fromkeys(program.algorithm for program in programs)),
+        programs[0].config if len(programs) == 1 else None,
+        {name: shape for program in programs for name, shape in program.padding.items()},
+        max(program.workspace_bytes for program in programs),
+        tuple(
+            PlannedKernel(
+                launch.kernel.name, "" if gpu.is_simulated else compiling.binary_for(launch.kernel, gpu.target).ptx
+            )
+            for program in programs
+            for launch in program.launches
+        ),
+    )
+
+
+def candidates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Any]:
+    """Every config that `function(*args, **kwargs)` accepts as `config=`, the most promising first.
+
+    >>> candidates(mm, np.ones((2, 2)), np.ones((2, 2)))  # on the host there is nothing to choose
+    []
+    """
+    calls = inspected(function, args, kwargs)
+    return [option.config for option in calls[0].plan().options] if len(calls) == 1 else []
+
+
+@contextlib.contextmanager
+def autotune() -> Iterator[None]:
+    """Inside, in every thread, a call with a new problem times its best candidates. Winners are kept on disk.
+
+    >>> with autotune():
+    ...     product = mm(np.ones((2, 2)), np.ones((2, 2)))
+    """
+    tuning.active.append(entry := object())
+    try:
+        yield
+    finally:
+        tuning.active.remove(entry)
+
+
+def synchronize() -> None:
+    """Wait for all work on the GPUs that numba_gems has used, and raise a fault that this thread's calls caused.
+
+    >>> synchronize()
+    """
+    gpus.wait_for_all_devices()
+    captures.release_unused()
+    if foreign.in_use:
+        foreign.release_finished()
+    mailbox.raise_pending_fault()

@@ -1,0 +1,45 @@
+"""Images in the standard order (batch, channels, *spatial), and how general kernels walk them."""
+
+from typing import Any, NamedTuple
+
+from .array import Array
+from .formats import Axes
+from .params import Divisor, Wide, wide_divisor
+
+
+def standard(image: Array, axes: Axes) -> Array:
+    return (image if axes.batched else image.with_axis(0)).transposed(axes.to_standard)
+
+
+def channels_are_innermost(image: Array) -> bool:
+    spatial = [abs(step) for n, step in zip(image.shape[2:], image.strides[2:], strict=True) if n > 1]
+    return image.shape[1] > 1 and all(abs(image.strides[1]) < step for step in spatial)
+
+
+class Strided(NamedTuple):
+    """A standard image with three spatial axes, as a kernel receives it."""
+
+    data: Any
+    batch: int
+    channel: int
+    steps: tuple[int, ...]
+
+
+def strided(image: Array) -> Strided:
+    batch, channel, *spatial = image.steps
+    return Strided(image.address, Wide(batch), Wide(channel), tuple(map(Wide, [0] * (3 - len(spatial)) + spatial)))
+
+
+class Walk(NamedTuple):
+    """Numbers an image's elements in memory order. One of the two channel counts is 1."""
+
+    total: int
+    outer_channels: Divisor
+    spatial: tuple[Divisor, ...]
+    inner_channels: Divisor
+
+
+def walk(image: Array) -> Walk:
+    outer, inner = (1, image.shape[1]) if channels_are_innermost(image) else (image.shape[1], 1)
+    spatial = (1,) * (5 - image.ndim) + image.shape[2:]
+    return Walk(Wide(image.size), wide_divisor(outer), tuple(map(wide_divisor, spatial)), wide_divisor(inner))

@@ -1,0 +1,95 @@
+"""What a kernel can be passed: `int` (as i32), `Wide` (as i64), NumPy floats, `Address`, and tuples of these."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .errors import ArgumentValueError
+
+INT32_MAX = 2**31 - 1
+
+
+class Wide(int):
+    """An integer that the kernel receives as i64."""
+
+
+class Address(NamedTuple):
+    """A place in one of a call's buffers, which the kernel receives as a pointer."""
+
+    buffer: int
+    offset: int  # in bytes
+    dtype: str
+
+
+class Span(NamedTuple):
+    """Memory for a kernel to prefetch."""
+
+    start: Address
+    lines: int  # of 128 bytes
+
+
+class TensorMap(NamedTuple):
+    """An array as Hopper's copy engine sees it, innermost axis first. A launch passes these before its arguments."""
+
+    address: Address
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, from the second axis on
+    box: tuple[int, int]  # what one copy moves: a row, which is swizzled as a whole, and the number of rows
+    traversal: tuple[int, ...] = (1, 1, 1)
+    corners: tuple[tuple[int, ...], ...] = ()  # im2col mode: how far the first and last window lie from the edges
+
+
+class Divisor(NamedTuple):
+    """A number to divide by, with the constants that make the division a multiplication and a shift."""
+
+    value: int
+    magic: int
+    shift: int
+
+
+def _magic_and_shift(value: int, bits: int) -> tuple[int, int]:
+    shift = (value - 1).bit_length()
+    magic = 2**bits * (2**shift - value) // value + 1
+    return (magic + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1), shift
+
+
+def divisor(value: int) -> Divisor:
+    return Divisor(value, *_magic_and_shift(value, 32))
+
+
+def wide_divisor(value: int) -> Divisor:
+    magic, shift = _magic_and_shift(value, 64)
+    return Divisor(Wide(value), Wide(magic), shift)
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def type_of(argument: Any) -> Any:
+    """A description that is hashable, can be pickled and has a stable `repr`."""
+    if isinstance(argument, Address):
+        return argument.dtype + "*"
+    if isinstance(argument, tuple):
+        return (type(argument), *map(type_of, argument))
+    if isinstance(argument, int):
+        if isinstance(argument, Wide):
+            return "i64"
+        if not -INT32_MAX - 1 <= argument <= INT32_MAX:
+            raise ArgumentValueError(f"a size or step of {argument} is more than this operation's limit of {INT32_MAX}")
+        return "i32"
+    return {np.float32: "f32", np.float64: "f64"}[type(argument)]
+
+
+def flattened(arguments: tuple[Any, ...]) -> Iterator[Any]:
+    """The scalars and addresses in the order of the compiled kernel's parameters."""
+    for argument in arguments:
+        if isinstance(argument, tuple) and not isinstance(argument, Address):
+            yield from flattened(argument)
+        else:
+            yield argument

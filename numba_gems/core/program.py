@@ -1,0 +1,149 @@
+"""A planned call: what to allocate and which kernels to launch."""
+
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import checks
+from .array import Array, dense_strides
+from .errors import ArgumentValueError
+from .gpu import Gpu
+from .params import INT32_MAX, Address, round_up, type_of
+
+# A call's buffers are these two, then its operands, then its results.
+WORKSPACE, MAILBOX, FIRST_OPERAND = 0, 1, 2
+
+# The mailbox is mapped host memory of the calling thread: a fault's number, then a word for an answer.
+FAULTS = (
+    "",
+    *(f"max_unpool{rank}d: an index lies outside the output's plane" for rank in (1, 2, 3)),
+    "repeat_interleave: repeats has a negative count, or its sum is not output_size",
+)
+MAILBOX_BYTES = 16
+_WORTH_SPREADING_US = 5  # a shorter call gains more from starting beside the one before it
+
+
+class Fault(NamedTuple):
+    """A kernel reports bad data with `fault.flag[0] = fault.number`."""
+
+    flag: Any
+    number: int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One compiled variant: the function `name` of `kernels.<family>` builds it from `config`."""
+
+    family: str
+    name: str
+    config: Hashable
+    threads: int
+    min_blocks: int = 0  # for each multiprocessor; caps the registers
+    cluster: int = 1
+    tensor_maps: int = 0
+    signature: tuple[Any, ...] = ()
+
+
+class Binary(NamedTuple):
+    cubin: bytes
+    ptx: str
+    report: str  # the assembler's, on registers and spills
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    blocks: int
+    arguments: tuple[Any, ...]
+    shared_bytes: int
+    tensor_maps: tuple[Any, ...]
+    spreads: bool  # see `runtime.launching`
+
+
+class Option(NamedTuple):
+    """One way to do a call. Its config has a `kind`, and a `str` that stays the same between releases."""
+
+    microseconds: float  # an estimate
+    config: Any
+    workspace_bytes: int = 0
+
+
+@dataclass
+class Program:
+    """Starts empty, and a planner fills it."""
+
+    gpu: Gpu
+    first_result: int
+    outs: Sequence[Array] = ()
+    preferred: Any = None  # the config that tuning chose
+    algorithm: str = "none"
+    config: Any = None
+    padding: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    results: list[Array] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    workspace_bytes: int = 0
+    uses_mailbox: bool = False
+    problem: str = ""  # all but the layouts that the best option depends on
+    options: Sequence[Option] = ()
+    is_untuned: bool = False
+    copies: dict[Any, Array] = field(default_factory=dict)  # those in the workspace now, by what they are of
+    _scratch_end: int = 0
+    _spreads: bool = False
+
+    def result(self, shape: Sequence[int], dtype: np.dtype, order: Sequence[int] | None = None) -> Array:
+        """The next result: the caller's `out`, or a new array whose axes lie in `order`."""
+        checks.fits_in_memory(shape, dtype)
+        if self.outs:
+            array = self.outs[len(self.results)]
+            checks.suits_result(array, shape, dtype)
+        else:
+            strides = dense_strides(shape, dtype.itemsize, order)
+            array = Array(tuple(shape), strides, dtype, buffer=self.first_result + len(self.results))
+        self.results.append(array)
+        return array
+
+    def scratch(self, shape: Sequence[int], dtype: np.dtype) -> Array:
+        offset = round_up(self._scratch_end, 256)
+        array = Array(tuple(shape), dense_strides(shape, dtype.itemsize), dtype, buffer=WORKSPACE, offset=offset)
+        self._scratch_end = offset + array.size * array.itemsize
+        self.workspace_bytes = max(self.workspace_bytes, self._scratch_end)
+        return array
+
+    @contextlib.contextmanager
+    def lending_scratch(self) -> Iterator[None]:
+        """Scratch memory taken inside is free again for the launches that follow."""
+        before = self._scratch_end, dict(self.copies)
+        yield
+        self._scratch_end, self.copies = before
+
+    def choose(self, problem: str, options: Sequence[Option], given: Any) -> Any:
+        """The caller's config, or else tuning's, or else the first. None if there is nothing to compute."""
+        if given is not None and not any(type(given) is type(o.config) and given == o.config for o in options):
+            raise ArgumentValueError(
+                f"config must be one of candidates() for this call, but '{given}' does not suit its GPU, dtypes, "
+                f"sizes, layouts, alignment or limits ({problem})"
+            )
+        self.problem, self.options, self.config = problem, options, given or self.preferred
+        self.is_untuned = self.config is None and len(options) > 1
+        self.config = self.config or (options[0].config if options else None)
+        self._spreads = next((o.microseconds for o in options if o.config == self.config), 0) > _WORTH_SPREADING_US
+        return self.config
+
+    def fault(self, operation: str) -> Fault:
+        self.uses_mailbox = True
+        return Fault(Address(MAILBOX, 0, "int32"), [message.split(":")[0] for message in FAULTS].index(operation))
+
+    def answer(self) -> Address:
+        self.uses_mailbox = True
+        return Address(MAILBOX, 8, "int64")
+
+    def launch(
+        self, kernel: Kernel, blocks: int, *arguments: Any, shared_bytes: int = 0, tensor_maps: tuple[Any, ...] = ()
+    ) -> None:
+        if blocks > INT32_MAX:
+            raise ArgumentValueError(f"the problem needs {blocks} blocks of threads, and the limit is {INT32_MAX}")
+        kernel = replace(kernel, signature=tuple(map(type_of, arguments)), tensor_maps=len(tensor_maps))
+        self.launches.append(Launch(kernel, blocks, arguments, shared_bytes, tensor_maps, self._spreads))

@@ -1,1 +1,0 @@
-"""The direct convolution kernels. The other algorithms run on the kernels in `gemm`."""

@@ -1,0 +1,185 @@
+"""Each pass of convolution as matrix products, in the few forms that can be best."""
+
+import functools
+from dataclasses import dataclass, replace
+
+from numba_gems.core.array import Array
+from numba_gems.core.matrix import Factor, Matrix, Patches, merged
+from numba_gems.core.params import round_up
+from numba_gems.core.program import Option, Program
+from numba_gems.ops.gemm import operands
+from numba_gems.ops.gemm.choosing import Limits
+from numba_gems.ops.gemm.copies import Copies
+from numba_gems.ops.gemm.costs import copy_us
+from numba_gems.ops.gemm.pieces import Pieces
+from numba_gems.ops.gemm.problem import Config, Product
+from numba_gems.reference.conv_arguments import IMAGE, OUTPUT, WEIGHT
+
+from . import phases
+from .problem import Convolution, by_filters, by_pixels, with_channels_exchanged
+from .sweeps import ungrouped
+
+
+@dataclass(frozen=True)
+class AsProducts:
+    algorithm: str
+    form: str
+    config: Config
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        return self.algorithm, self.form, *self.config.kind
+
+    def __str__(self) -> str:
+        return f"{self.algorithm} of {self.form}, {self.config}"
+
+
+def _single_pixels(problem: Convolution) -> Array | None:
+    """What a 1x1 filter reads, if none of it is padding."""
+    image = problem.image
+    for number, axis in enumerate(problem.window.axes, 2):
+        reached = axis.inputs_of(axis.output)
+        if axis.kernel > 1 or reached.start < 0 or reached.stop > axis.size:
+            return None
+        image = image.sliced(number, reached.start, axis.output, axis.stride)
+    return image
+
+
+def _by_images(image: Array) -> Matrix:
+    return Matrix.of(image, (0, 1), range(2, image.ndim - 1), (-1,))
+
+
+def _forms(problem: Convolution) -> dict[str, Product]:
+    """Of a forward pass or a weight gradient."""
+    pixels, names = _single_pixels(problem), problem.names
+    product = functools.partial(Product, dtype=problem.dtype, tf32=problem.tf32)
+    sources: dict[str, Factor] = {}
+    if pixels:
+        sources["pixels"] = flat = replace(
+            by_pixels(pixels), columns=by_filters(problem.weight).columns[:-1] + by_pixels(pixels).columns
+        )
+    if not pixels or (len(merged(flat.rows)) > 1 and operands.lies_along_depth(flat)):
+        sources["patches"] = Patches(problem.image, problem.window)
+    if problem.computes == WEIGHT:
+        gradient, epilogue = by_pixels(problem.output).transposed(), problem.epilogue(by_filters)
+        return {
+            form: product(
+                gradient, source.transposed(), epilogue, names=(names[OUTPUT], names[IMAGE])
+            ).with_merged_depth()
+            for form, source in sources.items()
+        }
+    weight, epilogue = by_filters(problem.weight), problem.epilogue(by_pixels)
+    forms = {
+        form: product(source, weight, epilogue, names=(names[IMAGE], names[WEIGHT])).with_merged_depth()
+        for form, source in sources.items()
+    }
+    if pixels and pixels.shape[1] > 1 and not operands.lies_along_depth(flat):
+        shared = Matrix(weight.origin, (*weight.batch, (pixels.shape[1], 0)), weight.rows, weight.columns[-1:])
+        forms["images"] = product(
+            _by_images(pixels), shared, problem.epilogue(_by_images), names=(names[IMAGE], names[WEIGHT])
+        )
+    return forms
+
+
+def _as_blocks(problem: Convolution) -> Product | None:
+    """A data gradient whose windows tile the image is one product, with a column for each tap and channel."""
+    axes, rank = problem.window.axes, len(problem.window.axes)
+    if problem.window.taps == 1 or any(
+        a.kernel != a.stride or a.before or a.span * a.output != a.size or a.span != a.kernel for a in axes
+    ):
+        return None
+
+    def by_blocks(image: Array) -> Matrix:
+        for number, axis in enumerate(axes):
+            image = image.split(2 + 2 * number, axis.output)
+        return Matrix.of(image, (0,), (1, *range(2, 2 + 2 * rank, 2)), (*range(3, 3 + 2 * rank, 2), -1))
+
+    weight = Matrix.of(with_channels_exchanged(problem.weight), (0,), (*range(2, 2 + rank), 1), (-1,))
+    names = problem.names[OUTPUT], problem.names[WEIGHT]
+    return Product(by_pixels(problem.output), weight, problem.epilogue(by_blocks), problem.dtype, problem.tf32, names)
+
+
+def _empty_sums(problem: Convolution) -> Product:
+    epilogue = problem.epilogue(by_filters if problem.computes == WEIGHT else by_pixels)
+    batch, rows, columns = epilogue.out.indices
+    left, right = (Matrix(problem.result, batch, index, ((0, 0),)) for index in (rows, columns))
+    return Product(left, right, epilogue, problem.dtype, False, ("", ""))
+
+
+def _staged(empty: Program, problem: Convolution, workspace_limit: int) -> Array | None:
+    """A channels-last stand-in, at the start of the workspace, where phases would store single elements."""
+    if (
+        problem.computes != IMAGE
+        or problem.multiplications == 0
+        or problem.window.axes[-1].stride == 1
+        or _as_blocks(problem)
+    ):
+        return None
+    result, planes = problem.result, ungrouped(problem.result).merged(2)
+    if (
+        planes.ndim > 3
+        or planes.steps[2] != 1
+        or min(planes.shape[1:]) < 16
+        or 2 * planes.size * planes.itemsize > workspace_limit
+    ):
+        return None
+    last = result.ndim - 1
+    staged = empty.scratch((*result.shape[1:-1], result.shape[0], result.shape[-1]), result.dtype)
+    return staged.transposed((last - 1, *range(last - 1), last))
+
+
+class Products:
+    """Those of one problem, by form. A form's options are those of its deepest product."""
+
+    def __init__(self, program: Program, problem: Convolution, most_parts: int | None, workspace_limit: int) -> None:
+        self.program, self.most_parts, self.workspace_limit = program, most_parts, workspace_limit
+        self.forms: dict[str, list[Product]] = {}
+        self.empty: list[Product] = []
+        self.result, self.staged = problem.result, _staged(Program(program.gpu, 0), problem, workspace_limit)
+        self.staged_bytes = round_up(self.staged.size * self.staged.itemsize, 256) if self.staged else 0
+        if self.staged:
+            problem, self.workspace_limit = replace(problem, image=self.staged), workspace_limit - self.staged_bytes
+        if problem.multiplications == 0:
+            self.empty = [_empty_sums(replace(problem, alpha=1.0))]  # an empty sum is not scaled
+        elif problem.computes != IMAGE:
+            self.forms = {form: [product] for form, product in _forms(problem).items()}
+        elif blocks := _as_blocks(problem):
+            self.forms = {"blocks": [blocks]}
+        else:
+            self.empty = list(map(_empty_sums, phases.untouched_parts(problem)))
+            each = sorted(
+                map(_forms, phases.forward_passes(problem)), key=lambda forms: -next(iter(forms.values())).shape[3]
+            )
+            self.forms = {
+                form: [forms.get(form) or next(iter(forms.values())) for forms in each]
+                for form in (each[0] if each else ())
+            }
+
+    def _pieces(self, product: Product, algorithm: str) -> Pieces:
+        return Pieces(self.program, product, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
+
+    def options(self, algorithm: str) -> list[Option]:
+        found = []
+        more = 2 * len(self.empty) + (copy_us(self.program.gpu, self.staged_bytes) if self.staged else 0)
+        for form, products in self.forms.items():
+            depth = products[0].shape[3]
+            share = sum(0.4 + 0.6 * product.shape[3] / depth for product in products)
+            for time, config, workspace in self._pieces(products[0], algorithm).options():
+                found.append(Option(share * time + more, AsProducts(algorithm, form, config), workspace))
+        return found
+
+    def launch(self, chosen: AsProducts | None) -> None:
+        if self.staged:
+            self.program.scratch([self.staged.size], self.staged.dtype)
+        for product in self.empty:
+            self._pieces(product, "").launch(None)
+        if chosen:
+            products = self.forms[chosen.form]
+            workspace = next(o.workspace_bytes for o in self.program.options if o.config == chosen)
+            shares_copies = 2 * len(products) * workspace <= self.workspace_limit and chosen.algorithm != "im2col"
+            for product in products:
+                self._pieces(product, chosen.algorithm).launch(chosen.config, keeps_copies=shares_copies)
+        if self.staged:
+            copies = Copies(self.program)
+            copies.add_into(*(ungrouped(image).merged(2) for image in (self.staged, self.result)))
+            copies.launch()

@@ -1,0 +1,281 @@
+"""What the direct kernels share: a thread's tile of pixels and channels, and how it loads them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from numba_gems.core.array import Array
+from numba_gems.core.images import Strided
+from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
+from numba_gems.core.window import Axis
+from numba_gems.reference.conv_arguments import IMAGE
+
+from .problem import Convolution
+
+THREADS = 128
+MOST_UNROLLED = 1800  # multiplications, which bounds the time to compile
+
+
+class Blocking(NamedTuple):
+    """A thread's tile. The taps of an axis that is not unrolled are a loop, and its tile is one pixel."""
+
+    rows: int
+    columns: int
+    unrolled_axes: int  # how many of the last two
+    groups: int
+    outs: int  # channels of a group that it computes
+    ins: int  # channels of a group that it reads at a time
+
+    def __str__(self) -> str:
+        return "{}x{} unrolling {}, channels {}x{}x{}".format(*self)
+
+
+class Sweep(NamedTuple):
+    """Along one axis, which of the `loaded` positions each of `tile` pixels meets at each of `taps`."""
+
+    tile: int = 1
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    shift: int = 0
+    loaded: int = 1
+
+
+class Origin(NamedTuple):
+    """Tile `i` at the loop's tap `t` loads from `(i * tile_step + t * tap_step + start) / stride`."""
+
+    tile_step: int
+    tap_step: int
+    start: int
+    stride: Divisor
+    size: int
+    tiles: Divisor
+    taps: Divisor
+    results: int
+
+
+class Access(NamedTuple):
+    """How a row of a tile, `pixels` of `channels` each, is cut into vectors."""
+
+    pixels: int
+    channels: int
+    along_channels: bool
+    vector: int
+
+
+class Sweeping(NamedTuple):
+    """What both direct kernels are compiled for."""
+
+    blocking: Blocking
+    down: Sweep
+    across: Sweep
+    source: Access
+    other: Access  # the result, or the output's gradient
+    transposed: bool
+    divides: tuple[bool, ...]  # for each axis, whether its origin needs the division
+    wide: bool
+    sum_type: str
+
+    @property
+    def mixes(self) -> int:
+        """Weights at each tap."""
+        return math.prod(self.blocking[3:])
+
+    @property
+    def taps(self) -> int:
+        return self.down.taps * self.across.taps
+
+    @property
+    def multiplications(self) -> int:
+        each = self.down.tile * self.across.tile * self.taps * self.mixes
+        return each // (self.down.stride * self.across.stride if self.transposed else 1)
+
+
+def ungrouped(image: Array) -> Array:
+    """(batch, channels, z, y, x)."""
+    image = image.transposed((1, 0, -1, *range(2, image.ndim - 1))).merged(1, 3)
+    while image.ndim < 5:
+        image = image.with_axis(2)
+    return image.viewed_as("uint8") if image.dtype.kind == "b" else image
+
+
+def lies_along_channels(image: Array) -> bool:
+    return image.steps[1] == 1
+
+
+def most_in_a_vector(image: Array, along_channels: bool) -> int:
+    return image.vector(1 if along_channels else 4)
+
+
+def _sweep(axis: Axis, tile: int, vector: int, transposed: bool) -> tuple[Sweep, int, int]:
+    """With its `tile_step` and `start`, which are multiples of `vector`."""
+    if transposed:
+        start = (axis.before - axis.span + 1) // axis.stride // vector * vector
+        shift, advance = axis.before - start * axis.stride, tile // axis.stride
+        count = (tile - 1 + shift) // axis.stride + 1
+    else:
+        start = -axis.before // vector * vector
+        shift, advance = -axis.before - start, tile * axis.stride
+        count = (tile - 1) * axis.stride + axis.span + shift
+    return Sweep(tile, axis.kernel, axis.stride, axis.dilation, shift, round_up(count, vector)), advance, start
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return next(n for n in range(most, 0, -1) if number % n == 0)
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    """A problem as the direct kernels see it."""
+
+    problem: Convolution
+
+    @property
+    def transposed(self) -> bool:
+        return self.problem.computes == IMAGE
+
+    @cached_property
+    def source(self) -> Array:
+        return ungrouped(self.problem.source)
+
+    @cached_property
+    def other(self) -> Array:
+        return ungrouped(self.problem.image if self.transposed else self.problem.output)
+
+    @cached_property
+    def channels(self) -> tuple[int, int, int]:
+        """Groups, and each one's channels in `other` and in `source`."""
+        groups = self.problem.image.shape[0]
+        return groups, self.other.shape[1] // groups, self.source.shape[1] // groups
+
+    @cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.problem.window.in_three_axes
+
+    @cached_property
+    def wide(self) -> bool:
+        arrays = [self.source, self.other, *(ungrouped(term) for term, _ in self.problem.terms)]
+        reaches = [
+            sum((min(n, 64) if a == 1 else n + 128) * abs(array.steps[a]) for a, n in enumerate(array.shape) if a)
+            for array in arrays
+        ]
+        spans = [(axis.output + 8) * axis.stride + axis.span + abs(axis.before) + axis.size for axis in self.axes]
+        return max(*reaches, *spans, 2 * self.other.size // self.other.shape[1]) > INT32_MAX
+
+    @cached_property
+    def _vectors(self) -> dict[tuple[int, bool], int]:
+        return {
+            (i, along): most_in_a_vector(a, along)
+            for i, a in enumerate((self.source, self.other))
+            for along in (False, True)
+        }
+
+    def _channel_blocks(self) -> set[tuple[int, int, int]]:
+        (groups, outs, ins), vector = self.channels, self._vectors[0, True]
+        if outs * ins <= 2 and groups > 1:
+            return {(math.gcd(n, groups, vector), outs, ins) for n in (2, 4, 1)}
+        return {
+            (1, _largest_divisor(outs, most), math.gcd(n, ins, vector)) for most in (2, 4, 8, 16) for n in (4, 2, 1)
+        }
+
+    def _tiles(self, number: int) -> list[int]:
+        """None if the axis cannot be unrolled."""
+        axis, size = self.axes[number], self.other.shape[2 + number]
+        if axis.kernel > 32 or axis.span > 64 or axis.stride > (4 if self.transposed else 16):
+            return []
+        sizes = [axis.stride * n for n in (1, 2, 4)] if self.transposed and axis.stride > 1 else [1, 2, 4, 7, 8]
+        return [n for n in sizes if n == sizes[0] or (n < 2 * size and (n != 7 or size % 7 == 0))]
+
+    def sweepings(self) -> Iterator[Sweeping]:
+        down, across = self._tiles(1), self._tiles(2)
+        shapes = [(rows, columns, 2) for rows in down for columns in across]
+        shapes += [(1, columns, 1) for columns in across if self.axes[1].kernel > 3 or not down]
+        for block in self._channel_blocks():
+            for shape in [*shapes, (1, 1, 0)]:
+                sweeping = self.sweeping(Blocking(*shape, *block))[0]
+                if sweeping.multiplications <= MOST_UNROLLED:
+                    yield sweeping
+
+    def sweeping(self, blocking: Blocking) -> tuple[Sweeping, list[tuple[int, int, int, int]]]:
+        """And each axis's `tile_step`, `tap_step`, `start` and `stride`."""
+        transposed, (reads, writes) = self.transposed, (blocking.groups * n for n in (blocking.ins, blocking.outs))
+        along, other_along = lies_along_channels(self.source), lies_along_channels(self.other)
+        advance = blocking.columns // self.axes[2].stride if transposed else blocking.columns * self.axes[2].stride
+        vector = math.gcd(self._vectors[0, along], reads if along else advance if blocking.unrolled_axes else 1)
+        sweeps, origins = [], []
+        for number, (axis, tile) in enumerate(zip(self.axes, (1, *blocking[:2]), strict=True)):
+            if number + blocking.unrolled_axes >= 3:
+                sweep, step, start = _sweep(axis, tile, vector if number == 2 and not along else 1, transposed)
+                sweeps.append(sweep)
+                origins.append((step, 0, start, 1))
+            else:
+                sweeps.append(Sweep())
+                origins.append(
+                    (1, -axis.dilation, axis.before, axis.stride)
+                    if transposed
+                    else (axis.stride, axis.dilation, -axis.before, 1)
+                )
+        other_vector = math.gcd(self._vectors[1, other_along], writes if other_along else blocking.columns)
+        accesses = (
+            Access(sweeps[2].loaded, reads, along, vector),
+            Access(blocking.columns, writes, other_along, other_vector),
+        )
+        divides = tuple(origin[3] > 1 for origin in origins)
+        return Sweeping(
+            blocking, sweeps[1], sweeps[2], *accesses, transposed, divides, self.wide, self.problem.sum_type
+        ), origins
+
+    def tile_counts(self, blocking: Blocking) -> tuple[int, ...]:
+        return tuple(map(ceil_div, self.other.shape[2:], (1, *blocking[:2])))
+
+    def tiles(self, blocking: Blocking) -> int:
+        return self.other.shape[0] * math.prod(self.tile_counts(blocking))
+
+    def looped_taps(self, blocking: Blocking) -> tuple[int, ...]:
+        return tuple(axis.kernel if n + blocking.unrolled_axes < 3 else 1 for n, axis in enumerate(self.axes))
+
+    def number(self, value: int) -> int:
+        return Wide(value) if self.wide else value
+
+    def origins(self, blocking: Blocking) -> tuple[Origin, ...]:
+        number, by = self.number, wide_divisor if self.wide else divisor
+        counts = zip(
+            self.source.shape[2:],
+            self.tile_counts(blocking),
+            self.looped_taps(blocking),
+            self.other.shape[2:],
+            strict=True,
+        )
+        return tuple(
+            Origin(
+                number(step),
+                number(tap_step),
+                number(start),
+                by(stride),
+                number(size),
+                by(tiles),
+                divisor(taps),
+                number(results),
+            )
+            for (step, tap_step, start, stride), (size, tiles, taps, results) in zip(
+                self.sweeping(blocking)[1], counts, strict=True
+            )
+        )
+
+    def strided(self, image: Array) -> Any:
+        batch, channel, *spatial = image.steps
+        return Strided(image.address, Wide(batch), self.number(channel), tuple(map(self.number, spatial)))
+
+
+def slots_in_a_block(total: int, most: int) -> int:
+    """How many of `total` sets of channels a block takes, so that few of its threads are idle."""
+
+    def busy(slots: int) -> float:
+        return round(THREADS // slots * slots / THREADS * total / round_up(total, slots), 1)
+
+    return max(
+        range(ceil_div(min(most, total), 2), min(most, total) + 1),
+        key=lambda slots: (busy(slots), total % slots == 0, slots),
+    )

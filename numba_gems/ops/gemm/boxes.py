@@ -1,0 +1,86 @@
+"""Describes factors and results to Hopper's copy engine (TMA), where it can take them."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from numba_gems.core.matrix import Bounds, Digits, Index, Matrix, Patches, count, digits, merged
+from numba_gems.core.params import INT32_MAX, Divisor, TensorMap, divisor
+
+from .tiled import NO_BOUNDS
+
+_NONE = digits(((1, 0),))
+_CORNER_BITS = {1: 16, 2: 8, 3: 5}  # by the number of spatial axes
+
+
+class Boxes(NamedTuple):
+    """What a kernel needs to find a box. A matrix's third coordinate is `first` plus its batch's and taps' offsets."""
+
+    first: int = 0
+    batch: Digits = _NONE
+    taps: Digits = _NONE
+    windows: Digits = _NONE
+    channels: Divisor = divisor(1)
+    last_tap: int = 0
+    bounds: tuple[Bounds, ...] = NO_BOUNDS
+
+
+class Mapped(NamedTuple):
+    map: TensorMap
+    boxes: Boxes
+
+    def in_boxes_of(self, length: int, lines: int) -> TensorMap:
+        return self.map._replace(box=(length, lines))
+
+
+def _is_stride(stride: int) -> bool:
+    return 0 < stride < 2**40 and stride % 16 == 0
+
+
+def of_matrix(matrix: Matrix, along: Index, lines: Index, taps: Index = ()) -> Mapped | None:
+    """The map's axes are `along`, `lines`, and one whose step divides those of the batch and of `taps`."""
+    along, lines, batch, taps = map(merged, (along, lines, matrix.batch, taps))
+    if len(along) > 1 or len(lines) > 1 or (count(along) > 1 and along[0][1] != 1):
+        return None
+    unit = math.gcd(*(step for _, step in batch + taps)) or 16 // matrix.itemsize
+    reaches = [(size - 1) * step // unit for size, step in batch + taps]
+    first, size = -sum(reach for reach in reaches if reach < 0), 1 + sum(map(abs, reaches))
+    strides = lines[0][1] * matrix.itemsize if count(lines) > 1 else 16, unit * matrix.itemsize
+    if matrix.origin.alignment(()) < 16 or not all(map(_is_stride, strides)) or size > INT32_MAX:
+        return None
+    lowest = replace(matrix.origin, offset=matrix.origin.offset - first * strides[1])
+    batch_digits, tap_digits = (digits(tuple((n, step // unit) for n, step in index)) for index in (batch, taps))
+    described = TensorMap(lowest.address, (count(along), count(lines), size), strides, (0, 0))
+    return Mapped(described, Boxes(first, batch_digits, tap_digits))
+
+
+def of_patches(patches: Patches) -> Mapped | None:
+    """In im2col mode. Groups lie along the channel axis."""
+    image, axes = patches.image, patches.window.axes[::-1]
+    (groups, *sizes, channels), (group_step, *steps, channel_step) = image.shape, image.steps
+    strides = tuple(step * image.itemsize if n > 1 else 16 for n, step in zip(sizes, steps, strict=True))[::-1]
+    if image.alignment(()) < 16 or not all(map(_is_stride, strides)) or (channels > 1 and channel_step != 1):
+        return None
+    if groups > 1 and not (_is_stride(group_step * image.itemsize) and groups * group_step <= INT32_MAX):
+        return None
+    lower = tuple(-axis.before for axis in axes)
+    upper = tuple((axis.output - 1) * axis.stride - axis.before - (axis.size - 1) for axis in axes)
+    limit = 2 ** (_CORNER_BITS[len(axes)] - 1)
+    if not all(-limit <= corner < limit for corner in lower + upper):
+        return None
+    if any(axis.stride > 8 or axis.span > 2 * limit for axis in axes):
+        return None
+    all_sizes = ((groups - 1) * group_step + channels, *sizes[::-1])
+    traversal = (1, *(axis.stride for axis in axes), 1)
+    windows = ((sizes[0], 0), *((axis.output, 0) for axis in axes[::-1]))
+    taps = tuple((a.kernel, 0) for a in axes[::-1])
+    boxes = Boxes(
+        0,
+        digits(((groups, group_step),)),
+        digits(taps),
+        digits(windows),
+        divisor(channels),
+        count(taps) - 1,
+        patches.bounds,
+    )
+    return Mapped(TensorMap(image.address, all_sizes, strides, (0, 0), traversal, (lower, upper)), boxes)

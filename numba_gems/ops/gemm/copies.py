@@ -1,0 +1,129 @@
+"""Plans the copies that give an operand aligned rows, another order of axes or another dtype."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_gems.core.array import Array
+from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
+from numba_gems.core.program import Kernel, Program
+
+THREADS = 256
+VECTORS = 2  # that a thread copies
+TILE = 4096  # elements that a block transposes
+
+
+class Copying(NamedTuple):
+    """What one job of the copy kernel is compiled for."""
+
+    dtype: str
+    source_dtype: str
+    target_vector: int
+    tile_rows: int  # 0 unless it transposes
+    source_vector: int = 1
+    realigns: bool = False  # 16-bit rows that are contiguous
+
+
+class Job(NamedTuple):
+    """A stack of matrices to copy. The target's rows are contiguous, and zero beyond `columns`."""
+
+    source: Any
+    target: Any
+    sizes: tuple[Divisor, ...]  # of the stack's axes, innermost first
+    source_steps: tuple[int, ...]
+    target_steps: tuple[int, ...]
+    rows: int
+    columns: int
+    pitch: int
+    source_row: int
+    source_column: int
+    target_row: int
+    across: Divisor  # tiles or vectors in a row
+    down: Divisor
+    blocks: int
+    extent: tuple[int, int]  # the source's first element and the one past its last
+
+
+def padded_shape(shape: tuple[int, ...], dtype: np.dtype, multiple: int = 1) -> tuple[int, ...]:
+    """Rows begin on 16-byte boundaries, and long ones on cache lines."""
+    boundary = 128 if shape[-1] * dtype.itemsize >= 1024 else 16
+    return (*shape[:-1], round_up(shape[-1], math.lcm(multiple, boundary // dtype.itemsize)))
+
+
+def _joint_axes(source: Array, target: Array) -> list[tuple[int, int, int]]:
+    """Size, source step and target step of all axes but the last, joined where both arrays allow it."""
+    axes: list[tuple[int, int, int]] = []
+    for size, step, target_step in zip(source.shape[:-1], source.steps[:-1], target.steps[:-1], strict=True):
+        if axes and axes[-1][1:] == (size * step, size * target_step):
+            axes[-1] = (axes[-1][0] * size, step, target_step)
+        elif size > 1:
+            axes.append((size, step, target_step))
+    return axes
+
+
+def _job(source: Array, target: Array) -> tuple[Copying, Job]:
+    source = source.viewed_as("uint8") if source.dtype.kind == "b" else source
+    axes = _joint_axes(source, target)
+    columns = source.shape[-1]
+    pitch = target.shape[-1]
+    column_step = source.steps[-1]
+    per_vector = math.gcd(target.alignment(range(target.ndim - 1)) // target.itemsize, pitch)
+    nearest = min(axes, key=lambda axis: abs(axis[1]), default=(1, 0, 0))
+    transposes = pitch > per_vector and nearest[0] > 2 and abs(nearest[1]) < abs(column_step)
+    rows, row_step, target_row = along = nearest if transposes or not axes else axes[-1]
+    stack = [axis for axis in axes if axis is not along][::-1] or [(1, 0, 0)]
+    config = Copying(target.dtype.name, source.dtype.name, per_vector, 0)
+    if transposes:
+        tile_rows = 16 if rows <= 32 else 256 if pitch <= 16 else 128 if pitch <= 32 else 64
+        aligned = (source.alignment(()) // source.itemsize, column_step, rows, *(axis[1] for axis in stack))
+        config = config._replace(tile_rows=tile_rows, source_vector=math.gcd(*aligned) if row_step == 1 else 1)
+        across, down = ceil_div(pitch, TILE // tile_rows), ceil_div(rows, tile_rows)
+        blocks = across * down * math.prod(axis[0] for axis in stack)
+    else:
+        across, down = pitch // per_vector, rows
+        blocks = ceil_div(target.size // per_vector, VECTORS * THREADS)
+        config = config._replace(realigns=source.dtype == target.dtype and per_vector == 8 and column_step == 1)
+    wide = target.size // per_vector > INT32_MAX - VECTORS * THREADS
+    sizes = [wide_divisor(n) if wide else divisor(n) for n in (across, down, *(axis[0] for axis in stack))]
+    steps = (tuple(Wide(axis[which]) for axis in stack) for which in (1, 2))
+    matrix = Wide(rows) if wide else rows, columns, pitch, Wide(row_step), Wide(column_step), Wide(target_row)
+    extent = tuple(Wide((end - source.offset) // source.itemsize) for end in source.extent)
+    return config, Job._make(
+        (source.address, target.address, tuple(sizes[2:]), *steps, *matrix, *sizes[:2], blocks, extent)
+    )
+
+
+class Copies:
+    """Collects up to two copies, which share a launch."""
+
+    def __init__(self, program: Program, plans_only: bool = False) -> None:
+        self.program, self.plans_only = program, plans_only
+        self.jobs: list[tuple[Copying, Job]] = []
+
+    def add(self, name: str, source: Array, dtype: np.dtype, multiple: int = 1) -> Array:
+        """The copy, without its padding."""
+        key = source, dtype, multiple
+        if key not in self.program.copies:
+            target = self.program.scratch(padded_shape(source.shape, dtype, multiple), dtype)
+            self.program.padding[name] = tuple(n for n in target.shape if n > 1)
+            self.program.copies[key] = replace(target, shape=source.shape)
+            if target.size and not self.plans_only:
+                self.jobs.append(_job(source, target))
+        return self.program.copies[key]
+
+    def add_into(self, source: Array, target: Array) -> None:
+        """Without padding. The last axis of `target` is contiguous."""
+        self.jobs.append(_job(source, target))
+
+    def launch(self) -> None:
+        if self.jobs:
+            configs, jobs = zip(*self.jobs, strict=True)
+            wide = tuple(isinstance(job.rows, Wide) for job in jobs)
+            shared_bytes = max(
+                8 * (TILE + 256) * bool(c.tile_rows) // (1 if c.dtype == "float64" else 2) for c in configs
+            )
+            kernel = Kernel("gemm.kernels.copies", "copy_padded", (configs, wide), THREADS)
+            self.program.launch(kernel, sum(job.blocks for job in jobs), jobs[0], jobs[-1], shared_bytes=shared_bytes)
+        self.jobs = []

@@ -1,0 +1,83 @@
+"""Plans what happens to a sum on its way out: `activation(alpha * sum + scaled terms)`, rounded once."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_gems.core.matrix import Matrix, merged
+from numba_gems.core.user_function import UserFunction
+from numba_gems.reference.epilogue import Activation
+
+
+class Ending(NamedTuple):
+    """What a kernel's epilogue is compiled for."""
+
+    sum_type: str
+    vector: int  # neighbours in a row that a thread finishes together
+    terms: tuple[str, ...]  # how each is read: as a "vector", as "scalars", or once for each channel as a "bias"
+    activation: str | UserFunction | None
+
+
+class Term(NamedTuple):
+    view: Any  # a View, or for the direct kernels a Strided
+    scale: Any
+
+
+class Output(NamedTuple):
+    """An `Epilogue` as a kernel receives it."""
+
+    view: Any  # a View, or for the direct kernels a Strided
+    rows: int
+    columns: int
+    alpha: Any
+    parameters: tuple[Any, Any]  # the activation's
+    terms: tuple[Any, Any]  # each a Term, or 0
+
+
+def ending_for(sum_type: str, vector: int, reads: tuple[str, ...], activation: Activation) -> Ending:
+    kind = activation.kind
+    return Ending(sum_type, vector, reads, UserFunction.of(kind) if callable(kind) else kind)
+
+
+def output_for(
+    sum_type: str,
+    view: Any,
+    shape: tuple[int, int],
+    alpha: float,
+    terms: list[tuple[Any, float]],
+    activation: Activation,
+) -> Output:
+    number = np.dtype(sum_type).type
+    with np.errstate(over="ignore"):
+        first, second, *_ = *(Term(term, number(scale)) for term, scale in terms), 0, 0
+        low, high = map(number, activation.parameters)
+        return Output(view, *shape, number(alpha), (low, high), (first, second))
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    out: Matrix
+    alpha: float = 1.0
+    terms: tuple[tuple[Matrix, float], ...] = ()
+    activation: Activation = Activation(None)  # noqa: RUF009
+
+    def changed(self, change: Callable[[Matrix], Matrix]) -> "Epilogue":
+        return replace(self, out=change(self.out), terms=tuple((change(term), scale) for term, scale in self.terms))
+
+    def without_values(self) -> "Epilogue":
+        """All that the choice of a config depends on."""
+        return Epilogue(self.out, 1.0, tuple((term, 1.0) for term, _ in self.terms))
+
+    def vector(self, most: int = 4) -> int:
+        return math.gcd(most, self.out.vector(), *(merged(term.columns)[-1][0] for term, _ in self.terms))
+
+    def ending(self, sum_type: str, vector: int) -> Ending:
+        reads = tuple("vector" if term.vector() >= vector else "scalars" for term, _ in self.terms)
+        return ending_for(sum_type, vector, reads, self.activation)
+
+    def output(self, sum_type: str) -> Output:
+        terms = [(term.view, scale) for term, scale in self.terms]
+        return output_for(sum_type, self.out.view, self.out.shape[1:], self.alpha, terms, self.activation)

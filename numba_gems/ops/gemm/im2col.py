@@ -1,0 +1,86 @@
+"""Stores a product's patches as a matrix, which is how the im2col algorithm begins."""
+
+import math
+from dataclasses import replace
+
+from numba_gems.core.matrix import Index, Matrix, Patches, dense_like, merged
+from numba_gems.core.program import Program
+from numba_gems.ops.unfold.plan import launch_unfold
+
+from .copies import Copies, padded_shape
+from .operands import is_aligned, lies_along_depth
+from .problem import Product
+
+
+def _has_channels_outermost(taps_and_channels: Index) -> bool:
+    *taps, (_, channel_step) = taps_and_channels
+    return abs(channel_step) > max(abs(step) for _, step in taps)
+
+
+def _with_channels_first(matrix: Matrix) -> Matrix:
+    return replace(matrix, columns=matrix.columns[-1:] + matrix.columns[:-1])
+
+
+def can_go_by_planes(product: Product) -> bool:
+    """Whether it is a weight gradient with a channels-first result, which can be computed in that order."""
+    return (
+        isinstance(product.right, Patches)
+        and product.right.window.taps > 1
+        and _has_channels_outermost(product.epilogue.out.columns)
+    )
+
+
+def _stored(program: Program, patches: Patches, product: Product, channels_first: bool) -> Matrix:
+    """Its aligned rows run along channels if those make vectors, and else along windows."""
+    image, window, dtype = patches.image, patches.window, product.dtype
+    groups, batch, channels, pixels = *image.shape[:2], image.shape[-1], math.prod(window.output)
+    along_channels = lies_along_depth(patches) != patches.is_transposed and channels % 4 == 0
+    lines, length = (batch * pixels, window.taps * channels)[:: 1 if along_channels else -1]
+    shape = padded_shape((groups, lines, length), dtype)
+    stored = program.scratch(shape, dtype).sliced(2, 0, length)
+    program.padding["patches"] = shape[groups == 1 :]
+    stored = stored if along_channels else stored.transposed((0, 2, 1))
+
+    columns = stored.split(2, channels).transposed((0, 1, 3, 2)) if channels_first else stored.split(2, window.taps)
+    columns = columns.split(1, batch).transposed((0, 1, 3, 2, 4))
+    launch_unfold(program, image, columns, window)
+    group_step, _, tap_step, _, channel_step = columns.steps
+    _, windows, taps = replace(patches, is_transposed=False).unbounded.indices
+    matrix = Matrix(
+        stored,
+        ((groups, group_step),),
+        dense_like(windows, stored.steps[1]),
+        (*dense_like(taps[:-1], tap_step), (channels, channel_step)),
+    )
+    return _with_channels_first(matrix) if channels_first else matrix
+
+
+def _with_planes_joined(program: Program, gradient: Matrix, product: Product) -> Matrix:
+    """Planes that are not aligned would each be padded, and so would the patches, which are many times as large."""
+    if len(merged(gradient.columns)) == 1 or is_aligned(gradient) or not lies_along_depth(gradient):
+        return gradient
+    shape = padded_shape(gradient.shape, product.dtype)
+    rows = program.scratch(shape, product.dtype)
+    program.padding[product.names[0]] = tuple(n for n in shape if n > 1)
+    source, copies = replace(gradient, columns=merged(gradient.columns)), Copies(program)
+    target = Matrix(rows, *map(dense_like, source.indices, rows.steps)).array
+    copies.add_into(replace(source.array, shape=target.shape), target)
+    copies.launch()
+    return Matrix(rows, *map(dense_like, gradient.indices, rows.steps))
+
+
+def unfolded(program: Program, product: Product, by_planes: bool) -> Product:
+    """`by_planes` puts a channel's taps side by side, and the planes of all images end to end."""
+    left, right = product.factors
+    if isinstance(left, Patches):
+        assert isinstance(right, Matrix)
+        # The depth keeps the weight's order, so that both have it as one axis.
+        channels_first = _has_channels_outermost(right.columns)
+        weight = _with_channels_first(right) if channels_first else right
+        return replace(product, left=_stored(program, left, product, channels_first), right=weight).with_merged_depth()
+    assert isinstance(right, Patches)
+    product = replace(product, right=_stored(program, right, product, by_planes).transposed())
+    if by_planes:
+        epilogue = product.epilogue.changed(_with_channels_first)
+        product = replace(product, left=_with_planes_joined(program, left, product), epilogue=epilogue)
+    return product.with_merged_depth()

@@ -1,0 +1,100 @@
+"""The way out for every product and convolution: scale, add the terms, activate, round once, store."""
+
+from typing import Any
+
+from numba_gems.device.arithmetic import i32, unrolled
+from numba_gems.device.declare import device_function
+from numba_gems.device.memory import move, registers
+from numba_gems.device.threads import sync_warp, thread_index
+from numba_gems.device.views import entry
+
+from ..epilogue import Ending, Output, Term
+from ..tiled import PATCH_ROWS
+from .activations import activation_function
+
+
+def _term_adder(ending: Ending, number: int) -> device_function:
+    vector, sum_type = ending.vector, ending.sum_type
+    as_vector = ending.terms[number : number + 1] == ("vector",)
+
+    @device_function
+    def add_term(extra: Any, term: Term, batch: int, row: int, column: int) -> None:
+        source, values = entry(term.view, batch, row, column), registers(vector, sum_type)
+        if as_vector:
+            move(values, source, vector)
+        for i in unrolled(vector):
+            if not as_vector:
+                values[i] = source[i * term.view.columns.steps[0]]
+            extra[i] = extra[i] + term.scale * values[i] if number else term.scale * values[i]
+
+    return add_term if number < len(ending.terms) else device_function(lambda extra, term, batch, row, column: None)
+
+
+def finishers(ending: Ending) -> tuple[device_function, device_function]:
+    """Two steps, so that a thread can start the loads of many vectors before it stores any."""
+    add_first, add_second = _term_adder(ending, 0), _term_adder(ending, 1)
+    activate = activation_function(ending.activation, ending.sum_type)
+    vector = ending.vector
+    has_terms = bool(ending.terms)
+
+    @device_function
+    def fetch_terms(extra: Any, output: Output, batch: int, row: int, column: int) -> None:
+        row, column = min(row, output.rows - 1), min(column, output.columns - vector)
+        add_first(extra, output.terms[0], batch, row, column)
+        add_second(extra, output.terms[1], batch, row, column)
+
+    @device_function
+    def finish(sums: Any, extra: Any, output: Output, batch: int, row: int, column: int) -> None:
+        for i in unrolled(vector):
+            value = output.alpha * sums[i] + extra[i] if has_terms else output.alpha * sums[i]
+            sums[i] = activate(value, output.parameters[0], output.parameters[1])
+        if (row < output.rows) & (column < output.columns):
+            move(entry(output.view, batch, row, column), sums, vector)
+
+    return fetch_terms, finish
+
+
+@device_function
+def patch_place(row: int, column: int, width: int) -> int:
+    """A patch is a warp's 16 rows of sums in shared memory, with their columns shuffled to suit the banks."""
+    return row * width + (column ^ (row & 3) << 3)
+
+
+@device_function
+def fill_patch(patch: Any, fragments: Any, width: int) -> None:
+    """From the results of matrix instructions that lie side by side."""
+    lane = thread_index() % 32
+    for i in unrolled(width // 4):
+        move(patch + patch_place(lane // 4 + i % 2 * 8, i // 2 * 8 + lane % 4 * 2, width), fragments + 2 * i, 2)
+
+
+def patch_drainer(ending: Ending, width: int, spare_registers: int = 32) -> device_function:
+    (fetch_terms, finish), vector, sum_type = finishers(ending), ending.vector, ending.sum_type
+    across = min(32, width // vector)  # lanes
+    in_row = width // (vector * across)
+    turns = PATCH_ROWS * width // (32 * vector)
+    at_once = max(in_row, min(turns, 8, spare_registers // vector))
+    held = at_once * vector
+
+    @device_function
+    def place_of(first: int, turn: int) -> tuple[int, int]:
+        lane = thread_index() % 32
+        row = (first // in_row + turn // in_row) * (32 // across) + lane // across
+        return row, (turn % in_row * across + lane % across) * vector
+
+    @device_function
+    def drain(patch: Any, output: Output, batch: int, top: int, left: int) -> None:
+        """Neighbouring lanes take neighbours in a row, whichever lanes computed them."""
+        extra, sums = registers(held, sum_type), registers(vector, sum_type)
+        sync_warp()
+        for first in range(i32(0), turns, at_once):
+            for turn in unrolled(at_once):
+                row, column = place_of(first, turn)
+                fetch_terms(extra + turn * vector, output, batch, top + row, left + column)
+            for turn in unrolled(at_once):
+                row, column = place_of(first, turn)
+                move(sums, patch + patch_place(row, column, width), vector)
+                finish(sums, extra + turn * vector, output, batch, top + row, left + column)
+        sync_warp()
+
+    return drain

@@ -1,0 +1,183 @@
+"""The wgmma loop's ways out: in boxes through the copy engine, in realigned rows, or through every loop's patches."""
+
+from typing import Any, NamedTuple
+
+from numba_gems.device.arithmetic import i32, select, unrolled
+from numba_gems.device.declare import device_function
+from numba_gems.device.hopper import (
+    STORE_MATRICES,
+    await_phase,
+    await_stores_read,
+    box_loader,
+    commit_stores,
+    late_thread_index,
+    publish_shared,
+    store_box,
+    sync_threads,
+    tensor_map,
+)
+from numba_gems.device.memory import misalignment, move, realign, registers, shared_memory, viewed_as
+from numba_gems.device.threads import sync_warp, thread_index
+from numba_gems.device.views import entry, offset_of
+
+from ..boxes import Boxes
+from ..epilogue import Output
+from ..hopper_layout import OUT_MAP, RESIDUAL_MAP, STAGING_BYTES, STAGING_PLACE, Sources, Warpgroups
+from ..tiled import PATCH_ROWS
+from .epilogue import fill_patch, patch_drainer
+from .hopper_finish import bias_functions, nothing, residual_adder, square_packer
+from .ring import full, next_position, releaser, stage_memory
+
+
+class WayOut(NamedTuple):
+    load_residual: device_function  # by the thread that loads the stages
+    fetch_bias: device_function  # before the main loop, which hides the wait
+    share_bias: device_function  # while the last products finish
+    store: device_function
+
+
+def through_patches(config: Warpgroups) -> WayOut:
+    columns, width = config.right.extent, 32 if config.right.extent % 64 else 64
+    drain = patch_drainer(config.ending, width, spare_registers=8 if config.slabs * columns > 192 else 32)
+    patches = config.slabs * columns // width
+
+    @device_function
+    def store(sums: Any, bias: Any, output: Output, sources: Sources, place: Any, team: int, position: Any) -> Any:
+        (matrix, top, left), warp = place, thread_index() // 32 % 4
+        patch = viewed_as(shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES), "float32") + warp * (
+            PATCH_ROWS * width
+        )
+        for wanted in range(i32(patches)):  # not unrolled, which would repeat the whole epilogue
+            for each in unrolled(patches):
+                if each == wanted:
+                    fill_patch(patch, sums + each * (width // 2), width)
+            slab, column = wanted * width // columns, wanted * width % columns
+            drain(patch, output, matrix, top + 64 * slab + PATCH_ROWS * warp, left + column)
+        return position
+
+    return WayOut(nothing, nothing, nothing, store)
+
+
+def through_rows(config: Warpgroups) -> WayOut:
+    """For rows at any address. Each is cut into aligned vectors of its own, and only its ends are stored singly."""
+    assert config.packing
+    fetch_bias, share_bias, scale_and_add = bias_functions(config)
+    pack_square, store_matrices = square_packer(config), STORE_MATRICES[False]
+    columns, slabs, width = config.right.extent, config.slabs, config.packing.width
+    column_bias = config.packing.bias_along == "columns"
+
+    @device_function
+    def unit_at(staging: Any, row: int, unit: int) -> Any:
+        return staging + (row * 128 + (unit % 16 ^ row % 8) * 8)
+
+    @device_function
+    def drain(staging: Any, output: Output, matrix: int, top: int, left: int) -> None:
+        words, lane = registers(8, "int32"), late_thread_index() % 32
+        unit = lane % 16
+        for row in range(lane // 16, 16, 2):
+            target = viewed_as(entry(output.view, matrix, top + row, 0) + left, "int16")
+            real = select(top + row < output.rows, min(output.columns - left, width), 0)
+            head = -misalignment(target) & 7
+            vectors = max(real - head, 0) // 8
+            single = select(unit < 8, unit, head + 8 * vectors + unit - 8)
+            move(words, viewed_as(unit_at(staging, row, unit), "int32"), 4)
+            move(words + 4, viewed_as(unit_at(staging, row, unit + 1), "int32"), 4)
+            realign(words, head)
+            if unit < vectors:
+                move(viewed_as(target + (head + 8 * unit), "int32"), words, 4)
+            if (single < real) & ((unit >= 8) | (unit < head)):
+                target[single] = unit_at(staging, row, single // 8)[single % 8]
+
+    @device_function
+    def store(sums: Any, bias: Any, output: Output, sources: Sources, place: Any, team: int, position: Any) -> Any:
+        (matrix, top, left), lane, warp = place, late_thread_index() % 32, late_thread_index() // 32 % 4
+        staging = viewed_as(
+            shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES + warp * (STAGING_BYTES // 4)), "int16"
+        )
+        words = registers(4, "int32")
+        for slab in unrolled(slabs):
+            for chunk in unrolled(columns // width):
+                own_sums = sums + (slab * columns + chunk * width) // 2
+                scale_and_add(own_sums, bias + 2 * slab, chunk * width, output.alpha, team)
+                for square in unrolled(width // 16):
+                    pack_square(words, own_sums + 8 * square, output)
+                    store_matrices(unit_at(staging, lane % 16, 2 * square + lane // 16), words)
+                sync_warp()
+                drain(staging, output, matrix, top + 64 * slab + 16 * warp, left + chunk * width)
+                sync_warp()
+        if column_bias:  # before the next tile's overwrites it
+            sync_threads(1 + team, 128)
+        return position
+
+    return WayOut(nothing, fetch_bias, share_bias, store)
+
+
+def through_boxes(config: Warpgroups) -> WayOut:
+    """A box has 64 rows of the tile and `width` of its columns. A residual arrives in the same boxes, by the ring."""
+    assert config.packing
+    fetch_bias, share_bias, scale_and_add = bias_functions(config)
+    add_residual, pack_square = residual_adder(config.packing), square_packer(config)
+    transposed, width, has_residual = config.packing.transposed, config.packing.width, bool(config.residual_steps)
+    rows, columns, slabs, shares_tile = config.left.extent, config.right.extent, config.slabs, not config.alternates
+    box_bytes, line_bytes = 128 * width, 128 if transposed else 2 * width
+    load_box, store_matrices, release = box_loader(0, False), STORE_MATRICES[transposed], releaser(config.cluster)
+
+    @device_function
+    def find_box(at: Any, boxes: Boxes, matrix: int, row: int, column: int) -> None:
+        at[0], at[1] = (row, column) if transposed else (column, row)
+        at[2] = boxes.first + offset_of(boxes.batch, matrix)
+
+    @device_function
+    def load_residual(tile: Any, barrier: Any, boxes: Boxes, matrix: int, top: int, left: int) -> None:
+        at = registers(3, "int32")
+        for slab in unrolled(rows // 64):
+            find_box(at, boxes, matrix, top + 64 * slab, left)
+            load_box(tile + slab * box_bytes, tensor_map(RESIDUAL_MAP), at, at, barrier)
+
+    @device_function
+    def within_box(square: int) -> int:
+        """The 16 bytes of a square that this lane names, swizzled as the copy engine has them."""
+        lane, warp = thread_index() % 32, thread_index() // 32 % 4
+        line, unit = 16 * warp + lane % 16, 2 * square + lane // 16
+        if transposed:
+            line, unit = 16 * square + lane // 16 * 8 + lane % 8, 2 * warp + lane // 8 % 2
+        return line * line_bytes + (unit ^ lane % 8 * line_bytes // 128) * 16
+
+    @device_function
+    def store(sums: Any, bias: Any, output: Output, sources: Sources, place: Any, team: int, position: Any) -> Any:
+        (matrix, top, left), (stage, phase, flip), thread = place, position, thread_index() % 128
+        shared, words, at = shared_memory("uint8"), registers(4, "int32"), registers(3, "int32")
+        for chunk in unrolled(columns // width):
+            if has_residual:
+                await_phase(full(stage), phase)
+            for slab in unrolled(slabs):
+                staging = shared + (STAGING_PLACE + team * STAGING_BYTES + flip * (STAGING_BYTES // 2))
+                residual = stage_memory(sources, stage) + (slab + (team * slabs if shares_tile else 0)) * box_bytes
+                own_sums = sums + (slab * columns + chunk * width) // 2
+                scale_and_add(own_sums, bias + 2 * slab, chunk * width, output.alpha, team)
+                for square in unrolled(width // 16):
+                    add_residual(own_sums + 8 * square, residual + within_box(square), output)
+                for square in unrolled(width // 16):
+                    pack_square(words, own_sums + 8 * square, output)
+                    store_matrices(staging + within_box(square), words)
+                publish_shared()
+                if thread == 0:
+                    await_stores_read()  # which frees the other half of the staging memory for the next box
+                sync_threads(1 + team, 128)
+                if thread == 0:
+                    find_box(at, sources.out, matrix, top + 64 * slab, left + chunk * width)
+                    store_box(tensor_map(OUT_MAP), at, staging)
+                    commit_stores()
+                flip ^= 1
+            if has_residual:
+                release(stage)
+                stage, phase = next_position(stage, phase, sources.stages)
+        return stage, phase, flip
+
+    return WayOut(load_residual, fetch_bias, share_bias, store)
+
+
+def way_out(config: Warpgroups) -> WayOut:
+    if not config.packing:
+        return through_patches(config)
+    return through_boxes(config) if config.packing.in_boxes else through_rows(config)

@@ -1,0 +1,73 @@
+"""The mma.sync loop's arithmetic, for sm_80 and later."""
+
+from typing import Any
+
+from numba_gems.device.arithmetic import unrolled
+from numba_gems.device.declare import device_function
+from numba_gems.device.fragments import LOAD_MATRICES, MULTIPLY_ADD, as_tf32
+from numba_gems.device.memory import pinned, registers
+from numba_gems.device.threads import thread_index
+
+from ..tiled import Gather, Tiled
+from .epilogue import fill_patch
+
+
+def _reader(config: Gather, dtype: str, is_left: bool) -> device_function:
+    """Reads 16 rows for one instruction's depth, in four quarters. Those of the right factor make two fragments."""
+    along_depth, load_matrices = config.along_depth, LOAD_MATRICES[not config.along_depth]
+    row_step, depth_step = (config.pitch, 1) if along_depth else (1, config.pitch)
+    as_word = as_tf32 if dtype == "float32" else device_function(lambda value: value)
+
+    @device_function
+    def halves_of(quarter: int) -> tuple[int, int]:
+        """Of the rows, and of the depth."""
+        return (quarter % 2, quarter // 2) if is_left else (quarter // 2, quarter % 2)
+
+    @device_function
+    def read_packed(words: Any, tile: Any, row: int, step: int) -> None:
+        lane = thread_index() % 32
+        row_half, depth_half = halves_of(lane // 8)
+        own = (
+            8 * row_half * row_step + 8 * depth_half * depth_step + lane % 8 * (row_step if along_depth else depth_step)
+        )
+        load_matrices(words, pinned(tile + own) + (row * row_step + 16 * step * depth_step))
+
+    @device_function
+    def read_elements(words: Any, tile: Any, row: int, step: int) -> None:
+        lane = thread_index() % 32
+        own = pinned(tile + (lane // 4 * row_step + lane % 4 * depth_step))
+        for quarter in unrolled(4):
+            row_half, depth_half = halves_of(quarter)
+            words[quarter] = as_word(own[(row + 8 * row_half) * row_step + (8 * step + 4 * depth_half) * depth_step])
+
+    return read_packed if "16" in dtype else read_elements
+
+
+def slices_of(config: Tiled) -> int:
+    return config.depth // (16 if "16" in config.dtype else 8)
+
+
+def arithmetic(config: Tiled, start_loads: device_function) -> tuple[device_function, device_function]:
+    dtype, width = config.dtype, config.warp_columns
+    read_left = _reader(config.left, dtype, True)
+    read_right = _reader(config.right, dtype, False)
+    left_step, right_step = (side.pitch if side.along_depth else 1 for side in (config.left, config.right))
+    multiply_add = MULTIPLY_ADD[dtype]
+    rows, columns, steps = config.warp_rows // 16, width // 8, slices_of(config)
+    word, left_words, right_words = "float64" if dtype == "float64" else "int32", 4 * rows, 2 * columns
+
+    @device_function
+    def multiply(sums: Any, left: Any, right: Any, top: int, start: int, loading: Any) -> None:
+        a, b = registers(left_words, word), registers(right_words, word)
+        left, right = left + top * left_step, right + start * right_step
+        for step in unrolled(steps):
+            for j in unrolled(columns // 2):
+                read_right(b + 4 * j, right, 16 * j, step)
+            for i in unrolled(rows):
+                read_left(a + 4 * i, left, 16 * i, step)
+            start_loads(loading, step)  # after the reads, which the assembler would not move ahead of them
+            for i in unrolled(rows):
+                for j in unrolled(columns):
+                    multiply_add(sums + 4 * (i * columns + j), a + 4 * i, b + 2 * j)
+
+    return multiply, device_function(lambda patch, sums: fill_patch(patch, sums, width))

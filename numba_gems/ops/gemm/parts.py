@@ -1,0 +1,74 @@
+"""Sums that are computed in parts, and then added in a fixed order."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.matrix import Matrix, dense_like
+from numba_gems.core.params import Wide, ceil_div, round_up, wide_divisor
+from numba_gems.core.program import Kernel, Program
+
+from .epilogue import Epilogue
+
+THREADS = 256
+
+
+def partial_shape(shape: tuple[int, ...], parts: int) -> tuple[int, ...]:
+    return parts * shape[0], shape[1], round_up(shape[2], 4)
+
+
+def as_matrix(partials: Array) -> Matrix:
+    return Matrix.of(partials, (0,), (1,), (2,))
+
+
+def _by_steps(model: Matrix) -> Callable[[Matrix], Matrix]:
+    """Reorders a matrix's axes, so that its last is the one with the smallest step in `model`."""
+    nearest = [min(abs(step) or 2**62 for _, step in index) for index in (model.rows, model.columns)]
+    transposes = nearest[0] < nearest[1]
+    steps = [abs(step) for _, step in (model.rows if transposes else model.columns)]
+    order = sorted(range(len(steps)), key=lambda axis: -steps[axis])
+
+    def reorder(matrix: Matrix) -> Matrix:
+        matrix = matrix.transposed() if transposes else matrix
+        return replace(matrix, columns=tuple(matrix.columns[axis] for axis in order))
+
+    return reorder
+
+
+def add_partials(
+    program: Program, partials: Array, channel_pitches: tuple[int, ...], epilogue: Epilogue, sum_type: str
+) -> None:
+    """`partials` has a `partial_shape`."""
+    out, (matrices, height, width) = epilogue.out, partials.shape
+    rows, columns = dense_like(out.rows, width, channel_pitches[0]), dense_like(out.columns, 1, channel_pitches[1])
+    first, count = Matrix(partials, ((out.shape[0], height * width),), rows, columns), matrices // out.shape[0]
+    if count <= 8:  # scattered loads of a few parts cost less than scattered stores
+        reorder = _by_steps(out)
+        first, epilogue = reorder(first), epilogue.changed(reorder)
+    add_up(program, first, count, out.shape[0] * height * width, epilogue, sum_type)
+
+
+def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epilogue, sum_type: str) -> None:
+    """`count` parts like `first`, `step` elements apart. With none, the sums are zero."""
+    vector = math.gcd(epilogue.vector(16 // DTYPES[sum_type].itemsize), first.vector() if count else 0)
+    batches, rows, columns = epilogue.out.shape
+    vectors, teams = batches * rows * columns // vector, 1
+    while teams < 32 and count > 8 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
+        teams *= 2
+    kernel = Kernel(
+        "gemm.kernels.parts", "sum_parts", (epilogue.ending(sum_type, vector), teams, count > 32 * teams), THREADS
+    )
+    arguments = (
+        first.view,
+        count,
+        Wide(step),
+        epilogue.output(sum_type),
+        wide_divisor(columns // vector),
+        wide_divisor(rows),
+    )
+    program.launch(kernel, ceil_div(vectors, THREADS // teams), *arguments, Wide(vectors), shared_bytes=16 * THREADS)
+
+
+def finish_zeros(program: Program, epilogue: Epilogue, sum_type: str) -> None:
+    add_up(program, as_matrix(program.scratch((0, 0, 0), DTYPES[sum_type])), 0, 0, epilogue, sum_type)

@@ -1,0 +1,114 @@
+"""Cuts a product that is too large for 32-bit indices or for its workspace into pieces that run one after another."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from numba_gems.core.array import DTYPES
+from numba_gems.core.errors import ArgumentValueError
+from numba_gems.core.matrix import Index, Matrix, indices_of
+from numba_gems.core.params import ceil_div, round_up
+from numba_gems.core.program import Option, Program
+
+from . import choosing, parts
+from .choosing import Limits
+from .epilogue import Epilogue
+from .problem import BATCH, COLUMNS, DEPTH, ROWS, Config, Product
+
+LARGEST_INDEX = 2**30
+MOST_PIECES = 4096
+_WORTH_A_PIECE = 2**24  # bytes of copies; below this, doing without them beats more launches
+
+
+def _axes(product: Product, index: int) -> Index:
+    return indices_of(product.left)[2] if index == DEPTH else product.epilogue.out.indices[index]
+
+
+def _halves(product: Product, index: int) -> Iterator[Product]:
+    """Along the outermost axis that can be cut, keeping the alignment if it is long."""
+    axis, size = next((axis, size) for axis, (size, _) in enumerate(_axes(product, index)) if size > 1)
+    half = round_up(ceil_div(size, 2), 8 if size > 16 else 1)
+    yield product.sliced(index, axis, 0, half)
+    yield product.sliced(index, axis, half, size - half)
+
+
+@dataclass
+class Pieces:
+    """A product with the caller's limits. Its options are those of its first piece."""
+
+    program: Program
+    product: Product
+    limits: Limits
+    workspace_limit: int = 2**62
+
+    def __post_init__(self) -> None:
+        self._planned = 0
+
+    def _options(self, piece: Product, room: int) -> tuple[list[Option], int | None]:
+        """Those that fit, or else the index along which to cut."""
+        shape = piece.shape
+        if max(shape) > LARGEST_INDEX or math.prod(ceil_div(n, 32) for n in shape[1:3]) * shape[0] > LARGEST_INDEX:
+            return [], max(range(4 if shape[DEPTH] > LARGEST_INDEX else 3), key=shape.__getitem__)
+        options = choosing.ranked(self.program.gpu, piece, self.limits)
+        fitting = [option for option in options if option.workspace_bytes <= room]
+        if fitting and (
+            room < _WORTH_A_PIECE or self._planned > 64 or fitting[0].microseconds < 1.2 * options[0].microseconds
+        ):
+            return fitting, None
+        longest = BATCH if shape[BATCH] > 1 else max((ROWS, COLUMNS, DEPTH), key=shape.__getitem__)
+        if longest == DEPTH and 4 * self._sum_bytes(piece) > room and max(shape[1:3]) > 1:
+            longest = max((ROWS, COLUMNS), key=shape.__getitem__)
+        self._planned += 1
+        if shape[longest] == 1 or self._planned > MOST_PIECES:
+            raise ArgumentValueError(
+                f"workspace_limit of {self.workspace_limit} bytes is too small for this algorithm and problem"
+            )
+        return [], longest
+
+    @staticmethod
+    def _sum_bytes(piece: Product) -> int:
+        return round_up(math.prod(piece.shape[:3]) * DTYPES[piece.sum_type].itemsize, 256)
+
+    def options(self) -> list[Option]:
+        piece, room, share = self.product, self.workspace_limit, 1
+        while True:
+            options, index = self._options(piece, room)
+            if index is None:
+                return [option._replace(microseconds=share * option.microseconds) for option in options]
+            room -= self._sum_bytes(piece) * (index == DEPTH and room == self.workspace_limit)
+            piece, share = next(_halves(piece, index)), 2 * share
+
+    def launch(self, config: Config | None, keeps_copies: bool = False) -> None:
+        """A piece for which `config` is not legal takes its own best. Copies that are kept serve later products."""
+        with contextlib.nullcontext() if keeps_copies else self.program.lending_scratch():
+            self._launch(self.product, config, self.workspace_limit, is_accumulating=False)
+
+    def _launch(self, piece: Product, config: Config | None, room: int, is_accumulating: bool) -> None:
+        if 0 in piece.shape[:3]:
+            return
+        if piece.shape[DEPTH] == 0 and max(piece.shape) <= LARGEST_INDEX:
+            parts.finish_zeros(self.program, piece.epilogue, piece.sum_type)
+            return
+        options, index = self._options(piece, room)
+        if index is None:
+            legal = any(option.config == config for option in options)
+            choosing.launch(self.program, piece, config if config and legal else options[0].config)
+        elif index != DEPTH or is_accumulating:
+            first, second = _halves(piece, index)
+            if index == DEPTH:
+                second = replace(second, epilogue=Epilogue(piece.epilogue.out, 1.0, ((piece.epilogue.out, 1.0),)))
+            for half in (first, second):
+                with self.program.lending_scratch():
+                    self._launch(half, config, room, is_accumulating)
+        else:
+            self._accumulate(piece, config, room)
+
+    def _accumulate(self, piece: Product, config: Config | None, room: int) -> None:
+        """The pieces of the depth add to sums in the workspace, so that the result is still rounded once."""
+        indices = piece.epilogue.out.indices
+        sums = self.program.scratch([size for index in indices for size, _ in index], DTYPES[piece.sum_type])
+        steps = iter(sums.steps)
+        matrix = Matrix(sums, *(tuple((size, next(steps)) for size, _ in index) for index in indices))
+        self._launch(replace(piece, epilogue=Epilogue(matrix)), config, room - self._sum_bytes(piece), True)
+        parts.add_up(self.program, matrix, 1, 0, piece.epilogue, piece.sum_type)

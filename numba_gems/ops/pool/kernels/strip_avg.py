@@ -1,0 +1,154 @@
+"""One thread's share of tuned average pooling and of its gradient. Each row is summed once, as its maximum would be."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_gems.core.array import compute_type
+from numba_gems.core.window import Axis
+from numba_gems.device.arithmetic import inside, select, unrolled
+from numba_gems.device.declare import device_function, ptx
+from numba_gems.device.memory import move, registers
+from numba_gems.device.windows import at
+
+from ..strip_layout import Geometry, Strips
+from ..window_sums import Shares
+from .strip_backward import cell_storer, clamp, ones_if_inside
+
+
+@ptx("div.approx.f32 $result, $value, $count;", pure=True, result="f", value="f", count="f")
+def _roughly_divided(value: float, count: float) -> float:
+    return value / count
+
+
+@ptx("rcp.approx.ftz.f32 $result, $count;", pure=True, result="f", count="f")
+def _rough_reciprocal(count: float) -> float:
+    return 1 / count
+
+
+@device_function
+def _counted(window: int, axis: Axis, low: int, high: int) -> int:
+    start = window * axis.stride - axis.before
+    return min(start + axis.kernel, high) - max(start, low)
+
+
+def _divider(config: Strips) -> device_function:
+    axes, sum_type, lanes = config.axes, compute_type(config.dtype), config.lanes
+    zero, is_rough = np.dtype(sum_type).type(0), "16" in config.dtype
+    divided = (
+        _roughly_divided if is_rough and sum_type == "float32" else device_function(lambda value, count: value / count)
+    )
+    first, middle, last = axes
+
+    @device_function
+    def divide_by_count(values: Any, z: int, y: int, x: int, shares: Shares) -> None:
+        count, low, high = registers(1, sum_type), shares.low, shares.high
+        count[0] = _counted(z, first, low[0], high[0]) * (
+            _counted(y, middle, low[1], high[1]) * _counted(x, last, low[2], high[2])
+        )
+        for lane in unrolled(lanes):
+            values[lane] = divided(values[lane], select(shares.override != zero, shares.override, count[0]))
+
+    return divide_by_count
+
+
+def average_strip(config: Strips) -> device_function:
+    (first, middle, last), windows, lanes, sum_type = config.axes, config.rows, config.lanes, compute_type(config.dtype)
+    rows, divide_by_count, has_middle_axis = len(first.inputs_of(windows)), _divider(config), config.has_middle_axis
+    row_values, minus_zero = rows * lanes, np.dtype(sum_type).type(-0.0)  # adding which is no instruction
+
+    @device_function
+    def pool_strip(
+        image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, shares: Shares
+    ) -> None:
+        """A tap in the padding reads its nearest neighbour, which keeps the loads free of branches."""
+        row_sums, values = registers(row_values, sum_type), registers(lanes, sum_type)
+        for row in unrolled(rows):
+            z, sums = strip * windows * first.stride - first.before + row, row_sums + row * lanes
+            for lane in unrolled(lanes):
+                sums[lane] = minus_zero
+            for tap in unrolled(middle.kernel * last.kernel):
+                tap_y = y * middle.stride - middle.before + tap // last.kernel
+                tap_x = x * last.stride - last.before + tap % last.kernel
+                exists = ones_if_inside(tap_x, shape.size[2]) & (
+                    ones_if_inside(tap_y, shape.size[1]) if has_middle_axis else -1
+                )
+                move(
+                    values,
+                    at(image, clamp(z, shape.size[0]), clamp(tap_y, shape.size[1]), clamp(tap_x, shape.size[2])),
+                    lanes,
+                )
+                for lane in unrolled(lanes):
+                    sums[lane] = select(exists != 0, sums[lane] + values[lane], sums[lane])
+            for lane in unrolled(lanes):
+                sums[lane] = select(ones_if_inside(z, shape.size[0]) != 0, sums[lane], 0)
+        for window in unrolled(windows):
+            for lane in unrolled(lanes):
+                values[lane] = minus_zero
+                for tap in unrolled(first.kernel):
+                    values[lane] += row_sums[(window * first.stride + tap) * lanes + lane]
+            z = strip * windows + window
+            divide_by_count(values, z, y, x, shares)
+            if z < shape.output[0]:
+                move(at(pooled, z, y, x), values, lanes)
+
+    return pool_strip
+
+
+def average_backward_strip(config: Strips) -> device_function:
+    (first, middle, last), windows, lanes, sum_type = config.axes, config.rows, config.lanes, compute_type(config.dtype)
+    depth, height, width = windows * first.stride, middle.stride, last.stride  # of the cell
+    reach = [axis.outputs_of(size) for axis, size in zip(config.axes, (depth, height, width), strict=True)]
+    (front, top, left), (layers, rows, columns) = [r.start for r in reach], map(len, reach)
+    store_cell, layer_values = cell_storer(config), height * width * lanes
+    cell_values, minus_zero = depth * layer_values, np.dtype(sum_type).type(-0.0)
+
+    zero, one = map(np.dtype(sum_type).type, (0, 1))
+    reciprocal = _rough_reciprocal if sum_type == "float32" else device_function(lambda count: 1 / count)
+    layer_windows = rows * columns
+
+    @device_function
+    def share_along(number: int, axis: Axis, window: int, shares: Shares) -> Any:
+        """A window's share is the product of one for each axis, which its neighbours have in common."""
+        count = registers(1, sum_type)
+        count[0] = max(_counted(window, axis, shares.low[number], shares.high[number]), 1)
+        return reciprocal(select(shares.override != zero, shares.override if number == 0 else one, count[0]))
+
+    @device_function
+    def is_tap(position: int, window: int, axis: Axis) -> bool:
+        return inside(position - (window * axis.stride - axis.before), axis.kernel)
+
+    @device_function
+    def gather_strip(
+        image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, shares: Shares
+    ) -> None:
+        cell = registers(cell_values, sum_type)
+        sums = registers(layer_values, sum_type)
+        values = registers(lanes, sum_type)
+        own_shares, exists, output = registers(layer_windows, sum_type), registers(layer_windows, "int32"), shape.output
+        for i in unrolled(cell_values):
+            cell[i] = 0
+        for window in unrolled(layer_windows):  # all layers have these in common
+            out_y, out_x = y + top + window // columns, x + left + window % columns
+            own_shares[window] = share_along(1, middle, out_y, shares) * share_along(2, last, out_x, shares)
+            exists[window] = ones_if_inside(out_y, output[1]) & ones_if_inside(out_x, output[2])
+        for layer in unrolled(layers):
+            out_z = strip * windows + front + layer
+            for i in unrolled(layer_values):
+                sums[i] = minus_zero
+            for window in unrolled(layer_windows):
+                dy, dx = top + window // columns, left + window % columns
+                source = at(pooled, clamp(out_z, output[0]), clamp(y + dy, output[1]), clamp(x + dx, output[2]))
+                move(values, source, lanes)
+                for i in unrolled(layer_values):
+                    if is_tap(i // (width * lanes), dy, middle) & is_tap(i // lanes % width, dx, last):
+                        sums[i] = select(exists[window] != 0, sums[i] + own_shares[window] * values[i % lanes], sums[i])
+            share = share_along(0, first, out_z, shares)
+            for i in unrolled(layer_values):
+                sums[i] = select(ones_if_inside(out_z, output[0]) != 0, sums[i], 0)
+            for i in unrolled(cell_values):
+                if is_tap(i // layer_values, front + layer, first):
+                    cell[i] += share * sums[i % layer_values]
+        store_cell(image, cell, strip, y, x, shape)
+
+    return gather_strip

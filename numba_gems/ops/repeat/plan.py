@@ -1,0 +1,224 @@
+"""Plans repeat_interleave.
+
+Both arrays are seen as rows of units, where a row is all that lies behind the repeated axis, and a unit
+is the widest piece of it, up to 16 bytes, that can be moved in one access.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_gems.core import checks
+from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.errors import ArgumentValueError
+from numba_gems.core.params import Address, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
+from numba_gems.core.program import Fault, Kernel, Program
+from numba_gems.reference import repeat as arguments
+
+from . import plan_backward
+
+THREADS = 256
+SCAN_ITEMS = 4  # counts that a thread scans at a time, which make one vector of sums
+SCAN_SHARED_BYTES = 128
+FUSED_ITEMS = (1, 5, 17)
+SEGMENT = 128  # rows of a tile's table that one warp completes at a time
+TABLE_BYTES = 32768
+SATURATED = 2**62 - 1  # what a sum becomes if it overflows or meets a negative count
+NARROW_LIMIT = 2**30  # below this, counts and positions within a tile are 32-bit
+
+
+class Repeat(NamedTuple):
+    """What a variant is compiled for."""
+
+    word: str  # a unit is `words` of this type
+    words: int
+    lanes: int  # units that a thread gathers into one store
+    vectors: int  # stores for which a thread has loads in flight
+    wide: bool
+    rows_are_units: bool
+    source_axes: int  # after merging, and 0 if contiguous
+    target_axes: int
+    has_outer_axes: bool = False
+    gives_indices: bool = False
+    fused_items: int = 0  # if not 0, each block scans all counts itself, this many a thread
+
+
+class Units(NamedTuple):
+    """An array whose units a kernel finds by their flat index. Axes are innermost first, steps in words."""
+
+    data: Any
+    sizes: tuple[Divisor, ...]
+    steps: tuple[int, ...]
+
+
+class Split(NamedTuple):
+    """A number to divide by: once for a tile, in 64 bits, and then within it."""
+
+    of_tile: Divisor
+    in_tile: Divisor
+
+
+class Counts(NamedTuple):
+    data: Any
+    step: int
+    length: int
+    total: int  # what they must sum to
+    fault: Fault
+
+
+def _as_bytes(array: Array) -> Array:
+    return replace(
+        array, shape=(*array.shape, array.itemsize), strides=(*array.strides, 1), dtype=DTYPES["int8"]
+    ).merged()
+
+
+def _unit_bytes(row_bytes: int, arrays: list[Array]) -> int:
+    unit = math.gcd(16, row_bytes)
+    for array in map(_as_bytes, arrays):
+        innermost = array.shape[-1] if array.strides[-1] == 1 else 1
+        unit = math.gcd(unit, innermost, array.alignment(range(array.ndim - 1)))
+    return unit
+
+
+def _units(array: Array, unit: int, word: str) -> tuple[Units, int]:
+    raw = _as_bytes(array)
+    shape, strides = (*raw.shape[:-1], raw.shape[-1] // unit), (*raw.strides[:-1], raw.strides[-1] * unit)
+    view = replace(raw, shape=shape, strides=strides, dtype=DTYPES[word]).merged()
+    units = Units(view.address, tuple(map(wide_divisor, view.shape[::-1])), tuple(map(Wide, view.steps[::-1])))
+    return units, 0 if array.is_contiguous else view.ndim
+
+
+def _split(value: int, wide: bool) -> Split:
+    return Split(wide_divisor(value), wide_divisor(value) if wide else divisor(value))
+
+
+def _counts(program: Program, counts: Array, total: int) -> Counts:
+    step = counts.steps[0] if counts.ndim else 0
+    return Counts(counts.address, Wide(step), Wide(counts.size), Wide(total), program.fault("repeat_interleave"))
+
+
+def _segment_sums(program: Program, counts: Counts) -> tuple[Address, int, int]:
+    """Cut the counts into a segment for each block and, if there are several, sum each. Gives their size and number."""
+    chunk = THREADS * SCAN_ITEMS
+    per_segment = round_up(max(ceil_div(counts.length, 8 * program.gpu.multiprocessors), 1), chunk)
+    segments = max(ceil_div(counts.length, per_segment), 1)
+    sums = program.scratch([segments], np.dtype("int64")).address
+    if segments > 1:
+        kernel = Kernel("repeat.kernels.prefix_sum", "sum_segments", None, THREADS)
+        program.launch(kernel, segments, counts, Wide(per_segment), sums, shared_bytes=SCAN_SHARED_BYTES)
+    return sums, per_segment, segments
+
+
+def _prefix_sums(program: Program, counts: Counts, dtype: str) -> Address:
+    """Where each count's copies end. Also checks the counts."""
+    sums, per_segment, segments = _segment_sums(program, counts)
+    ends = program.scratch([round_up(counts.length, SCAN_ITEMS)], DTYPES[dtype]).address
+    kernel = Kernel("repeat.kernels.prefix_sum", "scan_segments", None, THREADS)
+    program.launch(kernel, segments, counts, Wide(per_segment), sums, ends, shared_bytes=SCAN_SHARED_BYTES)
+    return ends
+
+
+def sum_counts(program: Program, counts: Array) -> None:
+    """Leaves the sum, or SATURATED, as the mailbox's answer."""
+    described = _counts(program, counts, 0)
+    sums, _, segments = _segment_sums(program, described)
+    if segments > 1:
+        described = described._replace(data=sums, step=Wide(1), length=Wide(segments))
+    kernel = Kernel("repeat.kernels.prefix_sum", "sum_segments", None, THREADS)
+    program.launch(kernel, 1, described, described.length, program.answer(), shared_bytes=SCAN_SHARED_BYTES)
+
+
+def choose_tile(program: Program, stores: int, searches: bool, short_rows: bool) -> tuple[int, int]:
+    """How many vectors a thread has in flight, and how many times it does that. A search wants a large tile."""
+    waves = stores // (8 * THREADS * program.gpu.multiprocessors)
+    if waves < 2:
+        return 1, 1
+    if searches and short_rows:
+        return 2, min(8, max(waves // 4, 1))
+    return 4 if searches and waves >= 4 else 2, 1
+
+
+def _expand(program: Program, input: Array | None, result: Array, axis: int, counts: int | Counts) -> None:
+    """`axis` is that of the result."""
+    row_bytes = math.prod(result.shape[axis + 1 :]) * result.itemsize
+    unit = result.itemsize if input is None else _unit_bytes(row_bytes, [input, result])
+    word = f"int{8 * min(unit, 8)}"
+    units, row = result.size * result.itemsize // unit, row_bytes // unit
+    (source, source_axes), (target, target_axes) = _units(input or result, unit, word), _units(result, unit, word)
+    whole_vectors = not target_axes and result.alignment(()) == 16 and units * unit >= 16
+    lanes = 16 // unit if whole_vectors else 1
+    period = counts if isinstance(counts, int) else counts.total  # in rows
+    has_outer_axes = math.prod(result.shape[:axis]) > 1
+    source_rows = 0 if isinstance(counts, int) else counts.length * (1 + has_outer_axes * (1 + TABLE_BYTES // period))
+    wide = max(row, period, source_rows) >= NARROW_LIMIT
+    vectors, passes = choose_tile(program, units // lanes, not isinstance(counts, int), row < 64)
+    tile = THREADS * lanes * vectors
+    config = Repeat(word, max(unit // 8, 1), lanes, vectors, wide, row == 1, source_axes if input else 0, target_axes)
+    shared = (source, target, Wide(units), _split(row, wide), _split(period, wide))
+    if isinstance(counts, int):
+        program.algorithm, program.config = "one count", config
+        program.launch(
+            Kernel("repeat.kernels.evenly", "repeat_evenly", config, THREADS), ceil_div(units, tile), *shared
+        )
+        return
+
+    entry_bytes = 8 if wide else 4
+    tile = min(tile * passes, TABLE_BYTES // entry_bytes * row)
+    blocks, table_rows = ceil_div(units, tile), round_up(ceil_div(tile, row) + (row > 1), SEGMENT)
+    # A second launch costs more than a few blocks that each scan a few counts.
+    items = next((items for items in FUSED_ITEMS if counts.length <= items * THREADS), 0)
+    if wide or blocks * items * THREADS > 2**20:
+        items = 0
+    config = config._replace(has_outer_axes=has_outer_axes, gives_indices=input is None, fused_items=items)
+    ends = counts.fault.flag if items else _prefix_sums(program, counts, "int64" if wide else "int32")
+    program.algorithm, program.config = "counts, scanned by each block" if items else "counts", config
+    kernel = Kernel("repeat.kernels.by_counts", "repeat_by_counts", config, THREADS)
+    shared_bytes = SCAN_SHARED_BYTES + 4 * THREADS * items + entry_bytes * table_rows
+    program.launch(kernel, blocks, *shared, counts, _split(counts.length, wide), ends, tile, shared_bytes=shared_bytes)
+
+
+def repeat_evenly(program: Program, input: Array, repeats: int, dim: Any, output_size: Any) -> None:
+    axis = arguments.chosen_axis(input, dim)
+    total = checks.integer("repeats", repeats, 0) * arguments.length_along(input, axis)
+    arguments.matches_output_size(total, output_size)
+    result = program.result(arguments.repeated_shape(input, axis, total), input.dtype)
+    if result.size:
+        _expand(program, input, result, axis or 0, repeats)
+
+
+def repeat_by_counts(program: Program, input: Array | None, counts: Array, dim: Any, output_size: Any) -> None:
+    axis = arguments.chosen_axis(input or counts, dim)
+    length = arguments.length_along(input or counts, axis)
+    arguments.counts_for(counts, length if input else None)
+    total = checks.integer("output_size", output_size, 0)
+    if counts.size != length or length == 0:  # one count for all, which output_size gives away, or nothing to repeat
+        each = total // length if length else 0
+        if each * length != total:
+            raise ArgumentValueError(
+                f"repeat_interleave: output_size must be a multiple of the {length} elements to repeat, got {total}"
+            )
+        repeat_evenly(program, input or counts, each, dim, total)
+        if length:
+            _prefix_sums(program, _counts(program, counts, each), "int64")
+        return
+    result = program.result(arguments.repeated_shape(input or counts, axis, total), (input or counts).dtype)
+    if result.size:
+        _expand(program, input, result, axis or 0, _counts(program, counts, total))
+    else:
+        _prefix_sums(program, _counts(program, counts, total), "int64")
+
+
+def repeat_indices(program: Program, counts: Array, dim: Any, output_size: Any) -> None:
+    repeat_by_counts(program, None, counts, dim, output_size)
+
+
+def sum_repeats(program: Program, repeated: Array, counts: Array | None, length: int) -> None:
+    """The gradient, along the middle one of three axes. Without `counts`, all are equal."""
+    checks.floats("the gradient", repeated)
+    outer, total, inner = repeated.shape
+    result = program.result((outer, length, inner), repeated.dtype)
+    if result.size:
+        ends = _prefix_sums(program, _counts(program, counts, total), "int64") if counts else None
+        plan_backward.launch(program, repeated, ends, result)

@@ -1,0 +1,168 @@
+"""Plans unfold and fold, and the unfolding that begins the im2col algorithm."""
+
+import math
+from typing import Any, NamedTuple
+
+from numba_gems.core import checks
+from numba_gems.core.array import Array, compute_type
+from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, wide_divisor
+from numba_gems.core.program import Kernel, Program
+from numba_gems.core.window import Window, count_windows
+from numba_gems.reference import unfolding
+
+THREADS = 128
+
+
+class Unfolding(NamedTuple):
+    """A thread moves `windows` x `channels` elements at each tap."""
+
+    value_type: str
+    rank: int
+    windows: int
+    channels: int
+    loads_vectors: bool  # of channels
+    stores_channels: bool  # as its vectors; otherwise windows
+    at_once: int  # taps
+    wide: bool
+
+
+class Folding(NamedTuple):
+    value_type: str
+    channels: int
+    at_once: int
+    compensates: bool
+    wide: bool
+
+
+class Line(NamedTuple):
+    """One spatial axis."""
+
+    size: Divisor
+    kernel: Divisor
+    output: Divisor
+    stride: Divisor
+    before: int
+    dilation: int
+    step: int  # in the image
+
+
+class Planes(NamedTuple):
+    """An image, or its columns, for which `steps` has those of a tap and a window."""
+
+    data: Any
+    batch: int
+    group: int
+    channel: int
+    steps: tuple[int, ...] = (0, 0)
+
+
+class Counts(NamedTuple):
+    threads: int
+    pixels: Divisor  # in threads, as are the channels
+    channels: Divisor
+    groups: Divisor
+    taps: int
+
+
+def _launch(
+    program: Program, name: str, config: Any, image: Array, columns: Array, window: Window, *counts: int
+) -> None:
+    """The image is (groups, batch, *spatial, channels), and the columns (groups, batch, taps, windows, channels)."""
+    total = math.prod((*counts, *image.shape[:2]))
+    reaches = [
+        (axis.output * axis.stride + axis.span + abs(axis.before) + axis.size) * max(abs(step), 1)
+        for axis, step in zip(window.axes, image.steps[2:], strict=False)
+    ]
+    in_columns = sum(
+        min(n, 8) * abs(step) if a == 2 else n * abs(step)
+        for a, (n, step) in enumerate(zip(columns.shape[2:], columns.steps[2:], strict=True))
+    )
+    wide = max(total + THREADS, sum(reaches) + 8 * abs(image.steps[-1]), in_columns, window.taps + 8) > INT32_MAX
+    number, by = (Wide, wide_divisor) if wide else (int, divisor)
+    lines = tuple(
+        Line(by(a.size), by(a.kernel), by(a.output), by(a.stride), number(a.before), number(a.dilation), number(step))
+        for a, step in zip(window.axes, image.steps[2:], strict=False)
+    )
+    planes = [Planes(a.address, Wide(a.steps[1]), Wide(a.steps[0]), number(a.steps[-1])) for a in (image, columns)]
+    planes[1] = planes[1]._replace(steps=tuple(map(number, columns.steps[2:4])))
+    sizes = Counts(number(total), by(counts[0]), by(counts[1]), by(image.shape[0]), number(window.taps))
+    program.launch(
+        Kernel("unfold.kernels.windows", name, config._replace(wide=wide), THREADS),
+        ceil_div(total, THREADS),
+        *planes,
+        lines[::-1],
+        sizes,
+    )
+
+
+def launch_unfold(program: Program, image: Array, columns: Array, window: Window) -> None:
+    if image.dtype == columns.dtype:
+        image, columns = (array.viewed_as(f"int{8 * array.itemsize}") for array in (image, columns))
+    image = image.viewed_as("uint8") if image.dtype.kind == "b" else image
+    stores_channels, loaded = columns.steps[4] == 1, image.vector(image.ndim - 1)
+    if stores_channels:
+        windows, channels = 1, math.gcd(columns.vector(4), 8)
+    else:
+        channels = min(loaded, 8) if loaded > 1 else math.gcd(image.shape[-1], 4)
+        windows = math.gcd(columns.vector(3), 16 // channels, 4)
+    at_once = min(window.taps, 3 if windows * channels > 8 else 5)
+    config = Unfolding(
+        compute_type(columns.dtype.name),
+        len(window.axes),
+        windows,
+        channels,
+        loaded >= channels,
+        stores_channels,
+        at_once,
+        False,
+    )
+    _launch(
+        program,
+        "unfold_windows",
+        config,
+        image,
+        columns,
+        window,
+        columns.shape[3] // windows,
+        image.shape[-1] // channels,
+    )
+
+
+def _as_image(array: Array) -> Array:
+    return (array if array.ndim == 4 else array.with_axis(0)).transposed((0, 2, 3, 1)).with_axis(0)
+
+
+def _as_columns(array: Array, channels: int) -> Array:
+    return (array if array.ndim == 3 else array.with_axis(0)).split(1, channels).transposed((0, 2, 3, 1)).with_axis(0)
+
+
+def unfold(program: Program, input: Array, *window_arguments: Any) -> None:
+    unfolding.suits_unfold(input)
+    window = Window.over(unfolding.windows_in(input.shape[-2:], window_arguments, count_windows))
+    channels = input.shape[-3]
+    result = program.result((*input.shape[:-3], channels * window.taps, math.prod(window.output)), input.dtype)
+    if result.size:
+        program.algorithm = "unfold"
+        launch_unfold(program, _as_image(input), _as_columns(result, channels), window)
+
+
+def fold(program: Program, input: Array, output_size: Any, *window_arguments: Any) -> None:
+    window = Window.over(
+        unfolding.windows_in(checks.per_axis("output_size", output_size, 2), window_arguments, count_windows)
+    )
+    unfolding.suits_fold(input, window.taps, math.prod(window.output))
+    channels, last = input.shape[-2] // window.taps, window.axes[1]
+    result = program.result((*input.shape[:-2], channels, *window.size), input.dtype)
+    if result.size:
+        image, columns = (
+            array.viewed_as(array.dtype.name.removeprefix("u"))
+            for array in (_as_image(result), _as_columns(input, channels))
+        )
+        tried = ceil_div(last.kernel, last.stride) if last.dilation == 1 else last.kernel
+        terms = math.prod(min(ceil_div(axis.span, axis.stride), axis.kernel, axis.output) for axis in window.axes)
+        compensates = terms > 64 and "float" in image.dtype.name
+        config = Folding(compute_type(image.dtype.name), math.gcd(channels, 8), min(tried, 4), compensates, False)
+        program.algorithm = "fold"
+        _launch(
+            program, "fold_windows", config, image, columns, window, math.prod(window.size), channels // config.channels
+        )
