@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 
 Tensors = Sequence[Any]
 

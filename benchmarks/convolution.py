@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import numba_gems
-from numba_gems.core.window import Window
-from numba_gems.reference.conv_arguments import window_axes
+from numba_gems.core.window_arguments import conv_window
 
 from .case import Case, Operand, within
 from .products import TOLERANCES
@@ -31,7 +30,7 @@ def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
     sliding = (spec["stride"], spec["padding"], spec.get("dilation", 1))
     groups = spec.get("groups", 1)
     op = op.replace("{N}", str(rank))
-    window = Window.over(window_axes(shape[2:], filters[2:], *sliding))
+    window, _ = conv_window(shape[2:], filters[2:], *sliding)
     described = "{} by {} s{} p{} d{}".format(*("x".join(map(str, s)) for s in (shape, filters)), *sliding)
     labels = {
         "op": op,

@@ -74,8 +74,7 @@ def seconds_of(script: str, cache: str) -> float:
 
 
 def first_calls() -> dict[str, float]:
-    for package in (numba_gems, numba_gems.reference):
-        compileall.compile_dir(package.__path__[0], quiet=1)  # as pip does
+    compileall.compile_dir(numba_gems.__path__[0], quiet=1)  # as pip does
     with tempfile.TemporaryDirectory() as cache:
         times = {"import numba_gems": seconds_of(_IMPORT, cache)}
         for call, shape in _FIRST_CALLS.items():

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import numba_gems
 from numba_gems.core.window import Window
-from numba_gems.reference.pool_arguments import pool_axes
+from numba_gems.ops.pool.spec import pool_window
 
 from .case import Case, Operand, within
 
@@ -33,7 +33,7 @@ def _maximum_filter(window: Window) -> Any:
 def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
     shape, ceil_mode = tuple(spec["input"]), spec.get("ceil_mode", False)
     rank, sizes = len(shape) - 2, (spec["kernel_size"], spec["stride"], spec["padding"], spec.get("dilation", 1))
-    window, arguments = Window.over(pool_axes(shape[2:], *sizes), ceil_mode), (*sizes, ceil_mode)
+    window, arguments = pool_window(shape[2:], *sizes, ceil_mode)[0], (*sizes, ceil_mode)
     op = op.replace("{N}", str(rank))
     described = "k{} s{} p{} d{}".format(*sizes).replace(", ", ",").removesuffix(" d1") + " ceil" * ceil_mode
     labels = {"op": op, "dtype": dtype, "layout": layout, "case": f"{'x'.join(map(str, shape))} {described}"}

@@ -36,7 +36,7 @@ def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
         )
 
     counts = _counts(repeats, shape[dim or 0])
-    options = {"output_size": int(counts.sum())} | ({} if spec.get("repeats_only") else {"dim": dim})
+    options: dict[str, Any] = {"output_size": int(counts.sum())} | ({} if spec.get("repeats_only") else {"dim": dim})
     inputs = () if spec.get("repeats_only") else (Operand(shape, dtype),)
 
     def with_cupy(*arrays: Any) -> Any:

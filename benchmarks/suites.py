@@ -10,7 +10,7 @@ from typing import Any
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.program import Program
 from numba_gems.runtime import tuning
-from numba_gems.runtime.operation import Call, inspector
+from numba_gems.runtime.call import Call, inspector
 from numba_gems.runtime.simulator import simulating
 
 from . import convolution, pooling, products, repeat
@@ -47,11 +47,13 @@ def cases(name: str) -> list[Case]:
 
 
 def inspect(function: Callable[..., Any], *operands: Any) -> Call:
-    token = inspector.set(lambda call: call)
+    calls: list[Any] = []
+    token = inspector.set(calls.append)
     try:
-        return function(*operands)
+        function(*operands)
     finally:
         inspector.reset(token)
+    return calls[0]
 
 
 def planned_call(case: Case, gpu: Gpu) -> Call:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import strategies as st
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 LAYOUTS = ["contiguous", "channels_last", "misaligned", "sliced", "reversed", "transposed"]

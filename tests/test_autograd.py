@@ -7,7 +7,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import numba_gems as ng
-from numba_gems.api.repeat import sum_repeats
+from tools.replay.internals import sum_repeats
 
 from .backends import assert_equal
 

@@ -17,11 +17,11 @@ import pytest
 import numba_gems as ng
 from numba_gems import ops
 from numba_gems.api.plans import inspected
-from numba_gems.api.repeat import sum_repeats
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import ARCHS, Gpu
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
+from tools.replay.internals import sum_repeats
 
 GPUS = {
     75: Gpu("T4", (7, 5), 40, 65536, 320_000),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import numba_gems as ng
 from numba_gems import reference
 from numba_gems.api.repeat import sum_repeats
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 
 from .backends import assert_equal, assert_same
 from .strategies import FLOATS, arranged, layouts, seeds, small_integers

@@ -5,7 +5,7 @@ import pytest
 
 import numba_gems
 from numba_gems import max_pool1d, max_pool2d, max_pool2d_backward, max_pool2d_with_indices, max_unpool2d
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 
 from .backends import assert_same
 from .test_pool_kernels import PATHS, forced

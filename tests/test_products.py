@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import Matrix
 from numba_gems.ops.gemm import pieces
 from numba_gems.runtime import dispatch

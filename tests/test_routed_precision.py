@@ -9,6 +9,9 @@ import torch
 import torch.nn.functional as F
 
 import numba_gems as ng
+from numba_gems.ops.conv.spec import ConvSpec
+from numba_gems.ops.gemm.spec import GemmSpec
+from numba_gems.runtime import host
 from numba_gems.torch import strides
 
 from .transparency import assert_same, compiled, integers, setting, transparent
@@ -24,16 +27,16 @@ def set_flag():
 
 
 @contextlib.contextmanager
-def precisions(name):
-    """Those that one of our functions is asked for on real tensors. On the CPU, the result would not tell."""
-    seen, function = [], getattr(ng, name)
+def precisions(kind=ConvSpec | GemmSpec):
+    """Those that the NumPy path is asked for. On the CPU, the result would not tell."""
+    seen, compute = [], host._computed
 
-    def spy(first, *arguments, **keywords):
-        if type(first) is torch.Tensor:
-            seen.append(keywords["precision"])
-        return function(first, *arguments, **keywords)
+    def spy(op, spec, *arrays):
+        if isinstance(spec, kind):
+            seen.append(spec.math.precision)
+        return compute(op, spec, *arrays)
 
-    with mock.patch.object(ng, name, spy):
+    with mock.patch.object(host, "_computed", spy):
         yield seen
 
 
@@ -41,7 +44,7 @@ def assert_precision(result, seen, expected):
     if result.is_cuda:
         assert result.max().item() == (1 if expected == "tf32" else FINE)
     else:
-        assert seen[-1:] == [expected] or (expected == "ieee" and not seen)  # a graph may call the custom op itself
+        assert seen[-1:] == [expected]
 
 
 def identity_layer(device, channels=64, groups=1, size=16, kernel=1):
@@ -65,7 +68,7 @@ def identity_layer(device, channels=64, groups=1, size=16, kernel=1):
 )
 def test_convolutions(device, set_flag, layer, flags, expected):
     x, weight = identity_layer(device, **layer)
-    with ng.torch.enable() as routed, precisions("conv2d") as seen:
+    with ng.torch.enable() as routed, precisions() as seen:
         for _ in range(2):  # so that a remembered call would be found
             F.conv2d(x, weight, groups=layer.get("groups", 1))
         for flag in flags:
@@ -81,7 +84,7 @@ def test_convolutions(device, set_flag, layer, flags, expected):
 def test_products(device, set_flag, batch, m, n, k, expected):
     set_flag(matmul, "allow_tf32", True)
     left, right = torch.full((*batch, m, k), FINE, device=device), torch.eye(k, n, device=device).repeat(*batch, 1, 1)
-    with ng.torch.enable() as routed, precisions("bmm" if batch else "mm") as seen:
+    with ng.torch.enable() as routed, precisions() as seen:
         assert_precision(left @ right, seen, expected)
     assert routed.calls
 
@@ -91,7 +94,7 @@ def test_the_environment_overrides_the_flags(device, set_flag, monkeypatch):
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
     x, weight = identity_layer(device)
     try:
-        with ng.torch.enable() as routed, precisions("conv2d") as convolved, precisions("mm") as multiplied:
+        with ng.torch.enable() as routed, precisions(ConvSpec) as convolved, precisions(GemmSpec) as multiplied:
             assert_precision(F.conv2d(x, weight), convolved, "ieee")
             assert_precision(x[0].flatten(1).T @ weight[..., 0, 0], multiplied, "ieee")
     finally:
@@ -114,7 +117,7 @@ def test_a_graph_reads_the_flags_when_it_runs(device, set_flag, tracer):
     set_flag(matmul, "allow_tf32", True)
     x, weight = identity_layer(device)
     graph = compiled(Layers()) if tracer == "backend" else exported(Layers(), x, weight)
-    with precisions("conv2d") as convolved, precisions("mm") as multiplied:
+    with precisions(ConvSpec) as convolved, precisions(GemmSpec) as multiplied:
         for allowed, expected in (True, "tf32"), (False, "ieee"):
             set_flag(cudnn, "allow_tf32", allowed)
             set_flag(matmul, "allow_tf32", allowed or tracer == "backend")  # which would compile again

@@ -12,7 +12,7 @@ from torch import nn
 
 import numba_gems as ng
 from numba_gems.runtime import dispatch, tuning
-from numba_gems.torch import rewrites
+from numba_gems.torch import convolution, rewrites
 
 from .test_autograd import OurOps
 from .transparency import setting
@@ -110,7 +110,7 @@ def test_a_repeated_convolution_goes_straight_to_its_launches(layout, monkeypatc
         tensors = [torch.randint(-2, 3, shape).float().contiguous(memory_format=layout) for shape in shapes]
         tensors.append(torch.randint(-2, 3, (8,)).float())
         if is_repeated:
-            monkeypatch.setattr(rewrites, "_same_floats", lambda *_: pytest.fail("the rewrite ran again"))
+            monkeypatch.setattr(convolution, "same_floats", lambda *_: pytest.fail("the rewrite ran again"))
         with ng.torch.enable() as routed:
             forward, *ours = all_passes(*(tensor.cuda() for tensor in tensors))
         expected, gradients, *_ = all_passes(*tensors)

@@ -127,7 +127,7 @@ def test_a_dual_level_in_another_thread(device):
 @pytest.mark.parametrize("error", [TypeError, ValueError, IndexError])
 def test_our_own_bugs_surface(device, error):
     x = torch.ones(2, 2, device=device)
-    with mock.patch.object(ng, "mm", side_effect=error("a bug")):
+    with mock.patch("numba_gems.api.gemm.call", side_effect=error("a bug")):
         with pytest.raises(error, match="a bug"), ng.torch.enable():
             torch.mm(x, x)
         with pytest.raises(error, match="a bug"):
@@ -279,7 +279,7 @@ def test_the_backend_takes_what_torch_takes(device):
         return repeats, forward_mode, F.unfold(image > 0, 1), F.adaptive_avg_pool2d(image, 0), x[:, :0] @ x[:0]
 
     operands = integers(2, 2, device=device), torch.tensor([1, 2], device=device)
-    with mock.patch.object(ng, "repeat_interleave", wraps=ng.repeat_interleave) as ours:
+    with mock.patch.object(ng.api, "repeat_interleave", wraps=ng.repeat_interleave) as ours:
         assert_same(compiled(f, fullgraph=True)(*operands), f(*operands), strides=False)
     assert ours.called
 

@@ -1,1 +1,90 @@
-"""The public functions."""
+"""The public operations. Each packs its arguments once, and hands them to `dispatching.call`."""
+
+from .avg_pool import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool1d_backward,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool2d_backward,
+    adaptive_avg_pool3d,
+    adaptive_avg_pool3d_backward,
+    avg_pool1d,
+    avg_pool1d_backward,
+    avg_pool2d,
+    avg_pool2d_backward,
+    avg_pool3d,
+    avg_pool3d_backward,
+)
+from .columns import fold, unfold
+from .conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from .conv_backward import (
+    conv1d_input,
+    conv1d_weight,
+    conv2d_input,
+    conv2d_weight,
+    conv3d_input,
+    conv3d_weight,
+    convolution_backward,
+)
+from .gemm import addmm, baddbmm, bmm, linear, matmul, mm
+from .max_pool import max_pool1d, max_pool2d, max_pool3d
+from .max_pool_indices import (
+    max_pool1d_backward,
+    max_pool1d_with_indices,
+    max_pool2d_backward,
+    max_pool2d_with_indices,
+    max_pool3d_backward,
+    max_pool3d_with_indices,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
+)
+from .repeat import repeat_interleave
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool1d_backward",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool2d_backward",
+    "adaptive_avg_pool3d",
+    "adaptive_avg_pool3d_backward",
+    "addmm",
+    "avg_pool1d",
+    "avg_pool1d_backward",
+    "avg_pool2d",
+    "avg_pool2d_backward",
+    "avg_pool3d",
+    "avg_pool3d_backward",
+    "baddbmm",
+    "bmm",
+    "conv1d",
+    "conv1d_input",
+    "conv1d_weight",
+    "conv2d",
+    "conv2d_input",
+    "conv2d_weight",
+    "conv3d",
+    "conv3d_input",
+    "conv3d_weight",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "convolution_backward",
+    "fold",
+    "linear",
+    "matmul",
+    "max_pool1d",
+    "max_pool1d_backward",
+    "max_pool1d_with_indices",
+    "max_pool2d",
+    "max_pool2d_backward",
+    "max_pool2d_with_indices",
+    "max_pool3d",
+    "max_pool3d_backward",
+    "max_pool3d_with_indices",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+    "mm",
+    "repeat_interleave",
+    "unfold",
+]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numba_gems.core.errors import ArgumentTypeError
 from numba_gems.runtime import captures, compiling, foreign, gpus, mailbox, tuning
-from numba_gems.runtime.operation import Call, inspector
+from numba_gems.runtime.call import Call, inspector
 
 
 class PlannedKernel(NamedTuple):
@@ -49,12 +49,11 @@ def inspected(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
     if not module.startswith("numba_gems"):
         raise ArgumentTypeError(f"function must be one of numba_gems' operations, such as max_pool2d; got {function!r}")
     calls: list[Call | None] = []
-    if ".reference" not in module:
-        token = inspector.set(calls.append)
-        try:
-            function(*args, **kwargs)
-        finally:
-            inspector.reset(token)
+    token = inspector.set(calls.append)
+    try:
+        function(*args, **kwargs)
+    finally:
+        inspector.reset(token)
     return [call for call in calls if call]
 
 

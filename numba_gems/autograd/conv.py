@@ -1,86 +1,92 @@
-"""Convolution, unfold and fold as custom ops, on channels-first shapes."""
+"""Every pass of convolution as one custom op."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
-from numba_gems.api import convolution as plain
-from numba_gems.api.recording import unrecorded
-from numba_gems.core.window import sliding
-from numba_gems.reference.conv_arguments import FORMS, IMAGE, OUTPUT, WEIGHT
+from numba_gems.core.op import Op
+from numba_gems.ops.conv import CONV, CONV_INPUT, CONV_WEIGHT
+from numba_gems.ops.conv.spec import IMAGE, OUTPUT, WEIGHT, BiasGradientSpec, ConvSpec, Keywords, WindowArguments
 
 from . import epilogue
-from .custom_ops import first_only, image_like, keep, pairs
+from .custom_ops import Gradients, Ints, Request, Saved, custom_op, derivative_of, paired, recorder_of, window_lists
+from .layouts import TensorLayout, channels_first, dtype_name, in_format
 
-Ints = Sequence[int]
+
+class Form(NamedTuple):
+    """A value of the op's argument `form`."""
+
+    op: Op
+    first: int  # the roles of the op's first two arguments
+    second: int
+    computes: int
+
+
+_FORMS = {
+    "conv": Form(CONV, IMAGE, WEIGHT, OUTPUT),
+    "conv_transpose": Form(CONV, OUTPUT, WEIGHT, IMAGE),
+    "conv_input": Form(CONV_INPUT, WEIGHT, OUTPUT, IMAGE),
+    "conv_weight": Form(CONV_WEIGHT, IMAGE, OUTPUT, WEIGHT),
+}
 _COMPUTING = {OUTPUT: "conv", IMAGE: "conv_input", WEIGHT: "conv_weight"}
 
 
-@custom_op("numba_gems::convolution", mutates_args=())
-def convolution(
-    first: Tensor,
-    second: Tensor,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    form: str,
-    size: Ints | None,
-    stride: Ints,
-    padding: Ints,
-    dilation: Ints,
-    groups: int,
-    output_padding: Ints,
-    alpha: float,
-    beta: float,
-    activation: str | None,
-    parameters: Sequence[float],
-    algorithm: str,
-    precision: str,
-    out_dtype: torch.dtype,
-    split_k: int | None,
-    config: str | None,
-    workspace_limit: int,
-) -> Tensor:
-    """Any pass; `form` says which."""
-    window = len(stride), stride, pairs(padding), dilation, groups, output_padding, "channels_first"
-    finish = alpha, beta, epilogue.activation_argument(activation, parameters), algorithm, precision, out_dtype, split_k
+class Convolution(NamedTuple):
+    first: Tensor
+    second: Tensor
+    bias: Tensor | None
+    residual: Tensor | None
+    form: str
+    size: Ints | None  # the shape of a gradient
+    stride: Ints
+    padding: Ints
+    dilation: Ints
+    groups: int
+    output_padding: Ints
+    alpha: float
+    beta: float
+    activation: str | None
+    parameters: Sequence[float]
+    algorithm: str
+    precision: str
+    out_dtype: torch.dtype
+    split_k: int | None
+    config: str | None
+    workspace_limit: int
 
-    def call(found: Any) -> Tensor:
-        return unrecorded["convolve"](
-            form, (first, second, bias, residual), size, window, (*finish, found, workspace_limit), None
+    def request(self) -> Request:
+        window = WindowArguments(
+            len(self.stride),
+            self.stride,
+            paired(self.padding),
+            self.dilation,
+            self.groups,
+            self.output_padding,
+            "channels_first",
         )
-
-    return epilogue.with_config(config, call)
-
-
-def _windows(sizes: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints) -> list[int]:
-    return [
-        sliding(n, k, s, *sides, d).output
-        for n, k, s, sides, d in zip(sizes, kernel, stride, pairs(padding), dilation, strict=True)
-    ]
-
-
-@convolution.register_fake
-def _(first: Tensor, second: Tensor, *arguments: Any) -> Tensor:
-    form, shape, stride, padding, dilation, groups, extras = arguments[2:9]
-    rank, kernel = len(stride), second.shape[2:]
-    if form == "conv":
-        shape = [
-            *first.shape[: -rank - 1],
-            second.shape[0],
-            *_windows(first.shape[-rank:], kernel, stride, padding, dilation),
-        ]
-    elif form == "conv_transpose":
-        axes = zip(first.shape[-rank:], kernel, stride, pairs(padding), dilation, extras, strict=True)
-        sizes = ((n - 1) * s + (k - 1) * d + 1 - sum(sides) + extra for n, k, s, sides, d, extra in axes)
-        shape = [*first.shape[: -rank - 1], second.shape[1] * groups, *sizes]
-    return image_like(shape, rank, arguments[15], first, second)
+        keywords = Keywords(
+            self.alpha,
+            self.beta,
+            epilogue.activation_argument(self),
+            self.algorithm,
+            self.precision,
+            dtype_name(self.out_dtype),
+            self.split_k,
+            epilogue.config_argument(self.config),
+            self.workspace_limit,
+        )
+        form = _FORMS[self.form]
+        transposed_or_size = form.computes == IMAGE if form.op is CONV else self.size
+        operands = self.first, self.second, self.bias, self.residual
+        return Request(form.op, operands, (transposed_or_size, tuple(window), tuple(keywords)))
 
 
-def without_extra_windows(image: Tensor, padding: Ints, extras: Ints, stride: Ints) -> tuple[Tensor, list[int]]:
+convolution = custom_op("convolution", Convolution)
+
+
+def _without_extra_windows(image: Tensor, padding: Ints, extras: Ints, stride: Ints) -> tuple[Tensor, list[int]]:
     """An `output_padding` of a stride or more makes room for windows that the transposed convolution never had."""
     exact = list(padding)
     for axis in range(-len(stride), 0):
@@ -90,105 +96,80 @@ def without_extra_windows(image: Tensor, padding: Ints, extras: Ints, stride: In
     return image, exact
 
 
-def _gradients(context: Any, gradient: Tensor) -> Any:
+@derivative_of(
+    convolution, Convolution, saves=["first", "second", "bias", "residual"], saves_result=epilogue.result_if_needed
+)
+def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradients:
     """Each array's gradient is the pass that computes it from the other two."""
-    *operands, result = context.saved_tensors
-    form, size, stride, padding, dilation, groups, extras, alpha, beta, activation, parameters, algorithm, precision = (
-        context.inputs[4:17]
-    )
-    dtype, rank, roles = operands[0].dtype, len(stride), FORMS[form].roles
-
-    no_extras = [0] * rank
-
-    def convolve(arrays: Sequence[Any], form: str, size: Any, padding: Ints, dtype: torch.dtype) -> Tensor:
-        finish = alpha, beta, None, parameters, algorithm, precision, dtype, None, None, context.inputs[-1]
-        window = stride, padding, dilation, groups, extras if form == "conv_transpose" else no_extras
-        return convolution(*arrays, form, size, *window, *finish)
-
+    call, rank = saved.arguments, len(saved.arguments.stride)
+    form, dtype = _FORMS[call.form], call.first.dtype
+    plain = call._replace(activation=None, out_dtype=dtype, split_k=None, config=None)
     gradient = epilogue.before_activation(
+        call,
         gradient,
-        activation,
-        parameters,
-        result,
-        lambda: convolve(operands, form, size, padding, epilogue.sum_type(operands[0])),
+        saved.result,
+        lambda: convolution(*plain._replace(out_dtype=epilogue.accumulator_type(call.first))),
     )
-    found: list[Tensor | None] = [None] * len(context.inputs)
-    if operands[2] is not None and context.needs_input_grad[2]:
-        found[2] = sum_channels(gradient, gradient.ndim - rank - 1)
-    if operands[3] is not None and context.needs_input_grad[3]:
-        found[3] = term_gradient(gradient, operands[3].shape, beta)
+    found = {}
+    if "bias" in saved.needed:
+        found["bias"] = epilogue.sum_channels(gradient, gradient.ndim - rank - 1)
+    if call.residual is not None and "residual" in saved.needed:
+        found["residual"] = epilogue.addend_gradient(gradient, call.residual.shape, call.beta)
 
-    arrays = {roles[0]: operands[0], roles[1]: operands[1], 3 - sum(roles): gradient.to(dtype)}
-    arrays[IMAGE], exact = without_extra_windows(arrays[IMAGE], padding, extras, stride)
-    for number, role in enumerate(roles):
-        if context.needs_input_grad[number]:
-            others = [arrays[other] for other in FORMS[_COMPUTING[role]].roles]
-            found[number] = convolve([*others, None, None], _COMPUTING[role], arrays[role].shape, exact, dtype)
-    return tuple(found)
-
-
-convolution.register_autograd(
-    _gradients,
-    setup_context=lambda ctx, inputs, output: keep(
-        ctx, inputs, *inputs[:4], output if inputs[13] in epilogue.FROM_RESULT else None
-    ),
-)
+    arrays = {form.first: call.first, form.second: call.second, form.computes: gradient.to(dtype)}
+    arrays[IMAGE], padding = _without_extra_windows(arrays[IMAGE], call.padding, call.output_padding, call.stride)
+    plain = plain._replace(bias=None, residual=None, padding=padding, output_padding=[0] * rank)
+    for name, role in (("first", form.first), ("second", form.second)):
+        if name in saved.needed:
+            other = _FORMS[_COMPUTING[role]]
+            first, second = arrays[other.first], arrays[other.second]
+            found[name] = convolution(
+                *plain._replace(first=first, second=second, form=_COMPUTING[role], size=arrays[role].shape)
+            )
+    return found
 
 
-@custom_op("numba_gems::sum_channels", mutates_args=())
-def sum_channels(input: Tensor, axis: int) -> Tensor:
-    """Over all axes but one."""
-    outer, inner = math.prod(input.shape[:axis]), math.prod(input.shape[axis + 1 :])
-    return plain.sum_channels(input.reshape(outer, input.shape[axis], inner))
+@recorder_of(ConvSpec)
+def _record_conv(spec: ConvSpec[TensorLayout]) -> Tensor:
+    geometry, math = spec.geometry, spec.math
+    format, extras = geometry.format, geometry.output_padding
+    _, stride, padding, dilation = window_lists(geometry.window, geometry.padding)
+    arrays = {role: channels_first(operand, format) for role, operand in spec.operands.items()}
+    name = "conv_transpose" if extras is not None and spec.computes == IMAGE else _COMPUTING[spec.computes]
+    if extras is not None and spec.computes != IMAGE:  # a gradient of a transposed convolution
+        arrays[IMAGE], padding = _without_extra_windows(arrays[IMAGE], padding, extras, stride)
+    form, shape = _FORMS[name], geometry.shapes[spec.computes]
+    call = Convolution(
+        first=arrays[form.first],
+        second=arrays[form.second],
+        bias=None if spec.bias is None else spec.bias.tensor,
+        residual=None if spec.residual is None else channels_first(spec.residual, format),
+        form=name,
+        size=None
+        if name in ("conv", "conv_transpose")
+        else shape
+        if format.batched or name == "conv_weight"
+        else shape[1:],
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=geometry.groups,
+        output_padding=extras if extras is not None and name == "conv_transpose" else [0] * format.rank,
+        alpha=math.alpha,
+        beta=math.beta,
+        activation=epilogue.activation_name(math.activation),
+        parameters=math.activation.parameters,
+        algorithm=spec.algorithm,
+        precision=math.precision,
+        out_dtype=getattr(torch, math.out_dtype),
+        split_k=math.split_k,
+        config=None if math.config is None else str(math.config),
+        workspace_limit=spec.workspace_limit,
+    )
+    return in_format(convolution(*call), format)
 
 
-@sum_channels.register_fake
-def _(input: Tensor, axis: int) -> Tensor:
-    return input.new_empty(input.shape[axis])
-
-
-def _spread(context: Any, gradient: Tensor) -> Any:
-    shape, axis = context.inputs
-    return gradient.view(-1, *[1] * (len(shape) - axis - 1)).expand(shape), None
-
-
-sum_channels.register_autograd(_spread, setup_context=lambda ctx, inputs, output: keep(ctx, inputs))
-
-
-def term_gradient(gradient: Tensor, shape: Ints, scale: float) -> Tensor:
-    """Of a term that was broadcast from `shape`."""
-    kept = [axis for axis, size in enumerate(shape, gradient.ndim - len(shape)) if size != 1]
-    is_bias = len(kept) == 1 and gradient.ndim > 1
-    summed = sum_channels(gradient, kept[0]).view(shape) if is_bias else gradient.sum_to_size(shape)
-    return summed if scale == 1 else summed * scale
-
-
-@custom_op("numba_gems::unfold", mutates_args=())
-def unfold(input: Tensor, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Tensor:
-    return unrecorded["unfold"](input, kernel, dilation, pairs(padding), stride, None)
-
-
-@unfold.register_fake
-def _(input: Tensor, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Tensor:
-    windows = math.prod(_windows(input.shape[-2:], kernel, stride, padding, dilation))
-    return input.new_empty((*input.shape[:-3], input.shape[-3] * math.prod(kernel), windows))
-
-
-@custom_op("numba_gems::fold", mutates_args=())
-def fold(input: Tensor, output_size: Ints, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Tensor:
-    return unrecorded["fold"](input, output_size, kernel, dilation, pairs(padding), stride, None)
-
-
-@fold.register_fake
-def _(input: Tensor, output_size: Ints, kernel: Ints, *_: Any) -> Tensor:
-    return input.new_empty((*input.shape[:-2], input.shape[-2] // math.prod(kernel), *output_size))
-
-
-unfold.register_autograd(
-    lambda ctx, gradient: first_only(ctx, fold(gradient, ctx.inputs[0][-2:], *ctx.inputs[1:])),
-    setup_context=lambda ctx, inputs, output: keep(ctx, inputs),
-)
-fold.register_autograd(
-    lambda ctx, gradient: first_only(ctx, unfold(gradient, *ctx.inputs[2:])),
-    setup_context=lambda ctx, inputs, output: keep(ctx, inputs),
-)
+@recorder_of(BiasGradientSpec)
+def _record_bias_gradient(spec: BiasGradientSpec[TensorLayout]) -> Tensor:
+    axis = len(spec.grad_output.shape) - 1 if spec.format.channels_last else int(spec.format.batched)
+    return epilogue.sum_channels(spec.grad_output.tensor, axis)

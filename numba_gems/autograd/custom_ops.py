@@ -1,39 +1,145 @@
-"""What the custom ops' fake kernels share. They work on symbolic sizes, and lay results out as the planners do."""
+"""Defines a custom op from a NamedTuple of its arguments.
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+The fields are its schema. Saved `torch.export` programs name that schema, so a released one never changes.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
+from torch.library import CustomOpDef
 
-from numba_gems.core.formats import Axes
+from numba_gems.core.op import Op, Options, Spec
+from numba_gems.core.window import Window
+from numba_gems.core.window_arguments import Pairs
+from numba_gems.runtime import dispatch
 
+from .layouts import layout_of
 
-class Layout(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: Any = None
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "Layout":
-        return cls(tuple(tensor.shape), tensor.stride())
-
-
-def image_like(shape: Sequence[int], rank: int, dtype: torch.dtype, *images: Tensor) -> Tensor:
-    order = Axes(rank, len(shape) == rank + 2, False).memory_order(*map(Layout.of, images))
-    return torch.empty_permuted(shape, order, dtype=dtype, device=images[0].device)
+Ints = Sequence[int]
+Gradients = dict[str, Tensor]  # by the argument's name
+Results: TypeAlias = Tensor | tuple[Tensor, ...]
 
 
-def pairs(flat: Sequence[int]) -> list[tuple[int, int]]:
+class Request(NamedTuple):
+    op: Op
+    operands: tuple[Tensor | None, ...]
+    options: Options
+
+
+class Arguments(Protocol):
+    def request(self) -> Request:
+        """The call that they stand for."""
+
+
+ArgumentsT = TypeVar("ArgumentsT", bound=Arguments)
+
+
+def empty_results(op: Op, operands: tuple[Tensor | None, ...], options: Options) -> Results:
+    """The fake kernel of every op."""
+    spec, first = op.parse(*map(layout_of, operands), *options), operands[0]
+    assert isinstance(spec, Spec) and first is not None
+    results = [
+        torch.empty_permuted(
+            shape, order or [*range(len(shape))], dtype=getattr(torch, dtype.name), device=first.device
+        )
+        for shape, dtype, order in spec.results
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def custom_op(
+    name: str,
+    arguments: Callable[..., Arguments],
+    returns: object = Tensor,
+    run: Callable[[Op, tuple[Tensor | None, ...], Options], object] = dispatch.run,
+    fake: Callable[[Op, tuple[Tensor | None, ...], Options], Results] = empty_results,
+) -> CustomOpDef:
+    def kernel(*values: object) -> object:
+        return run(*arguments(*values).request())
+
+    kernel.__signature__ = inspect.signature(arguments).replace(return_annotation=returns)  # type: ignore[attr-defined]
+    op = torch.library.custom_op(f"numba_gems::{name}", kernel, mutates_args=())
+    op.register_fake(lambda *values: fake(*arguments(*values).request()))
+    return op
+
+
+class _NotSaved(NamedTuple):
+    shape: torch.Size
+
+
+class Saved(NamedTuple, Generic[ArgumentsT]):
+    """What a derivative gets of the forward call."""
+
+    arguments: ArgumentsT  # of a tensor that was not saved, only the shape is left
+    result: Tensor
+    needed: set[str]  # the arguments that need a gradient
+
+
+Derivative = Callable[[Saved[ArgumentsT], Tensor], Gradients]
+
+
+def derivative_of(
+    op: CustomOpDef,
+    arguments: Callable[..., ArgumentsT],
+    saves: Sequence[str] = (),
+    saves_result: Callable[[ArgumentsT, Results], Tensor | None] = lambda arguments, results: None,
+) -> Callable[[Derivative[ArgumentsT]], Derivative[ArgumentsT]]:
+    """Registers the decorated function, which gets the gradient of the first result."""
+    names = tuple(inspect.signature(arguments).parameters)
+
+    def setup_context(ctx: Any, inputs: tuple[object, ...], output: Results) -> None:
+        given = arguments(*inputs)
+        ctx.save_for_backward(saves_result(given, output), *[getattr(given, name) for name in saves])
+        ctx.values = [_NotSaved(value.shape) if isinstance(value, Tensor) else value for value in inputs]
+
+    def register(derivative: Derivative[ArgumentsT]) -> Derivative[ArgumentsT]:
+        def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+            result, *tensors = ctx.saved_tensors
+            values = dict(zip(names, ctx.values, strict=True)) | dict(zip(saves, tensors, strict=True))
+            needed = {name for name, is_needed in zip(names, ctx.needs_input_grad, strict=True) if is_needed}
+            return tuple(map(derivative(Saved(arguments(**values), result, needed), gradient).get, names))
+
+        op.register_autograd(backward, setup_context=setup_context)
+        return derivative
+
+    return register
+
+
+Recorder = TypeVar("Recorder", bound=Callable[..., Results])
+RECORDERS: dict[type[Spec], Callable[..., Results]] = {}
+
+
+def recorder_of(spec: type[Spec]) -> Callable[[Recorder], Recorder]:
+    """Registers the function that calls the custom op for this type of spec."""
+
+    def register(recorder: Recorder) -> Recorder:
+        RECORDERS[spec] = recorder
+        return recorder
+
+    return register
+
+
+def flattened(padding: Pairs) -> list[int]:
     """A schema has no nested lists, so padding travels as before, after, before, after."""
-    return [(flat[i], flat[i + 1]) for i in range(0, len(flat), 2)]
+    return [side for pair in padding for side in pair]
 
 
-def keep(context: Any, inputs: tuple[Any, ...], *tensors: Tensor | None) -> None:
-    """Saves `tensors`, and the shape or the value of each input."""
-    context.save_for_backward(*tensors)
-    context.inputs = [given.shape if isinstance(given, Tensor) else given for given in inputs]
+def paired(padding: Ints) -> Pairs:
+    return tuple(zip(padding[::2], padding[1::2], strict=True))
 
 
-def first_only(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    return gradient, *[None] * (len(context.inputs) - 1)
+class WindowLists(NamedTuple):
+    kernel: list[int]
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+
+
+def window_lists(window: Window, padding: Pairs) -> WindowLists:
+    axes = window.axes
+    return WindowLists(
+        [a.kernel for a in axes], [a.stride for a in axes], flattened(padding), [a.dilation for a in axes]
+    )

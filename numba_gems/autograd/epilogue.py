@@ -1,53 +1,102 @@
-"""The epilogue's arguments as custom ops carry them, and its derivative."""
+"""The epilogue of GEMM and convolution: how custom ops carry it, and its derivative."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from numba_gems.runtime.operation import inspector
+from numba_gems.core.errors import ArgumentTypeError
+from numba_gems.core.program import ConfigName
+from numba_gems.ops.conv import BIAS_GRADIENT
+from numba_gems.ops.gemm.options import Activation
+
+from .custom_ops import Gradients, Ints, Request, Results, Saved, custom_op, derivative_of
 
 aten = torch.ops.aten
-FROM_RESULT = ("relu", "sigmoid", "tanh")  # the others need the sums again
+# The gradient of an activation's argument, from the gradient and either its result or its argument.
+_FROM_RESULT: dict[str | None, Callable[[Tensor, Tensor], Tensor]] = {
+    "relu": lambda gradient, result: aten.threshold_backward(gradient, result, 0),
+    "sigmoid": aten.sigmoid_backward,
+    "tanh": aten.tanh_backward,
+}
+_FROM_ARGUMENT: dict[str, Callable[[Tensor, Tensor, float, float], Tensor]] = {
+    "clamp": lambda gradient, x, low, high: gradient.masked_fill((x < low) | (x > high), 0),
+    "leaky_relu": lambda gradient, x, slope, _: torch.where(x > 0, gradient, gradient * slope),
+    # torch's own silu_backward has no derivative.
+    "silu": lambda gradient, x, *_: gradient * ((gate := x.sigmoid()) * (1 + x * (1 - gate))),
+    "gelu": lambda gradient, x, *_: aten.gelu_backward(gradient.to(x.dtype), x),
+    "hardswish": lambda gradient, x, *_: aten.hardswish_backward(gradient.to(x.dtype), x),
+}
 
 
-def activation_argument(name: str | None, parameters: Sequence[float]) -> Any:
-    return {"leaky_relu": (name, parameters[0]), "clamp": (name, *parameters)}.get(name or "", name)
+class HasActivation(Protocol):
+    @property
+    def activation(self) -> str | None: ...
+    @property
+    def parameters(self) -> Sequence[float]: ...
 
 
-def with_config(name: str | None, call: Callable[[Any], Tensor]) -> Tensor:
-    """A config travels as its name."""
-    if name is None:
-        return call(None)
-    token = inspector.set(lambda planned: planned.plan().options if planned else ())
-    try:
-        options: Any = call(None)
-    finally:
-        inspector.reset(token)
-    return call(next((option.config for option in options if str(option.config) == name), name))
+def activation_name(activation: Activation) -> str | None:
+    if callable(activation.kind):
+        raise ArgumentTypeError(
+            "activation must be a name here: torch can neither differentiate nor trace a function that Numba "
+            "compiles. Apply it to the result in torch, or call under torch.no_grad() and outside torch.compile"
+        )
+    return activation.kind
 
 
-def before_activation(
-    gradient: Tensor, name: str | None, parameters: Sequence[float], result: Any, sums: Callable[[], Tensor]
-) -> Tensor:
-    """The gradient of the activation's argument."""
-    if name is None:
+def activation_argument(call: HasActivation) -> object:
+    """As a caller would spell it."""
+    if call.activation == "clamp":
+        return call.activation, *call.parameters
+    return (call.activation, call.parameters[0]) if call.activation == "leaky_relu" else call.activation
+
+
+def config_argument(name: str | None) -> ConfigName | None:
+    return None if name is None else ConfigName(name)
+
+
+def result_if_needed(call: HasActivation, result: Results) -> Tensor | None:
+    return result if call.activation in _FROM_RESULT else None
+
+
+def before_activation(call: HasActivation, gradient: Tensor, result: Tensor, argument: Callable[[], Tensor]) -> Tensor:
+    """The gradient of the activation's argument, which `argument` computes again if it must."""
+    if call.activation is None:
         return gradient
-    if name == "relu":
-        return aten.threshold_backward(gradient, result, 0)
-    if name in FROM_RESULT:
-        return getattr(aten, f"{name}_backward")(gradient, result)
-    x = sums()
-    if name == "clamp":
-        return gradient.masked_fill((x < parameters[0]) | (x > parameters[1]), 0)
-    if name == "leaky_relu":
-        return torch.where(x > 0, gradient, gradient * parameters[0])
-    if name == "silu":  # torch's own silu_backward has no derivative
-        gate = x.sigmoid()
-        return gradient * (gate * (1 + x * (1 - gate)))
-    return getattr(aten, f"{name}_backward")(gradient.to(x.dtype), x)
+    if call.activation in _FROM_RESULT:
+        return _FROM_RESULT[call.activation](gradient, result)
+    return _FROM_ARGUMENT[call.activation](gradient, argument(), *call.parameters)
 
 
-def sum_type(tensor: Tensor) -> torch.dtype:
-    return torch.promote_types(tensor.dtype, torch.float32)
+def accumulator_type(operand: Tensor) -> torch.dtype:
+    return torch.promote_types(operand.dtype, torch.float32)
+
+
+class SumChannels(NamedTuple):
+    input: Tensor
+    axis: int  # the one that is kept
+
+    def request(self) -> Request:
+        shape, axis = self.input.shape, self.axis
+        planes = self.input.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+        return Request(BIAS_GRADIENT, (planes,), ())
+
+
+sum_channels = custom_op("sum_channels", SumChannels)
+
+
+@derivative_of(sum_channels, SumChannels)
+def _sum_channels_gradient(saved: Saved[SumChannels], gradient: Tensor) -> Gradients:
+    shape, axis = saved.arguments.input.shape, saved.arguments.axis
+    return {"input": gradient.view(-1, *[1] * (len(shape) - axis - 1)).expand(shape)}
+
+
+def addend_gradient(gradient: Tensor, shape: Ints, beta: float) -> Tensor:
+    """Of an addend that was broadcast from `shape`."""
+    kept = [axis for axis, size in enumerate(shape, gradient.ndim - len(shape)) if size != 1]
+    is_bias = len(kept) == 1 and gradient.ndim > 1
+    summed = sum_channels(gradient, kept[0]).view(shape) if is_bias else gradient.sum_to_size(shape)
+    return summed if beta == 1 else summed * beta

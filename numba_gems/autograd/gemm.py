@@ -1,87 +1,95 @@
-"""Matrix products as one custom op, which broadcasts as `matmul` does."""
+"""The matrix products as one custom op, which broadcasts as `matmul` does."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
-from numba_gems.api.recording import unrecorded
+from numba_gems.ops.gemm import GENERAL
+from numba_gems.ops.gemm.spec import GemmSpec
 
 from . import epilogue
-from .conv import term_gradient
-from .custom_ops import keep
+from .custom_ops import Gradients, Request, Saved, custom_op, derivative_of, recorder_of
+from .layouts import TensorLayout, dtype_name
 
 
-@custom_op("numba_gems::product", mutates_args=())
-def product(
-    left: Tensor,
-    right: Tensor,
-    addend: Tensor | None,
-    beta: float,
-    alpha: float,
-    activation: str | None,
-    parameters: Sequence[float],
-    precision: str,
-    out_dtype: torch.dtype,
-    pad: bool | None,
-    split_k: int | None,
-    config: str | None,
-) -> Tensor:
-    options = (
-        beta,
-        alpha,
-        epilogue.activation_argument(activation, parameters),
-        precision,
-        out_dtype,
-        "auto" if pad is None else pad,
-        split_k,
-    )
-    return epilogue.with_config(
-        config, lambda found: unrecorded["multiply"]("general", left, right, addend, *options, found, None)
-    )
+class Product(NamedTuple):
+    left: Tensor
+    right: Tensor
+    addend: Tensor | None
+    beta: float
+    alpha: float
+    activation: str | None
+    parameters: Sequence[float]
+    precision: str
+    out_dtype: torch.dtype
+    pad: bool | None
+    split_k: int | None
+    config: str | None
+
+    def request(self) -> Request:
+        options = (
+            self.alpha,
+            self.beta,
+            epilogue.activation_argument(self),
+            self.precision,
+            dtype_name(self.out_dtype),
+            "auto" if self.pad is None else self.pad,
+            self.split_k,
+            epilogue.config_argument(self.config),
+        )
+        return Request(GENERAL, (self.left, self.right, self.addend), options)
 
 
-@product.register_fake
-def _(left: Tensor, right: Tensor, *arguments: Any) -> Tensor:
-    batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    return left.new_empty((*batch, *left.shape[-2:-1], *right.shape[1:][-1:]), dtype=arguments[6])
+product = custom_op("product", Product)
 
 
-def _gradients(context: Any, gradient: Tensor) -> Any:
-    left, right, addend, result = context.saved_tensors
-    beta, alpha, activation, parameters, precision = context.inputs[3:8]
+@derivative_of(product, Product, saves=["left", "right", "addend"], saves_result=epilogue.result_if_needed)
+def _product_gradients(saved: Saved[Product], gradient: Tensor) -> Gradients:
+    call = saved.arguments
+    a, b = call.left, call.right
+    plain = call._replace(activation=None, out_dtype=a.dtype, pad=None, split_k=None, config=None)
 
-    def multiply(
-        first: Tensor, second: Tensor, addend: Tensor | None = None, dtype: torch.dtype = left.dtype
-    ) -> Tensor:
-        return product(first, second, addend, beta, alpha, None, parameters, precision, dtype, None, None, None)
+    def times(left: Tensor, right: Tensor) -> Tensor:
+        return product(*plain._replace(left=left, right=right, addend=None))
 
     gradient = epilogue.before_activation(
-        gradient, activation, parameters, result, lambda: multiply(left, right, addend, epilogue.sum_type(left))
+        call, gradient, saved.result, lambda: product(*plain._replace(out_dtype=epilogue.accumulator_type(call.left)))
     )
-    found: list[Tensor | None] = [None] * len(context.inputs)
-    if addend is not None and context.needs_input_grad[2]:
-        found[2] = term_gradient(gradient, addend.shape, beta)
-    gradient, shapes = gradient.to(left.dtype), (left.shape, right.shape)
-    if right.ndim == 1:
-        right, gradient = right[:, None], gradient.unsqueeze(-1)
-    if left.ndim == 1:
-        left, gradient = left[None], gradient.unsqueeze(-2)
-    if right.ndim == 2:  # so that the product sums over the batch too
-        left, gradient = left.flatten(0, -2), gradient.flatten(0, -2)
-    if context.needs_input_grad[0]:
-        found[0] = multiply(gradient, right.mT).sum_to_size(left.shape).reshape(shapes[0])
-    if context.needs_input_grad[1]:
-        whole = multiply(gradient.mT, left).mT if right.stride(-2) == 1 else multiply(left.mT, gradient)
-        found[1] = whole.sum_to_size(right.shape).reshape(shapes[1])
-    return tuple(found)
+    found = {}
+    if call.addend is not None and "addend" in saved.needed:
+        found["addend"] = epilogue.addend_gradient(gradient, call.addend.shape, call.beta)
+    gradient = gradient.to(a.dtype)
+    if b.ndim == 1:
+        b, gradient = b[:, None], gradient.unsqueeze(-1)
+    if a.ndim == 1:
+        a, gradient = a[None], gradient.unsqueeze(-2)
+    if b.ndim == 2:  # so that the product sums over the batch too
+        a, gradient = a.flatten(0, -2), gradient.flatten(0, -2)
+    if "left" in saved.needed:
+        found["left"] = times(gradient, b.mT).sum_to_size(a.shape).reshape(call.left.shape)
+    if "right" in saved.needed:
+        whole = times(gradient.mT, a).mT if b.stride(-2) == 1 else times(a.mT, gradient)
+        found["right"] = whole.sum_to_size(b.shape).reshape(call.right.shape)
+    return found
 
 
-product.register_autograd(
-    _gradients,
-    setup_context=lambda ctx, inputs, output: keep(
-        ctx, inputs, *inputs[:3], output if inputs[5] in epilogue.FROM_RESULT else None
-    ),
-)
+@recorder_of(GemmSpec)
+def _record_gemm(spec: GemmSpec[TensorLayout]) -> Tensor:
+    math = spec.math
+    call = Product(
+        left=spec.a.tensor,
+        right=spec.b.tensor.t() if spec.variant.transposes_b else spec.b.tensor,
+        addend=None if spec.addend is None else spec.addend.tensor,
+        beta=math.beta,
+        alpha=math.alpha,
+        activation=epilogue.activation_name(math.activation),
+        parameters=math.activation.parameters,
+        precision=math.precision,
+        out_dtype=getattr(torch, math.out_dtype),
+        pad=spec.pad,
+        split_k=math.split_k,
+        config=None if math.config is None else str(math.config),
+    )
+    return product(*call)

@@ -1,29 +1,121 @@
-"""Pooling as custom ops, on channels-first shapes."""
+"""Pooling as custom ops."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
-from numba_gems.api.recording import unrecorded
-from numba_gems.core.window import Axis, sliding
+from numba_gems.core.op import Options
+from numba_gems.ops import pool
+from numba_gems.ops.pool.spec import AvgPoolBackwardSpec, AvgPoolSpec, MaxPoolBackwardSpec, MaxPoolSpec, MaxUnpoolSpec
 
-from .custom_ops import first_only, image_like, keep, pairs
+from .custom_ops import (
+    Gradients,
+    Ints,
+    Request,
+    Results,
+    Saved,
+    custom_op,
+    derivative_of,
+    paired,
+    recorder_of,
+    window_lists,
+)
+from .layouts import TensorLayout, channels_first, dtype_name, in_format
 
-FIRST = "channels_first"
-Ints = Sequence[int]
+_FORMAT = "channels_first"
 
 
-def _pooled_shape(
-    input: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
-) -> list[int]:
-    axes = zip(input.shape[-len(kernel) :], kernel, stride, pairs(padding), dilation, strict=True)
-    return [
-        *input.shape[: -len(kernel)],
-        *(sliding(n, k, s, *sides, d, ceil_mode).output for n, k, s, sides, d in axes),
-    ]
+class MaxPool(NamedTuple):
+    input: Tensor
+    kernel: Ints
+    stride: Ints
+    padding: Ints
+    dilation: Ints
+    ceil_mode: bool
+    index_dtype: torch.dtype
+
+    def request(self) -> Request:
+        window = len(self.kernel), self.kernel, self.stride, paired(self.padding), self.dilation, self.ceil_mode
+        return Request(pool.MAX_POOL, (self.input,), (*window, True, dtype_name(self.index_dtype), _FORMAT))
+
+
+class MaxPoolBackward(NamedTuple):
+    grad_output: Tensor
+    input: Tensor
+    indices: Tensor
+    kernel: Ints
+    stride: Ints
+    padding: Ints
+    dilation: Ints
+    ceil_mode: bool
+
+    def request(self) -> Request:
+        window = len(self.kernel), self.kernel, self.stride, paired(self.padding), self.dilation, self.ceil_mode
+        return Request(pool.MAX_POOL_BACKWARD, (self.grad_output, self.input, self.indices), (*window, _FORMAT))
+
+
+class MaxUnpool(NamedTuple):
+    input: Tensor
+    indices: Tensor
+    kernel: Ints
+    stride: Ints
+    padding: Ints
+    output_size: Ints | None
+
+    def request(self) -> Request:
+        options = len(self.kernel), self.kernel, self.stride, paired(self.padding), self.output_size, _FORMAT
+        return Request(pool.MAX_UNPOOL, (self.input, self.indices), options)
+
+
+class AvgPool(NamedTuple):
+    input: Tensor
+    sizes: Ints  # of the kernel or, without a stride, of an adaptive output
+    stride: Ints | None
+    padding: Ints
+    ceil_mode: bool
+    count_include_pad: bool
+    divisor_override: int | None
+
+    def request(self) -> Request:
+        if self.stride is None:
+            return Request(pool.ADAPTIVE_AVG_POOL, (self.input,), (len(self.sizes), _FORMAT, self.sizes))
+        return Request(pool.AVG_POOL, (self.input,), _avg_options(self))
+
+
+class AvgPoolBackward(NamedTuple):
+    grad_output: Tensor
+    input: Tensor
+    sizes: Ints
+    stride: Ints | None
+    padding: Ints
+    ceil_mode: bool
+    count_include_pad: bool
+    divisor_override: int | None
+
+    def request(self) -> Request:
+        if self.stride is None:
+            return Request(pool.ADAPTIVE_AVG_POOL_BACKWARD, (self.grad_output, self.input), (len(self.sizes), _FORMAT))
+        return Request(pool.AVG_POOL_BACKWARD, (self.grad_output, self.input), _avg_options(self))
+
+
+def _avg_options(call: AvgPool | AvgPoolBackward) -> Options:
+    window = (
+        call.sizes,
+        call.stride,
+        paired(call.padding),
+        call.ceil_mode,
+        call.count_include_pad,
+        call.divisor_override,
+    )
+    return len(call.sizes), _FORMAT, window
+
+
+max_pool = custom_op("max_pool", MaxPool, returns=tuple[Tensor, Tensor])
+max_pool_backward = custom_op("max_pool_backward", MaxPoolBackward)
+max_unpool = custom_op("max_unpool", MaxUnpool)
+avg_pool = custom_op("avg_pool", AvgPool)
+avg_pool_backward = custom_op("avg_pool_backward", AvgPoolBackward)
 
 
 def _gathered(image: Tensor, indices: Tensor, rank: int) -> Tensor:
@@ -31,138 +123,76 @@ def _gathered(image: Tensor, indices: Tensor, rank: int) -> Tensor:
     return image.flatten(-rank).gather(-1, flat.clamp(min=0)).masked_fill(flat < 0, 0).reshape(indices.shape)
 
 
-@custom_op("numba_gems::max_pool", mutates_args=())
-def max_pool(
-    input: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool, index_dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
-    return unrecorded["max_pool"](
-        input, len(kernel), kernel, stride, pairs(padding), dilation, ceil_mode, True, index_dtype, FIRST, None
+def _indices(call: MaxPool, results: Results) -> Tensor:
+    _, indices = results
+    return indices
+
+
+@derivative_of(max_pool, MaxPool, saves=["input"], saves_result=_indices)
+def _max_pool_gradient(saved: Saved[MaxPool], gradient: Tensor) -> Gradients:
+    call = saved.arguments
+    window = call.kernel, call.stride, call.padding, call.dilation, call.ceil_mode
+    return {"input": max_pool_backward(gradient, call.input.detach(), saved.result, *window)}
+
+
+@derivative_of(max_pool_backward, MaxPoolBackward, saves=["indices"])
+def _max_pool_backward_gradient(saved: Saved[MaxPoolBackward], gradient: Tensor) -> Gradients:
+    return {"grad_output": _gathered(gradient, saved.arguments.indices, len(saved.arguments.kernel))}
+
+
+@derivative_of(max_unpool, MaxUnpool, saves=["indices"])
+def _max_unpool_gradient(saved: Saved[MaxUnpool], gradient: Tensor) -> Gradients:
+    return {"input": _gathered(gradient, saved.arguments.indices, len(saved.arguments.kernel))}
+
+
+@derivative_of(avg_pool, AvgPool, saves=["input"])
+def _avg_pool_gradient(saved: Saved[AvgPool], gradient: Tensor) -> Gradients:
+    _input, *window = saved.arguments
+    return {"input": avg_pool_backward(gradient, saved.arguments.input.detach(), *window)}
+
+
+@derivative_of(avg_pool_backward, AvgPoolBackward)
+def _avg_pool_backward_gradient(saved: Saved[AvgPoolBackward], gradient: Tensor) -> Gradients:
+    _grad_output, _input, *window = saved.arguments
+    return {"grad_output": avg_pool(gradient, *window)}
+
+
+@recorder_of(MaxPoolSpec)
+def _record_max_pool(spec: MaxPoolSpec[TensorLayout]) -> Results:
+    format, window = spec.format, window_lists(spec.window, spec.padding)
+    maxima, indices = max_pool(
+        channels_first(spec.input, format), *window, spec.ceil_mode, getattr(torch, spec.index_dtype)
     )
+    return (in_format(maxima, format), in_format(indices, format)) if spec.return_indices else in_format(maxima, format)
 
 
-@max_pool.register_fake
-def _(input: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-    shape, rank = _pooled_shape(input, *arguments[:-1]), len(arguments[0])
-    return image_like(shape, rank, input.dtype, input), image_like(shape, rank, arguments[-1], input)
+@recorder_of(MaxPoolBackwardSpec)
+def _record_max_pool_backward(spec: MaxPoolBackwardSpec[TensorLayout]) -> Tensor:
+    grad_output, input, indices = (channels_first(x, spec.format) for x in (spec.grad_output, spec.input, spec.indices))
+    window = window_lists(spec.window, spec.padding)
+    return in_format(max_pool_backward(grad_output, input.detach(), indices, *window, spec.ceil_mode), spec.format)
 
 
-def _max_pool_gradient(context: Any, gradient: Tensor, _: Any) -> Any:
-    input, indices = context.saved_tensors
-    return first_only(context, max_pool_backward(gradient, input.detach(), indices, *context.inputs[1:-1]))
+@recorder_of(MaxUnpoolSpec)
+def _record_max_unpool(spec: MaxUnpoolSpec[TensorLayout]) -> Tensor:
+    input, indices = channels_first(spec.input, spec.format), channels_first(spec.indices, spec.format)
+    kernel, stride, padding, _ = window_lists(spec.window, spec.padding)
+    return in_format(max_unpool(input, indices, kernel, stride, padding, spec.window.size), spec.format)
 
 
-max_pool.register_autograd(
-    _max_pool_gradient, setup_context=lambda ctx, inputs, output: keep(ctx, inputs, inputs[0], output[1])
-)
+def _avg_arguments(spec: AvgPoolSpec[TensorLayout]) -> Options:
+    if (fixed := spec.fixed) is None:
+        return spec.output_size, None, [], False, False, None
+    kernel, stride, padding, _ = window_lists(fixed.window, fixed.padding)
+    return kernel, stride, padding, fixed.ceil_mode, fixed.count_include_pad, fixed.divisor_override
 
 
-@custom_op("numba_gems::max_pool_backward", mutates_args=())
-def max_pool_backward(
-    grad_output: Tensor,
-    input: Tensor,
-    indices: Tensor,
-    kernel: Ints,
-    stride: Ints,
-    padding: Ints,
-    dilation: Ints,
-    ceil_mode: bool,
-) -> Tensor:
-    window = kernel, stride, pairs(padding), dilation, ceil_mode
-    return unrecorded["max_pool_backward"](grad_output, input, indices, len(kernel), *window, FIRST, None)
+@recorder_of(AvgPoolSpec)
+def _record_avg_pool(spec: AvgPoolSpec[TensorLayout]) -> Tensor:
+    return in_format(avg_pool(channels_first(spec.input, spec.format), *_avg_arguments(spec)), spec.format)
 
 
-@max_pool_backward.register_fake
-def _(grad_output: Tensor, input: Tensor, indices: Tensor, kernel: Ints, *_: Any) -> Tensor:
-    return image_like(input.shape, len(kernel), grad_output.dtype, input)
-
-
-max_pool_backward.register_autograd(
-    lambda ctx, gradient: first_only(ctx, _gathered(gradient, ctx.saved_tensors[0], len(ctx.inputs[3]))),
-    setup_context=lambda ctx, inputs, output: keep(ctx, inputs, inputs[2]),
-)
-
-
-@custom_op("numba_gems::max_unpool", mutates_args=())
-def max_unpool(
-    input: Tensor, indices: Tensor, kernel: Ints, stride: Ints, padding: Ints, output_size: Ints | None
-) -> Tensor:
-    return unrecorded["max_unpool"](
-        input, indices, len(kernel), kernel, stride, pairs(padding), output_size, FIRST, None
-    )
-
-
-@max_unpool.register_fake
-def _(input: Tensor, indices: Tensor, kernel: Ints, stride: Ints, padding: Ints, output_size: Ints | None) -> Tensor:
-    axes, rank = zip(input.shape[-len(kernel) :], kernel, stride, pairs(padding), strict=True), len(kernel)
-    sizes = (
-        output_size[-rank:] if output_size else [(n - 1) * s + Axis(1, k).span - sum(sides) for n, k, s, sides in axes]
-    )
-    return image_like([*input.shape[:-rank], *sizes], rank, input.dtype, input)
-
-
-max_unpool.register_autograd(
-    lambda ctx, gradient: first_only(ctx, _gathered(gradient, ctx.saved_tensors[0], len(ctx.inputs[2]))),
-    setup_context=lambda ctx, inputs, output: keep(ctx, inputs, inputs[1]),
-)
-
-
-def _window(sizes: Ints, stride: Ints | None, padding: Ints, *counting: Any) -> tuple[Any, ...]:
-    return (sizes,) if stride is None else (sizes, stride, pairs(padding), *counting)
-
-
-@custom_op("numba_gems::avg_pool", mutates_args=())
-def avg_pool(
-    input: Tensor,
-    sizes: Ints,
-    stride: Ints | None,
-    padding: Ints,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor_override: int | None,
-) -> Tensor:
-    """`sizes` are the kernel's or, without a stride, an adaptive output's."""
-    window = _window(sizes, stride, padding, ceil_mode, count_include_pad, divisor_override)
-    return unrecorded["avg_pool"](input, len(sizes), FIRST, window, None)
-
-
-@avg_pool.register_fake
-def _(input: Tensor, sizes: Ints, stride: Ints | None, padding: Ints, ceil_mode: bool, *_: Any) -> Tensor:
-    rank = len(sizes)
-    shape = (
-        [*input.shape[:-rank], *sizes]
-        if stride is None
-        else _pooled_shape(input, sizes, stride, padding, [1] * rank, ceil_mode)
-    )
-    return image_like(shape, rank, input.dtype, input)
-
-
-avg_pool.register_autograd(
-    lambda ctx, gradient: first_only(ctx, avg_pool_backward(gradient, ctx.saved_tensors[0].detach(), *ctx.inputs[1:])),
-    setup_context=lambda ctx, inputs, output: keep(ctx, inputs, inputs[0]),
-)
-
-
-@custom_op("numba_gems::avg_pool_backward", mutates_args=())
-def avg_pool_backward(
-    grad_output: Tensor,
-    input: Tensor,
-    sizes: Ints,
-    stride: Ints | None,
-    padding: Ints,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor_override: int | None,
-) -> Tensor:
-    window = _window(sizes, stride, padding, ceil_mode, count_include_pad, divisor_override)
-    return unrecorded["avg_pool_backward"](grad_output, input, len(sizes), FIRST, window, None)
-
-
-@avg_pool_backward.register_fake
-def _(grad_output: Tensor, input: Tensor, sizes: Ints, *_: Any) -> Tensor:
-    return image_like(input.shape, len(sizes), grad_output.dtype, input)
-
-
-avg_pool_backward.register_autograd(
-    lambda ctx, gradient: first_only(ctx, avg_pool(gradient, *ctx.inputs[2:])),
-    setup_context=lambda ctx, inputs, output: keep(ctx, inputs),
-)
+@recorder_of(AvgPoolBackwardSpec)
+def _record_avg_pool_backward(spec: AvgPoolBackwardSpec[TensorLayout]) -> Tensor:
+    grad_output, input = channels_first(spec.grad_output, spec.format), channels_first(spec.input, spec.format)
+    return in_format(avg_pool_backward(grad_output, input.detach(), *_avg_arguments(spec)), spec.format)

@@ -1,66 +1,89 @@
-"""repeat_interleave as a custom op."""
+"""repeat_interleave and its gradient as custom ops."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
-from numba_gems.api import repeat as plain
-from numba_gems.api.recording import unrecorded
+from numba_gems.core.op import Op, Options
+from numba_gems.ops.repeat import REPEAT_BACKWARD, REPEAT_BY_COUNTS, REPEAT_EVENLY, REPEAT_INDICES
+from numba_gems.ops.repeat.spec import RepeatSpec
+from numba_gems.runtime import counts
 
-from .custom_ops import first_only, keep
-
-
-@custom_op("numba_gems::repeat_interleave", mutates_args=())
-def repeat_interleave(
-    input: Tensor | None, counts: Tensor | None, count: int, dim: int | None, output_size: int | None
-) -> Tensor:
-    return unrecorded["repeat"](input, count if counts is None else counts, dim, output_size, None)
+from .custom_ops import Gradients, Request, Results, Saved, custom_op, derivative_of, empty_results, recorder_of
+from .layouts import TensorLayout
 
 
-@repeat_interleave.register_fake
-def _(input: Tensor | None, counts: Any, count: int, dim: int | None, output_size: int | None) -> Tensor:
-    like = counts if input is None else input
-    shape = [like.numel()] if dim is None else list(like.shape)
-    if counts is None:
-        shape[dim or 0] *= count
-    else:
-        shape[dim or 0] = torch.library.get_ctx().new_dynamic_size() if output_size is None else output_size
-    return like.new_empty(shape)
+class Repeat(NamedTuple):
+    input: Tensor | None
+    counts: Tensor | None
+    count: int  # type: ignore[assignment]  # for all elements, if there are no `counts`
+    dim: int | None
+    output_size: int | None
+
+    def request(self) -> Request:
+        if self.counts is None:
+            return Request(REPEAT_EVENLY, (self.input,), (self.count, self.dim, self.output_size))
+        if self.input is None:
+            return Request(REPEAT_INDICES, (self.counts,), (self.dim, self.output_size))
+        return Request(REPEAT_BY_COUNTS, (self.input, self.counts), (self.dim, self.output_size))
 
 
-def _gradient(context: Any, gradient: Tensor) -> Any:
-    (counts,), (shape, _, _, dim, _) = context.saved_tensors, context.inputs
-    axis = 0 if dim is None else dim % len(shape)
+class SumRepeats(NamedTuple):
+    repeated: Tensor  # (outer, repeated, inner)
+    counts: Tensor | None
+    length: int
+
+    def request(self) -> Request:
+        return Request(REPEAT_BACKWARD, (self.repeated, self.counts), (self.length,))
+
+
+def _empty_result(op: Op, operands: tuple[Tensor | None, ...], options: Options) -> Results:
+    *others, output_size = options
+    if output_size is None and op is not REPEAT_EVENLY:
+        output_size = torch.library.get_ctx().new_dynamic_size()
+    return empty_results(op, operands, (*others, output_size))
+
+
+repeat_interleave = custom_op("repeat_interleave", Repeat, run=counts.run, fake=_empty_result)
+sum_repeats = custom_op("sum_repeats", SumRepeats)
+
+
+def sum_copies(repeated: Tensor, counts: Tensor | None, length: int) -> Tensor:
+    """`sum_repeats`, of complex numbers too."""
+    if not repeated.is_complex():
+        return sum_repeats(repeated, counts, length)
+    parts = sum_repeats(torch.view_as_real(repeated.resolve_conj()).flatten(2), counts, length)
+    return torch.view_as_complex(parts.unflatten(2, (repeated.shape[2], 2)))
+
+
+@derivative_of(repeat_interleave, Repeat, saves=["counts"])
+def _repeat_gradient(saved: Saved[Repeat], gradient: Tensor) -> Gradients:
+    call = saved.arguments
+    assert call.input is not None
+    shape = call.input.shape
+    axis, length = (0, math.prod(shape)) if call.dim is None else (call.dim % len(shape), shape[call.dim])
     sizes = math.prod(gradient.shape[:axis]), gradient.shape[axis], math.prod(gradient.shape[axis + 1 :])
-    counts = None if counts is None or counts.numel() == 1 else counts.to(gradient.device)
-    return first_only(
-        context,
-        sum_repeats(gradient.reshape(sizes), counts, math.prod(shape) if dim is None else shape[dim]).view(shape),
-    )
+    counts = None if call.counts is None or call.counts.numel() == 1 else call.counts.to(gradient.device)
+    return {"input": sum_copies(gradient.reshape(sizes), counts, length).view(shape)}
 
 
-repeat_interleave.register_autograd(_gradient, setup_context=lambda ctx, inputs, output: keep(ctx, inputs, inputs[1]))
+@derivative_of(sum_repeats, SumRepeats, saves=["counts"])
+def _sum_repeats_gradient(saved: Saved[SumRepeats], gradient: Tensor) -> Gradients:
+    call = saved.arguments
+    total = call.repeated.shape[1]
+    return {"repeated": repeat_interleave(gradient, call.counts, total // max(call.length, 1), 1, total)}
 
 
-@custom_op("numba_gems::sum_repeats", mutates_args=())
-def sum_repeats(repeated: Tensor, counts: Tensor | None, length: int) -> Tensor:
-    if repeated.is_complex():
-        parts = plain.sum_repeats(torch.view_as_real(repeated.resolve_conj()).flatten(2), counts, length)
-        return torch.view_as_complex(parts.unflatten(2, (repeated.shape[2], 2)))
-    return plain.sum_repeats(repeated, counts, length)
+def as_tensor(repeats: object) -> Tensor:
+    """Counts need no gradient, so they may be any array on the host."""
+    return torch.as_tensor(repeats, dtype=None if hasattr(repeats, "dtype") or repeats else torch.int64)
 
 
-@sum_repeats.register_fake
-def _(repeated: Tensor, counts: Tensor | None, length: int) -> Tensor:
-    return repeated.new_empty(repeated.shape[0], length, repeated.shape[2])
-
-
-def _second_gradient(context: Any, gradient: Tensor) -> Any:
-    (_, total, _), _, length = context.inputs
-    return first_only(context, repeat_interleave(gradient, context.saved_tensors[0], total // max(length, 1), 1, total))
-
-
-sum_repeats.register_autograd(_second_gradient, setup_context=lambda ctx, inputs, output: keep(ctx, inputs, inputs[1]))
+@recorder_of(RepeatSpec)
+def _record_repeat(spec: RepeatSpec[TensorLayout]) -> Tensor:
+    input = None if spec.gives_indices else spec.input.tensor
+    if isinstance(spec.counts, TensorLayout):
+        return repeat_interleave(input, spec.counts.tensor, 0, spec.axis, spec.total)
+    return repeat_interleave(input, None, spec.counts, spec.axis, None)

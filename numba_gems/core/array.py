@@ -4,22 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 
+from .dtypes import DTYPES
 from .errors import ArgumentValueError
 from .params import Address, Span, ceil_div
-
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-DTYPES = {name: np.dtype(name) for name in ["float16", "float32", "float64", *_INTEGERS]}
-DTYPES["bfloat16"] = np.dtype(ml_dtypes.bfloat16)
-
-
-def compute_type(dtype: str) -> str:
-    """The type that holds an element while a kernel works on it."""
-    if "float" in dtype:
-        return "float64" if dtype == "float64" else "float32"
-    return {"uint64": "uint64", "int64": "int64", "uint32": "int64"}.get(dtype, "int32")
 
 
 def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int] | None = None) -> tuple[int, ...]:

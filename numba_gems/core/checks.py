@@ -1,33 +1,40 @@
-"""Checks of arguments, for the references and the kernels alike. Window arithmetic stays out of here."""
+"""Checks of single arguments, for the parsers."""
 
 import math
+import numbers
 import operator
+import sys
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TypeGuard
 
-import ml_dtypes
 import numpy as np
 
-from . import dlpack
+from .dtypes import FLOATS, ElementType
 from .errors import ArgumentTypeError, ArgumentValueError
+from .types import Shaped
 
-FLOATS = ("float16", "bfloat16", "float32", "float64")
 LARGEST_STEP = 2**31 - 1
 
 
-class Shaped(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def strides(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype: ...
+def is_symbol(value: object) -> TypeGuard[int]:
+    """Whether it is a size that torch's compiler keeps open."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "SymInt", ()))
 
 
-def integer(name: str, value: Any, minimum: int | None = None, maximum: int = 2**63 - 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+def is_certain(condition: bool) -> bool:
+    """False for a condition on symbols. That is settled when the call runs, and its sizes are known."""
+    return condition is True
+
+
+def integer(name: str, value: object, minimum: int | None = None, maximum: int = 2**63 - 1) -> int:
+    if type(value) is int:
+        number = value
+    elif is_symbol(value):
+        return value
+    elif isinstance(value, bool) or not hasattr(value, "__index__"):
         raise ArgumentTypeError(f"{name} must be an integer, got {value!r}")
-    number = operator.index(value)
+    else:
+        number = operator.index(value)
     if minimum is not None and number < minimum:
         raise ArgumentValueError(f"{name} must be at least {minimum}, got {number}")
     if number > maximum:
@@ -35,11 +42,23 @@ def integer(name: str, value: Any, minimum: int | None = None, maximum: int = 2*
     return number
 
 
-def is_sequence(value: Any) -> bool:
+def scalar(name: str, value: object) -> float:
+    """Also takes an array or tensor without axes, and waits for it if it is on a GPU."""
+    if type(value) in (int, float) or isinstance(value, numbers.Real):
+        return float(value)  # type: ignore[arg-type]
+    if getattr(value, "requires_grad", False):
+        raise ArgumentTypeError(f"{name} gets no gradient; pass a number, or multiply in torch")
+    is_single = getattr(value, "ndim", None) == 0
+    if is_single and hasattr(value, "item") and isinstance(number := value.item(), numbers.Real):
+        return float(number)
+    raise ArgumentTypeError(f"{name} must be a real number, got {value!r}")
+
+
+def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def _one_per_axis(name: str, value: Any, rank: int, hint: str = "") -> list[Any]:
+def one_per_axis(name: str, value: object, rank: int, hint: str = "") -> list[object]:
     items = list(value) if is_sequence(value) else [value]
     if len(items) not in (1, rank):
         raise ArgumentValueError(
@@ -48,55 +67,33 @@ def _one_per_axis(name: str, value: Any, rank: int, hint: str = "") -> list[Any]
     return items * (rank // len(items))
 
 
-def per_axis(name: str, value: Any, rank: int, minimum: int = 1) -> tuple[int, ...]:
-    return tuple(integer(name, item, minimum, LARGEST_STEP) for item in _one_per_axis(name, value, rank))
+def per_axis(name: str, value: object, rank: int, minimum: int = 1) -> tuple[int, ...]:
+    return tuple(integer(name, item, minimum, LARGEST_STEP) for item in one_per_axis(name, value, rank))
 
 
-def padding_pairs(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:
-    pairs = []
-    for item in _one_per_axis("padding", padding, rank, ", each an integer or a (before, after) pair"):
-        sides = list(item) if is_sequence(item) else [item, item]
-        if len(sides) != 2:
-            raise ArgumentValueError(f"padding must hold integers or (before, after) pairs, got {padding!r}")
-        before, after = (integer("padding", side, 0, LARGEST_STEP) for side in sides)
-        pairs.append((before, after))
-    return tuple(pairs)
-
-
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise ArgumentTypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 
 
-def choice(name: str, value: Any, options: Sequence[str]) -> str:
+def choice(name: str, value: object, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ArgumentValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}")
     return value
 
 
-def named_dtype(name: str, value: Any, options: Sequence[str]) -> np.dtype:
+def dtype_name(name: str, value: object, options: Sequence[str]) -> str:
     """Takes a name, a NumPy dtype or scalar type, or a torch dtype."""
     spelled = str(value).removeprefix("torch.")
     if spelled not in options and value is not None:
         try:
-            spelled = np.dtype(value).name
+            spelled = np.dtype(value).name  # type: ignore[call-overload]
         except (TypeError, ValueError):
             spelled = ""
     if spelled not in options:
         raise ArgumentTypeError(f"{name} must be one of {', '.join(options)}; got {value!r}")
-    return np.dtype(ml_dtypes.bfloat16 if spelled == "bfloat16" else spelled)
-
-
-def shape_of(array: Any) -> tuple[int, ...]:
-    """Of any kind of operand, before it has been read."""
-    if hasattr(array, "shape"):
-        return tuple(array.shape)
-    if hasattr(array, "__cuda_array_interface__"):
-        return tuple(array.__cuda_array_interface__["shape"])
-    if hasattr(array, "__dlpack__"):
-        return dlpack.export("an operand", array).shape
-    return np.shape(array)
+    return spelled
 
 
 def is_integer(array: Shaped) -> bool:
@@ -118,14 +115,18 @@ def has_shape(name: str, array: Shaped, shape: Sequence[int]) -> None:
         raise ArgumentValueError(f"{name} must have shape {tuple(shape)}, got {array.shape}")
 
 
-def fits_in_memory(shape: Sequence[int], dtype: np.dtype) -> None:
+def fits_in_memory(shape: Sequence[int], dtype: ElementType) -> None:
     if math.prod(max(n, 1) for n in shape) * dtype.itemsize >= 2**62:
         raise ArgumentValueError(f"a result of shape {tuple(shape)} is too large: the limit is 2**62 bytes")
 
 
-def suits_result(out: Shaped, shape: Sequence[int], dtype: np.dtype) -> None:
+def _native(dtype: ElementType) -> ElementType:
+    return dtype.newbyteorder("=") if isinstance(dtype, np.dtype) else dtype
+
+
+def suits_result(out: Shaped, shape: Sequence[int], dtype: ElementType) -> None:
     has_shape("out", out, shape)
-    if out.dtype.newbyteorder("=") != dtype.newbyteorder("="):
+    if _native(out.dtype) != _native(dtype):
         raise ArgumentTypeError(f"out must have dtype {dtype}, got {out.dtype}")
     if _overlaps_itself(out):
         raise ArgumentValueError(
@@ -149,7 +150,7 @@ def _overlaps_itself(array: Shaped) -> bool:
 
 
 class _Interface:
-    def __init__(self, **fields: Any) -> None:
+    def __init__(self, **fields: object) -> None:
         self.__array_interface__ = fields
 
 
@@ -159,12 +160,12 @@ def outline(address: int, shape: Sequence[int], strides: Sequence[int], itemsize
     return np.asarray(_Interface(version=3, data=(address, True), **fields))
 
 
-def out_tuple(out: Any, count: int) -> tuple[Any, ...]:
-    """`out` as one array for each of `count` results, or nothing."""
-    if out is None:
-        return ()
-    if count == 1:
-        return (out,)
-    if not isinstance(out, tuple | list) or len(out) != count:
-        raise ArgumentTypeError(f"out must be a tuple of {count} arrays, one for each result; got {type(out).__name__}")
-    return tuple(out)
+def out_tuple(out: object) -> tuple[object, ...]:
+    """No operation writes more than two results."""
+    return tuple(out) if isinstance(out, (tuple, list)) and len(out) == 2 else (out,)
+
+
+def out_count(outs: Sequence[object], results: int) -> None:
+    if outs and len(outs) != results:
+        wanted = "one array" if results == 1 else f"a tuple of {results} arrays, one for each result"
+        raise ArgumentTypeError(f"out must be {wanted}; got {len(outs)}")

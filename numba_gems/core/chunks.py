@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .geometry import Axis
+from .window import Axis
 
 Box = tuple[slice, ...]
 

@@ -1,5 +1,7 @@
 """The errors for arguments that we refuse. `enable()` falls back to torch on these alone, so that our bugs surface."""
 
+from numpy.exceptions import AxisError
+
 
 class ArgumentError(Exception):
     """A call was refused before anything was written."""
@@ -11,3 +13,7 @@ class ArgumentValueError(ArgumentError, ValueError):
 
 class ArgumentTypeError(ArgumentError, TypeError):
     """For dtypes and kinds of array."""
+
+
+class ArgumentAxisError(ArgumentError, AxisError):
+    """For an axis that an array lacks. As in NumPy, it is both a `ValueError` and an `IndexError`."""

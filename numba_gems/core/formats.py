@@ -3,15 +3,19 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from . import checks
 from .errors import ArgumentValueError
+from .types import DataFormat, Shape, Shaped
+
+_NAMES = get_args(DataFormat)
 
 
 @dataclass(frozen=True)
-class Axes:
+class ImageFormat:
     """Translates between the caller's shapes and the standard (batch, channels, *spatial)."""
 
     rank: int
@@ -19,8 +23,8 @@ class Axes:
     channels_last: bool
 
     @classmethod
-    def of(cls, name: str, shape: Sequence[int], rank: int, data_format: str) -> "Axes":
-        last = checks.choice("data_format", data_format, ("channels_first", "channels_last")) == "channels_last"
+    def of(cls, name: str, shape: Sequence[int], rank: int, data_format: object) -> "ImageFormat":
+        last = checks.choice("data_format", data_format, _NAMES) == "channels_last"
         if len(shape) not in (rank + 1, rank + 2):
             raise ArgumentValueError(
                 f"{name} must have a channel axis, {rank} spatial and perhaps a batch axis; got shape {tuple(shape)}"
@@ -41,19 +45,29 @@ class Axes:
         full = (shape[0], *shape[2:], shape[1]) if self.channels_last else tuple(shape)
         return full if self.batched else full[1:]
 
-    def memory_order(self, *images: checks.Shaped) -> tuple[int, ...]:
-        """The caller's axes from outermost to innermost, for a result that follows `images`."""
-        axes = tuple(range(self.rank + 1 + self.batched))
-        if self.channels_last or not any(_has_channels_last_memory(image, self.rank) for image in images):
+    def spatial(self, shape: Shape) -> Shape:
+        return shape[-self.rank - 1 : -1] if self.channels_last else shape[-self.rank :]
+
+    def resized(self, shape: Shape, spatial: Shape) -> Shape:
+        """The caller's shape with other spatial sizes."""
+        return self.callers((*self.standard(shape)[:2], *spatial))
+
+    def order_with(self, channels_innermost: bool) -> Shape:
+        """The caller's axes in memory, from outermost to innermost."""
+        axes, channel = tuple(range(self.rank + 1 + self.batched)), int(self.batched)
+        if self.channels_last or not channels_innermost:
             return axes
-        channel = int(self.batched)
         return (*axes[:channel], *axes[channel + 1 :], channel)
+
+    def memory_order(self, *images: Shaped) -> Shape:
+        """For a result that follows `images`."""
+        return self.order_with(any(_has_channels_last_memory(image, self.rank) for image in images))
 
     def standard_view(self, array: np.ndarray) -> np.ndarray:
         return (array if self.batched else array[None]).transpose(self.to_standard)
 
 
-def _has_channels_last_memory(image: checks.Shaped, rank: int) -> bool:
+def _has_channels_last_memory(image: Shaped, rank: int) -> bool:
     channel = len(image.shape) - rank - 1
     inner_to_outer = [channel, *range(len(image.shape) - 1, channel, -1), *range(channel)]
     steps = [abs(image.strides[axis]) for axis in inner_to_outer if image.shape[axis] > 1]

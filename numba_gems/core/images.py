@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from .array import Array
-from .formats import Axes
+from .formats import ImageFormat
 from .params import Divisor, Wide, wide_divisor
 
 
-def standard(image: Array, axes: Axes) -> Array:
-    return (image if axes.batched else image.with_axis(0)).transposed(axes.to_standard)
+def standard(image: Array, format: ImageFormat) -> Array:
+    return (image if format.batched else image.with_axis(0)).transposed(format.to_standard)
 
 
 def channels_are_innermost(image: Array) -> bool:

@@ -11,6 +11,7 @@ from . import checks
 from .array import Array, dense_strides
 from .errors import ArgumentValueError
 from .gpu import Gpu
+from .op import Result
 from .params import INT32_MAX, Address, round_up, type_of
 
 # A call's buffers are these two, then its operands, then its results.
@@ -63,6 +64,10 @@ class Launch:
     spreads: bool  # see `runtime.launching`
 
 
+class ConfigName(str):
+    """Stands for the config with this `str`, where only plain values can travel."""
+
+
 class Option(NamedTuple):
     """One way to do a call. Its config has a `kind`, and a `str` that stays the same between releases."""
 
@@ -93,15 +98,17 @@ class Program:
     _scratch_end: int = 0
     _spreads: bool = False
 
-    def result(self, shape: Sequence[int], dtype: np.dtype, order: Sequence[int] | None = None) -> Array:
-        """The next result: the caller's `out`, or a new array whose axes lie in `order`."""
+    def result(self, described: Result) -> Array:
+        """The next result: the caller's `out`, or a new array."""
+        shape, dtype, order = described
+        assert isinstance(dtype, np.dtype)
         checks.fits_in_memory(shape, dtype)
         if self.outs:
             array = self.outs[len(self.results)]
             checks.suits_result(array, shape, dtype)
         else:
             strides = dense_strides(shape, dtype.itemsize, order)
-            array = Array(tuple(shape), strides, dtype, buffer=self.first_result + len(self.results))
+            array = Array(shape, strides, dtype, buffer=self.first_result + len(self.results))
         self.results.append(array)
         return array
 
@@ -121,6 +128,8 @@ class Program:
 
     def choose(self, problem: str, options: Sequence[Option], given: Any) -> Any:
         """The caller's config, or else tuning's, or else the first. None if there is nothing to compute."""
+        if isinstance(given, ConfigName):
+            given = next((option.config for option in options if str(option.config) == given), given)
         if given is not None and not any(type(given) is type(o.config) and given == o.config for o in options):
             raise ArgumentValueError(
                 f"config must be one of candidates() for this call, but '{given}' does not suit its GPU, dtypes, "

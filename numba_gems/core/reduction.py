@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .array import Array, compute_type
+from .array import Array
+from .dtypes import compute_type
 from .gpu import Gpu
 from .images import Strided, Walk, channels_are_innermost, strided, walk
 from .params import Divisor, Wide, ceil_div, divisor, wide_divisor

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 
 WARP = 32
 _PATIENCE_SECONDS = 120

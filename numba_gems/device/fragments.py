@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Feature
 
 from .declare import Assembly, if_supported, ptx

@@ -5,7 +5,7 @@ The copy in shared memory is shifted to have the same misalignment as the origin
 
 from typing import Any
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 
 from .declare import device_function
 from .memory import misalignment, move, start_copy, viewed_as

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.params import round_up
 
 from . import captures
@@ -30,9 +31,6 @@ class CuPy:
 
     def stream(self, device: int) -> int:
         return self._current_stream(device).ptr
-
-    def is_watched(self) -> bool:
-        return False
 
     def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
         for array in arrays:

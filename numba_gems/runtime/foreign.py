@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from numba_gems.core import dlpack
-from numba_gems.core.array import DTYPES, Array, dense_strides
+from numba_gems.core.array import Array, dense_strides
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 
 from . import captures
 from .captures import is_capturing
 from .gpus import LEGACY_STREAM, after_fork, checked, device_at, driver
-from .libraries import HOST, Library, library_of
+from .libraries import HOST, Library, by_type, library_of
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 _IMMUTABLE = ("jax", "jaxlib", "tensorflow")  # their capsules have no flag to say so
@@ -34,7 +35,7 @@ def _has_cuda_dlpack(array: Any) -> bool:
 
 
 def is_on_device(array: Any) -> bool:
-    if library := library_of(array):
+    if library := by_type.get(type(array)) or library_of(array):
         return library.device(array) != HOST
     return hasattr(array, "__cuda_array_interface__") or _has_cuda_dlpack(array)
 

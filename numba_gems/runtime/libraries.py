@@ -30,9 +30,6 @@ class Library(Protocol):
 
     def device(self, array: Any) -> int: ...
 
-    def is_watched(self) -> bool:
-        """Whether the library must see the calls made now, to trace or to cast them."""
-
     def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
         """`start` and all of `arrays` that a plan depends on. Appends to `addresses`.
 
@@ -67,6 +64,14 @@ def library_of(array: Any) -> Library | None:
         elif isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
             by_type[kind] = cupy()
     return by_type.get(kind)
+
+
+def untracked(outs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Refuses a tensor that autograd would have to follow through the write."""
+    for out in outs:
+        if getattr(out, "requires_grad", False) and (library := library_of(out)):
+            library.plain("out", out)
+    return outs
 
 
 def mark_written(arrays: tuple[Any, ...]) -> None:

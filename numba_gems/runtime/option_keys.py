@@ -16,6 +16,13 @@ from numba_gems.core.user_function import UserFunction
 _bits = struct.Struct("d").pack
 
 
+def is_plain(option: object) -> bool:
+    """Whether `marshal` describes it in full. It writes any buffer as bare bytes."""
+    if isinstance(option, (tuple, list)):
+        return type(option) in (tuple, list) and all(map(is_plain, option))
+    return option is None or type(option) in (int, str, bool, float)
+
+
 def frozen(option: Any) -> Hashable:
     """Keeps apart values that are equal but not alike, such as 1, 1.0 and True, or 0.0 and -0.0.
 
@@ -41,6 +48,8 @@ def frozen(option: Any) -> Hashable:
         return kind, option
     if isinstance(option, numbers.Real):
         return kind, _bits(float(option))
+    if getattr(option, "ndim", None) == 0 and hasattr(option, "item"):
+        return kind, option.dtype, getattr(option, "requires_grad", False), frozen(option.item())
     with contextlib.suppress(TypeError, RuntimeError):  # a tensor that holds no single integer
         return kind, operator.index(option)
     return object()

@@ -2,23 +2,24 @@
 
 import contextlib
 import contextvars
+import functools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from numba_gems.core.array import Array
 from numba_gems.core.gpu import SIMULATOR, Gpu
+from numba_gems.core.op import Op, Options, for_each
 from numba_gems.core.params import Address
 from numba_gems.core.program import MAILBOX_BYTES, Launch
 from numba_gems.device import emulation
-from numba_gems.reference import host
 
 from . import compiling, mailbox, tuning
-from .operation import Call, Operation, inspector
+from .call import Call, inspector, parse_layouts
 
 _FROM_ENVIRONMENT = SIMULATOR if os.environ.get("NUMBA_ENABLE_CUDASIM", "").strip() not in ("", "0") else None
 simulated_gpu: contextvars.ContextVar[Gpu | None] = contextvars.ContextVar("simulated_gpu", default=_FROM_ENVIRONMENT)
@@ -54,29 +55,33 @@ def _as_on_a_gpu(array: np.ndarray) -> np.ndarray:
 
 
 def run(
-    operation: Operation, gpu: Gpu, operands: tuple[Any, ...], options: tuple[Any, ...], outs: tuple[Any, ...]
-) -> Any:
-    arrays = [
-        None if operand is None else _as_on_a_gpu(host.as_array(name, operand))
-        for name, operand in zip(operation.operands, operands, strict=True)
-    ]
-    results = [_as_on_a_gpu(host.writable(out)) for out in outs]
-    call = Call(operation, gpu, tuple(None if array is None else _layout(array) for array in arrays + results), options)
-    if inspect := inspector.get():
-        return inspect(call)
+    op: Op, gpu: Gpu, operands: Sequence[np.ndarray | None], options: Options, outs: Sequence[np.ndarray]
+) -> object:
+    arrays = [None if operand is None else _as_on_a_gpu(operand) for operand in operands]
+    targets = list(map(_as_on_a_gpu, outs))
+    parsed, layouts = parse_layouts(op, [None if a is None else _layout(a) for a in (*arrays, *targets)], options)
+    inspect = inspector.get()
+    made = for_each(
+        parsed, lambda spec: (inspect or functools.partial(_run, arrays, targets))(Call(op, spec, gpu, layouts))
+    )
+    for out, target in zip(outs, targets, strict=True):
+        if out is not target and not inspect:
+            out[...] = target
+    return made
+
+
+def _run(operands: list[np.ndarray | None], outs: list[np.ndarray], call: Call) -> object:
     program = tuning.planned(call)
-    results = results or [_allocate(layout) for layout in program.results]
+    results = outs or [_allocate(layout) for layout in program.results]
     workspace, box = emulation.Memory.fresh(program.workspace_bytes), mailbox.simulated().address
     buffers = [(workspace, workspace.low), (emulation.Memory(box, box + MAILBOX_BYTES), box)]
-    buffers += [(emulation.Memory.fresh(0), 0) if a is None else (_memory(a), a.ctypes.data) for a in arrays + results]
+    buffers += [
+        (emulation.Memory.fresh(0), 0) if a is None else (_memory(a), a.ctypes.data) for a in operands + results
+    ]
     call.overlap_check()([address for _, address in buffers])
     for launch in program.launches:
         _launch(launch, buffers)
-    for out, result in zip(outs, results, strict=False):
-        if out is not result:
-            out[...] = result
-    delivered = outs or tuple(results)
-    return delivered[0] if len(delivered) == 1 else delivered
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _bound(argument: Any, buffers: list[tuple[emulation.Memory, int]]) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 from numba_gems.core.program import FIRST_OPERAND, WORKSPACE, Program
 
 from . import gpus
+from .call import Call
 from .gpus import checked, driver
 from .launching import Launcher, launcher
 from .libraries import Library
-from .operation import Call
 
 _ROTATED_BYTES = 2**27  # more than the L2 cache, which would otherwise flatter some programs
 _MOST_SETS, _ROUNDS = 16, 3
@@ -26,7 +26,7 @@ def _buffer_sets(
         owners.append(library.workspace_allocator(size + 256, device)())
         return library.address(owners[-1])
 
-    operands, results = call.layouts[: len(call.operation.operands)], programs[0].results
+    operands, results = call.layouts[: len(call.op.operands)], programs[0].results
     extents = [array.extent if array else (0, 0) for array in (*operands, *results)]
     count = max(1, min(_MOST_SETS, _ROTATED_BYTES // max(1, sum(high - low for low, high in extents))))
     workspace, sets = allocate(max(program.workspace_bytes for program in programs)), []

@@ -8,18 +8,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
-
-
-def is_traced(torch: Any) -> bool:
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
 
 
 def _fits_its_storage(tensor: Any) -> bool:
@@ -29,30 +20,21 @@ def _fits_its_storage(tensor: Any) -> bool:
 
 class Torch:
     def __init__(self) -> None:
+        from . import torch_private  # it imports torch, as the caller has by now
+
         self.module: Any = sys.modules["torch"]
         self.device = self.module.Tensor.get_device
         self.address = self.module.Tensor.data_ptr
         self._torch_dtypes: dict[np.dtype, Any] = {}
-        core = self.module._C
-        tracing = core._len_torch_dispatch_stack, core._are_functorch_transforms_active, core._is_tracing
-        self._watchers = core._is_any_autocast_enabled, *tracing, self.module.autograd.forward_ad
         self._array_types = {self.module.Tensor, self.module.nn.Parameter}
-        # torch.cuda.current_stream() would take as long as the launch. A build for the CPU has neither.
-        self.stream: Any = getattr(self.module._C, "_cuda_getCurrentRawStream", None)
-
-    def is_watched(self) -> bool:
-        autocasts, has_modes, transforms, traces, forward_ad = self._watchers  # `is_traced`, without its lookups
-        return autocasts() or has_modes() or transforms() or traces() or forward_ad._current_level >= 0
+        self.stream, self.is_watched = torch_private.current_stream, torch_private.is_watched
+        self._empty_strided_cuda = torch_private.empty_strided_cuda
 
     def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
         for array in arrays:
             if array is None:
                 start.append(address := 0)
-            elif (
-                type(array) not in self._array_types
-                or array.is_neg()
-                or (array.requires_grad and self.module.is_grad_enabled())
-            ):
+            elif type(array) not in self._array_types or array.is_neg():
                 return None
             else:
                 try:
@@ -105,10 +87,8 @@ class Torch:
     def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
         steps = tuple(stride // layout.itemsize for stride in layout.strides)
         dtype, place = self.torch_dtype(layout.dtype), self.module.device("cuda", device)
-        # What Inductor calls takes a third of the time, but knows only the current device.
-        quick = getattr(self.module._C._dynamo.guards, "_empty_strided_cuda", None)
-        if quick and self.module.cuda.device_count() == 1:
-            return functools.partial(quick, layout.shape, steps, dtype)
+        if self.module.cuda.device_count() == 1:
+            return functools.partial(self._empty_strided_cuda, layout.shape, steps, dtype)
         return functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
 
     def joint_allocator(self, first: Array, second: Array) -> None:

@@ -22,6 +22,12 @@ is_cudnn_enabled = torch._C._get_cudnn_enabled
 _is_jit_tracing = torch._C._is_tracing
 conv_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "conv")
 matmul_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
+_autocasts, _modes = torch._C._is_any_autocast_enabled, torch._C._len_torch_dispatch_stack
+_transforms = torch._C._are_functorch_transforms_active
+# torch.cuda.current_stream() would take as long as the launch. A build for the CPU has neither.
+current_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0)
+# What Inductor calls takes a third of the time of torch.empty_strided, but knows only the current device.
+empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda
 
 suggest_memory_format = _prims_common.suggest_memory_format
 below_autograd = torch._C._AutoDispatchBelowAutograd
@@ -60,7 +66,17 @@ def is_forward_mode() -> bool:
 
 def is_transforming() -> bool:
     """Whether this thread is inside a function of torch.func."""
-    return torch._C._are_functorch_transforms_active()
+    return _transforms()
+
+
+def is_traced() -> bool:
+    """Whether a mode, a transform or a tracer must see the calls made now."""
+    return bool(_modes() or _transforms() or _is_jit_tracing() or forward_ad._current_level >= 0)
+
+
+def is_watched() -> bool:
+    """`is_traced`, or under autocast. Every warm call asks this."""
+    return bool(_autocasts() or _modes() or _transforms() or _is_jit_tracing() or forward_ad._current_level >= 0)
 
 
 def is_fake(tensor: object) -> bool:

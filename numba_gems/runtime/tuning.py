@@ -7,8 +7,8 @@ from typing import Any
 from numba_gems.core.program import Option, Program
 
 from . import compiling, gpus, stopwatch, winners
+from .call import Call
 from .libraries import Library
-from .operation import Call
 
 TRIED = 8
 active: list[object] = []  # an entry for each open `autotune()`, in any thread, since autograd has its own

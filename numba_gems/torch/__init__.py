@@ -1,6 +1,6 @@
 """numba_gems inside torch: autograd, unchanged models, and torch.compile."""
 
-from numba_gems.autograd import recording  # noqa: F401  (it registers the custom ops)
+from numba_gems import autograd  # noqa: F401  (it registers the custom ops)
 
 from .compiler import decompositions
 from .counters import Routed

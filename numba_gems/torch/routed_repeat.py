@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from numba_gems.autograd.repeat import sum_copies
 from numba_gems.runtime import torch_private
 
 from . import counters, rewrites
@@ -45,7 +46,7 @@ class _RepeatInterleave(torch.autograd.Function):
         has_sums = counts is not None or repeats != 1
         if has_sums and _is_ours_to_sum(gradient):
             repeated = gradient.reshape(math.prod(before), gradient.shape[axis], math.prod(after))
-            sums = torch.ops.numba_gems.sum_repeats(repeated, counts, length)
+            sums = sum_copies(repeated, counts, length)
         elif counts is None:
             sums = gradient.reshape(*before, length, repeats, *after).sum_to_size(*before, length, 1, *after)
             sums = sums.squeeze(axis + 1)

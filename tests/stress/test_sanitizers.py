@@ -13,9 +13,9 @@ import pytest
 import numba_gems as ng
 from numba_gems.__main__ import sample_calls
 from numba_gems.api.plans import inspected
-from numba_gems.api.repeat import sum_repeats
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
+from tools.replay.internals import sum_repeats
 
 from ..test_compiled import HOPPER, count_of_kernels
 

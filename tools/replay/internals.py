@@ -14,13 +14,14 @@ import numpy as np
 
 import numba_gems
 from numba_gems.api.plans import inspected
-from numba_gems.api.repeat import sum_repeats
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.params import Address, flattened, type_of
 from numba_gems.core.program import Kernel, Launch, Program
 from numba_gems.core.user_function import UserFunction
 from numba_gems.device.compiler.cubin import _link
-from numba_gems.runtime import compiling, operation, tuning
+from numba_gems.ops.repeat import REPEAT_BACKWARD
+from numba_gems.runtime import compiling, dispatch, tuning
+from numba_gems.runtime.call import Call as ParsedCall
 from numba_gems.runtime.simulator import simulating
 
 from .calls import Call
@@ -33,8 +34,15 @@ GPUS = {
 _SCALARS = {"i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
 
 
-def _unplanned(call: Call, architecture: str) -> list[operation.Call]:
-    # The gradient of repeats is public only through torch's autograd.
+def sum_repeats(gradient: object, counts: object, length: int) -> object:
+    """The gradient of repeats is public only through torch's autograd."""
+    return dispatch.run(REPEAT_BACKWARD, (gradient, counts), (length,))
+
+
+sum_repeats.__module__ = numba_gems.__name__  # so that `explain` takes it
+
+
+def _unplanned(call: Call, architecture: str) -> list[ParsedCall]:
     function: Callable[..., object] = sum_repeats if call.name == "sum_repeats" else getattr(numba_gems, call.name)
     with simulating(GPUS[architecture]):
         return inspected(function, *call.arguments())

@@ -13,7 +13,7 @@ from numba.cuda.descriptor import cuda_target
 from numba.cuda.extending import lower_builtin, typeof_impl
 from numba.cuda.typing.templates import AbstractTemplate
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.user_function import Helper
 
 from ..declare import Assembly, Declared, device_function

@@ -9,7 +9,7 @@ from numba.cuda import types
 from numba.cuda.extending import lower_builtin, lower_cast, models, register_model
 from numba.cuda.typing.templates import AbstractTemplate, infer_global
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Feature
 
 from ..declare import if_supported

@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 
 from . import kernel_types as kt
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.matrix import Digits, digits, merged
 from numba_gems.core.params import Divisor, ceil_div, divisor

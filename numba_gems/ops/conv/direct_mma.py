@@ -15,11 +15,11 @@ from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, 
 from numba_gems.core.program import Kernel, Option, Program
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us, soft_max
 from numba_gems.ops.gemm.epilogue import Ending
-from numba_gems.reference.conv_arguments import IMAGE, WEIGHT
 
 from . import phases
 from .direct import way_out
 from .problem import Convolution
+from .spec import IMAGE, WEIGHT
 from .sweeps import Access, Sweeper, lies_along_channels, most_in_a_vector
 
 _MOST_FRAGMENTS = 52  # of the weights, which stay in registers

@@ -5,7 +5,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.params import Divisor, ceil_div, divisor
 from numba_gems.core.program import Kernel, Option, Program
@@ -13,11 +14,11 @@ from numba_gems.core.window import Axis, Window
 from numba_gems.ops.gemm import parts
 from numba_gems.ops.gemm.costs import pass_us
 from numba_gems.ops.gemm.epilogue import Ending, Epilogue
-from numba_gems.reference.conv_arguments import WEIGHT
 
 from . import direct_costs as costs
 from .direct import crew
 from .problem import Convolution, by_filters, grouped
+from .spec import WEIGHT
 from .sweeps import THREADS, Blocking, Sweeper, Sweeping, lies_along_channels, slots_in_a_block
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from numba_gems.core import chunks
 from numba_gems.core.chunks import Box, boxes, clipped, lengths, part_of, piece_within, pieces, store
-from numba_gems.core.geometry import Axis
+from numba_gems.core.window import Axis
 from numba_gems.ops.gemm.numpy_epilogue import Epilogue, finish
 from numba_gems.ops.gemm.numpy_gemm import product
 from numba_gems.ops.unfold.numpy_unfold import add_patches, extent, patches, zeros

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from numba_gems.core.array import Array
 from numba_gems.core.params import ceil_div
 from numba_gems.core.window import Axis, Window
-from numba_gems.reference.conv_arguments import OUTPUT
 
 from .problem import Convolution, with_channels_exchanged
+from .spec import OUTPUT
 
 
 class Phase(NamedTuple):

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from numba_gems.core.array import Array, compute_type
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import compute_type
 from numba_gems.core.matrix import Matrix
 from numba_gems.core.window import Window
 from numba_gems.ops.gemm.epilogue import Epilogue
-from numba_gems.reference.conv_arguments import IMAGE, WEIGHT
-from numba_gems.reference.epilogue import Activation
+from numba_gems.ops.gemm.options import Activation
+
+from .spec import IMAGE, WEIGHT
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from numba_gems.ops.gemm.copies import Copies
 from numba_gems.ops.gemm.costs import copy_us
 from numba_gems.ops.gemm.pieces import Pieces
 from numba_gems.ops.gemm.problem import Config, Product
-from numba_gems.reference.conv_arguments import IMAGE, OUTPUT, WEIGHT
 
 from . import phases
 from .problem import Convolution, by_filters, by_pixels, with_channels_exchanged
+from .spec import IMAGE, OUTPUT, WEIGHT
 from .sweeps import ungrouped
 
 

@@ -10,9 +10,9 @@ from numba_gems.core.array import Array
 from numba_gems.core.images import Strided
 from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
 from numba_gems.core.window import Axis
-from numba_gems.reference.conv_arguments import IMAGE
 
 from .problem import Convolution
+from .spec import IMAGE
 
 THREADS = 128
 MOST_UNROLLED = 1800  # multiplications, which bounds the time to compile

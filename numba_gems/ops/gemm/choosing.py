@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.matrix import Patches, merged
 from numba_gems.core.params import ceil_div, round_up

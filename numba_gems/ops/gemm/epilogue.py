@@ -9,7 +9,8 @@ import numpy as np
 
 from numba_gems.core.matrix import Matrix, merged
 from numba_gems.core.user_function import UserFunction
-from numba_gems.reference.epilogue import Activation
+
+from .options import Activation
 
 
 class Ending(NamedTuple):

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import Matrix, dense_like
 from numba_gems.core.params import Wide, ceil_div, round_up, wide_divisor
 from numba_gems.core.program import Kernel, Program

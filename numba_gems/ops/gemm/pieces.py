@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.matrix import Index, Matrix, indices_of
 from numba_gems.core.params import ceil_div, round_up

@@ -1,17 +1,15 @@
 """Plans the six matrix products, which are one product with different shapes."""
 
-from typing import Any
-
 from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import Matrix, merged
 from numba_gems.core.program import Program
-from numba_gems.reference import epilogue as arguments
-from numba_gems.reference import products
 
 from .choosing import Limits
 from .epilogue import Epilogue
 from .pieces import Pieces
 from .problem import Product
+from .spec import GemmSpec
 
 
 def _matrices(left: Array, right: Array, results: list[Array]) -> list[Matrix]:
@@ -32,35 +30,17 @@ def _matrices(left: Array, right: Array, results: list[Array]) -> list[Matrix]:
     return [Matrix.of(array, batch, (-2,), columns) for array in (left, right, *results)]
 
 
-def multiply(
-    program: Program,
-    name: str,
-    left: Array,
-    right: Array,
-    addend: Array | None,
-    beta: Any,
-    alpha: Any,
-    activation: Any,
-    precision: Any,
-    out_dtype: Any,
-    pad: Any,
-    split_k: Any,
-    config: Any,
-) -> None:
-    form = products.FORMS[name]
-    dtype = arguments.product_type({form.names[0]: left, form.names[1]: right})
-    result = program.result(products.result_shape(form, left, right, addend), arguments.result_type(out_dtype, dtype))
-    beta, alpha = arguments.scalar("beta", beta), arguments.scalar("alpha", alpha)
-    addends = [addend.broadcast_to(result.shape)] if addend and beta != 0 else []
-    right = right.transposed(range(right.ndim)[::-1]) if form.transposes else right
-    first, second, out, *terms = _matrices(left, right, [result, *addends])
-    alpha = alpha if first.shape[2] else 1.0  # an empty sum is not scaled
-    epilogue = Epilogue(out, alpha, tuple((term, beta) for term in terms), arguments.activation_of(activation))
-    product = Product(first, second, epilogue, dtype, arguments.is_tf32(precision, dtype), form.names[:2])
-    limits = Limits(products.padding_choice(pad), arguments.most_parts(split_k))
-    pieces = Pieces(program, product, limits)
-    problem = f"{name} result={result.dtype.name} tf32={product.tf32} terms={len(terms)}"
-    problem += f" pad={limits.pad} split_k={limits.parts}"
-    chosen = program.choose(problem, [] if 0 in product.shape else pieces.options(), config)
+def gemm(program: Program, spec: GemmSpec[Array], result: Array) -> None:
+    math, variant = spec.math, spec.variant
+    addends = [spec.addend.broadcast_to(result.shape)] if spec.addend and math.beta != 0 else []
+    b = spec.b.transposed(range(spec.b.ndim)[::-1]) if variant.transposes_b else spec.b
+    first, second, out, *terms = _matrices(spec.a, b, [result, *addends])
+    alpha = math.alpha if spec.a.shape[-1] else 1.0  # an empty sum is not scaled
+    epilogue = Epilogue(out, alpha, tuple((term, math.beta) for term in terms), math.activation)
+    product = Product(first, second, epilogue, DTYPES[math.dtype], math.tf32, (variant.a, variant.b))
+    pieces = Pieces(program, product, Limits(spec.pad, math.split_k))
+    problem = f"{variant.name} result={math.out_dtype} tf32={math.tf32} terms={len(terms)}"
+    problem += f" pad={spec.pad} split_k={math.split_k}"
+    chosen = program.choose(problem, [] if 0 in product.shape else pieces.options(), math.config)
     program.algorithm = chosen.loop if chosen else "none"
     pieces.launch(chosen)

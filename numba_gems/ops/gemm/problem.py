@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numba_gems.core.array import compute_type
+from numba_gems.core.dtypes import compute_type
 from numba_gems.core.matrix import Factor, Matrix, Patches, merged_alike
 from numba_gems.core.params import Divisor, Span, ceil_div, divisor
 

@@ -1,1 +1,27 @@
-"""The pool family."""
+"""Max and average pooling, their gradients, and unpooling."""
+
+from dataclasses import replace
+
+from numba_gems.core.op import Op
+
+from . import on_numpy, plan_avg, plan_max, spec
+
+MAX_POOL = Op(("input",), spec.max_pool, plan_max.max_pool, on_numpy.max_pool)
+MAX_POOL_BACKWARD = Op(
+    ("grad_output", "input", "indices"),
+    spec.max_pool_backward,
+    plan_max.max_pool_backward,
+    on_numpy.max_pool_backward,
+    unread="input",
+)
+MAX_UNPOOL = Op(("input", "indices"), spec.max_unpool, plan_max.max_unpool, on_numpy.max_unpool)
+AVG_POOL = Op(("input",), spec.avg_pool, plan_avg.avg_pool, on_numpy.avg_pool)
+AVG_POOL_BACKWARD = Op(
+    ("grad_output", "input"),
+    spec.avg_pool_backward,
+    plan_avg.avg_pool_backward,
+    on_numpy.avg_pool_backward,
+    unread="input",
+)
+ADAPTIVE_AVG_POOL = replace(AVG_POOL, parse=spec.adaptive_avg_pool)
+ADAPTIVE_AVG_POOL_BACKWARD = replace(AVG_POOL_BACKWARD, parse=spec.adaptive_avg_pool_backward)

@@ -12,7 +12,9 @@ import numpy as np
 
 from numba_gems.core import chunks
 from numba_gems.core.chunks import Box, lengths, pieces, store
-from numba_gems.core.geometry import Axis
+from numba_gems.core.window import Axis
+
+from .spec import AvgWindow
 
 Ranges = tuple[np.ndarray, np.ndarray]  # starts and stops, both rising
 
@@ -125,26 +127,18 @@ def _average(
         store(sums, result[box])
 
 
-def _all_fixed(axes: Sequence[Axis], after: Sequence[int] | None) -> list[_Windows]:
-    return [_fixed(axis, None if after is None else after[i]) for i, axis in enumerate(axes)]
+def _windows(fixed: AvgWindow | None, image: np.ndarray, pooled: np.ndarray) -> list[_Windows]:
+    if fixed is None:
+        return list(map(_adaptive, image.shape[2:], pooled.shape[2:]))
+    padded = zip(fixed.window.axes, fixed.padding, strict=True)
+    return [_fixed(axis, after if fixed.count_include_pad else None) for axis, (_, after) in padded]
 
 
-def avg_pool(
-    image: np.ndarray, axes: Sequence[Axis], after: Sequence[int] | None, divisor: int | None, result: np.ndarray
-) -> None:
-    """`after` is the padding after each axis if padding counts, or else None. A `divisor` overrides any count."""
-    _average(image, _all_fixed(axes, after), divisor, result, backward=False)
+def avg_pool(image: np.ndarray, fixed: AvgWindow | None, result: np.ndarray) -> None:
+    divisor = fixed.divisor_override if fixed else None
+    _average(image, _windows(fixed, image, result), divisor, result, backward=False)
 
 
-def avg_pool_backward(
-    grad_output: np.ndarray, axes: Sequence[Axis], after: Sequence[int] | None, divisor: int | None, result: np.ndarray
-) -> None:
-    _average(grad_output, _all_fixed(axes, after), divisor, result, backward=True)
-
-
-def adaptive_avg_pool(image: np.ndarray, result: np.ndarray) -> None:
-    _average(image, list(map(_adaptive, image.shape[2:], result.shape[2:])), None, result, backward=False)
-
-
-def adaptive_avg_pool_backward(grad_output: np.ndarray, result: np.ndarray) -> None:
-    _average(grad_output, list(map(_adaptive, result.shape[2:], grad_output.shape[2:])), None, result, backward=True)
+def avg_pool_backward(grad_output: np.ndarray, fixed: AvgWindow | None, result: np.ndarray) -> None:
+    divisor = fixed.divisor_override if fixed else None
+    _average(grad_output, _windows(fixed, result, grad_output), divisor, result, backward=True)

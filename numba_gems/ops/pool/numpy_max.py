@@ -7,7 +7,7 @@ import numpy as np
 
 from numba_gems.core import chunks
 from numba_gems.core.chunks import Box, clipped, lengths, meetings, part_of, pieces, store, sum_type
-from numba_gems.core.geometry import Axis
+from numba_gems.core.window import Axis
 
 Maxima = tuple[np.ndarray, np.ndarray | None]  # values, and their indices if those are wanted
 

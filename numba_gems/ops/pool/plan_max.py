@@ -1,19 +1,19 @@
 """Plans max pooling, its gradient and unpooling: on strips where they apply, else on the general kernels."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from numba_gems.core import checks
-from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.images import standard, strided, walk
 from numba_gems.core.params import INT32_MAX, Address, Wide, ceil_div, wide_divisor
 from numba_gems.core.program import WORKSPACE, Kernel, Program
-from numba_gems.core.window import Axis, Window
-from numba_gems.reference import pool_arguments
+from numba_gems.core.window import Window
 
 from . import plan_strips
+from .spec import MaxPoolBackwardSpec, MaxPoolSpec, MaxUnpoolSpec
 from .strip_layout import Pass
 
 THREADS = 128
@@ -23,13 +23,6 @@ CLEAR, CLAIM, WRITE = range(3)  # the phases of `unpool_anywhere`
 class GeneralPool(NamedTuple):
     dtype: str
     with_indices: bool = True
-
-
-def checked_window(shape: tuple[int, ...], ceil_mode: Any, *sizes: Any) -> Window:
-    spatial = pool_arguments.pool_axes(shape[2:], *sizes)
-    window = Window.over(spatial, checks.flag("ceil_mode", ceil_mode))
-    pool_arguments.some_window_fits(window.output, spatial)
-    return window
 
 
 def _signless(array: Array) -> Array:
@@ -45,28 +38,9 @@ def _launch_general(
     program.launch(kernel, ceil_div(result.size, THREADS), *map(strided, arrays), walk(result), window.at_run_time)
 
 
-def max_pool(
-    program: Program,
-    input: Array,
-    rank: int,
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    ceil_mode: Any,
-    return_indices: Any,
-    index_dtype: Any,
-    data_format: str,
-) -> None:
-    checks.real_numbers("input", input)
-    axes = pool_arguments.image_axes("input", input, rank, data_format)
-    image = standard(input, axes)
-    window = checked_window(image.shape, ceil_mode, kernel_size, stride, padding, dilation)
-    with_indices = checks.flag("return_indices", return_indices)
-    index_type = pool_arguments.index_type(index_dtype, math.prod(window.size) if with_indices else 0)
-    shape, order = axes.callers((*image.shape[:2], *window.output)), axes.memory_order(input)
-    pooled = standard(program.result(shape, input.dtype, order), axes)
-    indices = standard(program.result(shape, index_type, order), axes) if with_indices else pooled
+def max_pool(program: Program, spec: MaxPoolSpec[Array], maxima: Array, positions: Array | None = None) -> None:
+    image, pooled, indices = (standard(array, spec.format) for array in (spec.input, maxima, positions or maxima))
+    window, with_indices = spec.window, spec.return_indices
     if pooled.size == 0:
         return
     if strips := plan_strips.fit(
@@ -74,31 +48,13 @@ def max_pool(
     ):
         strips.launch(program)
     else:
-        config = GeneralPool(input.dtype.name, with_indices)
+        config = GeneralPool(image.dtype.name, with_indices)
         _launch_general(program, "max_pool_general", config, pooled, window, image, pooled, indices)
 
 
-def max_pool_backward(
-    program: Program,
-    grad_output: Array,
-    input: Array,
-    indices: Array,
-    rank: int,
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    ceil_mode: Any,
-    data_format: str,
-) -> None:
-    checks.real_numbers("grad_output", grad_output)
-    axes = pool_arguments.image_axes("input", input, rank, data_format)
-    shape = axes.standard(input.shape)
-    window = checked_window(shape, ceil_mode, kernel_size, stride, padding, dilation)
-    checks.has_shape("grad_output", grad_output, axes.callers((*shape[:2], *window.output)))
-    pool_arguments.indices_for(indices, grad_output.shape)
-    result = program.result(input.shape, grad_output.dtype, axes.memory_order(input))
-    image, pooled, indices = (_signless(standard(array, axes)) for array in (result, grad_output, indices))
+def max_pool_backward(program: Program, spec: MaxPoolBackwardSpec[Array], result: Array) -> None:
+    image, pooled, indices = (_signless(standard(a, spec.format)) for a in (result, spec.grad_output, spec.indices))
+    window = spec.window
     if image.size == 0:
         return
     if strips := plan_strips.fit(program.gpu, Pass.BACKWARD, window, image, pooled, indices):
@@ -108,31 +64,11 @@ def max_pool_backward(
         _launch_general(program, "max_pool_backward_general", config, image, window, image, pooled, indices)
 
 
-def max_unpool(
-    program: Program,
-    input: Array,
-    indices: Array,
-    rank: int,
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    output_size: Any,
-    data_format: str,
-) -> None:
-    checks.real_numbers("input", input)
-    axes = pool_arguments.image_axes("input", input, rank, data_format)
-    pool_arguments.indices_for(indices, input.shape)
-    shape = axes.standard(input.shape)
-    spatial = pool_arguments.pool_axes(shape[2:], kernel_size, stride, padding, 1)
-    natural = tuple(Axis(1, a.kernel, a.stride, a.before).inputs_of(a.size).stop - a.after for a in spatial)
-    sizes = pool_arguments.unpooled_sizes(output_size, natural, [a.stride for a in spatial], axes)
-    window = Window(
-        tuple(Axis(n, a.kernel, a.stride, a.before, 1, a.size) for n, a in zip(sizes, spatial, strict=True))
+def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> None:
+    image, pooled = (
+        standard(array, spec.format).viewed_as(f"int{8 * result.itemsize}") for array in (result, spec.input)
     )
-    result = program.result(axes.callers((*shape[:2], *sizes)), input.dtype, axes.memory_order(input))
-    bits = f"int{8 * input.itemsize}"
-    image, pooled = (standard(array, axes).viewed_as(bits) for array in (result, input))
-    indices = standard(indices, axes)
+    indices, window, shape = standard(spec.indices, spec.format), spec.window, pooled.shape
     if image.size == 0:
         return
 
@@ -153,7 +89,7 @@ def max_unpool(
 
     # A block can take a plane through all phases alone. A few large planes need more blocks, and so more launches.
     planes, resident = math.prod(shape[:2]), 8 * program.gpu.multiprocessors
-    parts = max(1, min(resident // planes, math.prod(sizes) // (64 * THREADS)))
+    parts = max(1, min(resident // planes, math.prod(window.size) // (64 * THREADS)))
     kernel = Kernel("pool.kernels.unpool", "unpool_anywhere", (winners.dtype.name, bool(strips)), THREADS)
     for phases in [(CLEAR, WRITE)] if parts == 1 else [(phase, phase) for phase in (CLEAR, CLAIM, WRITE)]:
         program.launch(
@@ -168,5 +104,5 @@ def max_unpool(
             wide_divisor(parts),
             phases,
             strays,
-            program.fault(f"max_unpool{rank}d"),
+            program.fault(f"max_unpool{spec.format.rank}d"),
         )

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_gems.core import reduction
-from numba_gems.core.array import DTYPES, Array, compute_type, dense_strides
+from numba_gems.core.array import Array, dense_strides
+from numba_gems.core.dtypes import DTYPES, compute_type
 from numba_gems.core.images import channels_are_innermost, strided, walk
 from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, wide_divisor
 from numba_gems.core.program import Kernel, Program

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_gems.core import checks
-from numba_gems.core.array import DTYPES, Array
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.params import Address, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
 from numba_gems.core.program import Fault, Kernel, Program
-from numba_gems.reference import repeat as arguments
 
 from . import plan_backward
+from .spec import RepeatBackwardSpec, RepeatSpec, SumCountsSpec
 
 THREADS = 256
 SCAN_ITEMS = 4  # counts that a thread scans at a time, which make one vector of sums
@@ -120,9 +120,9 @@ def _prefix_sums(program: Program, counts: Counts, dtype: str) -> Address:
     return ends
 
 
-def sum_counts(program: Program, counts: Array) -> None:
+def sum_counts(program: Program, spec: SumCountsSpec[Array]) -> None:
     """Leaves the sum, or SATURATED, as the mailbox's answer."""
-    described = _counts(program, counts, 0)
+    described = _counts(program, spec.counts, 0)
     sums, _, segments = _segment_sums(program, described)
     if segments > 1:
         described = described._replace(data=sums, step=Wide(1), length=Wide(segments))
@@ -179,46 +179,28 @@ def _expand(program: Program, input: Array | None, result: Array, axis: int, cou
     program.launch(kernel, blocks, *shared, counts, _split(counts.length, wide), ends, tile, shared_bytes=shared_bytes)
 
 
-def repeat_evenly(program: Program, input: Array, repeats: int, dim: Any, output_size: Any) -> None:
-    axis = arguments.chosen_axis(input, dim)
-    total = checks.integer("repeats", repeats, 0) * arguments.length_along(input, axis)
-    arguments.matches_output_size(total, output_size)
-    result = program.result(arguments.repeated_shape(input, axis, total), input.dtype)
-    if result.size:
-        _expand(program, input, result, axis or 0, repeats)
-
-
-def repeat_by_counts(program: Program, input: Array | None, counts: Array, dim: Any, output_size: Any) -> None:
-    axis = arguments.chosen_axis(input or counts, dim)
-    length = arguments.length_along(input or counts, axis)
-    arguments.counts_for(counts, length if input else None)
-    total = checks.integer("output_size", output_size, 0)
-    if counts.size != length or length == 0:  # one count for all, which output_size gives away, or nothing to repeat
-        each = total // length if length else 0
-        if each * length != total:
-            raise ArgumentValueError(
-                f"repeat_interleave: output_size must be a multiple of the {length} elements to repeat, got {total}"
-            )
-        repeat_evenly(program, input or counts, each, dim, total)
-        if length:
-            _prefix_sums(program, _counts(program, counts, each), "int64")
+def repeat(program: Program, spec: RepeatSpec[Array], result: Array) -> None:
+    counts, length, axis = spec.counts, spec.length, spec.axis or 0
+    total = result.shape[axis]
+    if isinstance(counts, Array) and counts.size == length > 0:
+        if result.size:
+            _expand(program, None if spec.gives_indices else spec.input, result, axis, _counts(program, counts, total))
+        else:
+            _prefix_sums(program, _counts(program, counts, total), "int64")
         return
-    result = program.result(arguments.repeated_shape(input or counts, axis, total), (input or counts).dtype)
+    each = total // length if length else 0  # one count for all, which the total gives away
+    if each * length != total:
+        raise ArgumentValueError(
+            f"repeat_interleave: output_size must be a multiple of the {length} elements to repeat, got {total}"
+        )
     if result.size:
-        _expand(program, input, result, axis or 0, _counts(program, counts, total))
-    else:
-        _prefix_sums(program, _counts(program, counts, total), "int64")
+        _expand(program, spec.input, result, axis, each)
+    if isinstance(counts, Array) and length:
+        _prefix_sums(program, _counts(program, counts, each), "int64")
 
 
-def repeat_indices(program: Program, counts: Array, dim: Any, output_size: Any) -> None:
-    repeat_by_counts(program, None, counts, dim, output_size)
-
-
-def sum_repeats(program: Program, repeated: Array, counts: Array | None, length: int) -> None:
-    """The gradient, along the middle one of three axes. Without `counts`, all are equal."""
-    checks.floats("the gradient", repeated)
-    outer, total, inner = repeated.shape
-    result = program.result((outer, length, inner), repeated.dtype)
+def repeat_backward(program: Program, spec: RepeatBackwardSpec[Array], result: Array) -> None:
+    repeated, counts, total = spec.grad_output, spec.counts, spec.grad_output.shape[1]
     if result.size:
         ends = _prefix_sums(program, _counts(program, counts, total), "int64") if counts else None
         plan_backward.launch(program, repeated, ends, result)

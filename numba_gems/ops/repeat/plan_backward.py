@@ -4,7 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from numba_gems.core import reduction
-from numba_gems.core.array import DTYPES, Array, compute_type
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES, compute_type
 from numba_gems.core.images import strided
 from numba_gems.core.params import Address, Wide
 from numba_gems.core.program import WORKSPACE, Kernel, Program

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from numba_gems.core import chunks
 from numba_gems.core.chunks import boxes, clipped, meetings, part_of, piece_within, pieces, store, sum_type
-from numba_gems.core.geometry import Axis
+from numba_gems.core.window import Axis
 
 
 def _step(axis: Axis, taps: int, windows: int) -> int:

@@ -3,12 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
-from numba_gems.core import checks
-from numba_gems.core.array import Array, compute_type
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import compute_type
 from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, wide_divisor
 from numba_gems.core.program import Kernel, Program
-from numba_gems.core.window import Window, count_windows
-from numba_gems.reference import unfolding
+from numba_gems.core.window import Window
+
+from .spec import FoldSpec, UnfoldSpec
 
 THREADS = 128
 
@@ -136,23 +137,15 @@ def _as_columns(array: Array, channels: int) -> Array:
     return (array if array.ndim == 3 else array.with_axis(0)).split(1, channels).transposed((0, 2, 3, 1)).with_axis(0)
 
 
-def unfold(program: Program, input: Array, *window_arguments: Any) -> None:
-    unfolding.suits_unfold(input)
-    window = Window.over(unfolding.windows_in(input.shape[-2:], window_arguments, count_windows))
-    channels = input.shape[-3]
-    result = program.result((*input.shape[:-3], channels * window.taps, math.prod(window.output)), input.dtype)
+def unfold(program: Program, spec: UnfoldSpec[Array], result: Array) -> None:
+    input, window, channels = spec.input, spec.window, spec.input.shape[-3]
     if result.size:
         program.algorithm = "unfold"
         launch_unfold(program, _as_image(input), _as_columns(result, channels), window)
 
 
-def fold(program: Program, input: Array, output_size: Any, *window_arguments: Any) -> None:
-    window = Window.over(
-        unfolding.windows_in(checks.per_axis("output_size", output_size, 2), window_arguments, count_windows)
-    )
-    unfolding.suits_fold(input, window.taps, math.prod(window.output))
-    channels, last = input.shape[-2] // window.taps, window.axes[1]
-    result = program.result((*input.shape[:-2], channels, *window.size), input.dtype)
+def fold(program: Program, spec: FoldSpec[Array], result: Array) -> None:
+    input, window, channels, last = spec.input, spec.window, result.shape[-3], spec.window.axes[-1]
     if result.size:
         image, columns = (
             array.viewed_as(array.dtype.name.removeprefix("u"))

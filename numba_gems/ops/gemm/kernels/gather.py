@@ -5,7 +5,7 @@ The tile keeps the order that the operand has in memory. It is made of lines, al
 
 from typing import Any
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.device.arithmetic import i32, inside, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import START_COPY_IF, START_PARTIAL_COPY, load_if, move, pinned, registers, viewed_as

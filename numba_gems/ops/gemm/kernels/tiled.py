@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import cuda
 
-from numba_gems.core.array import DTYPES
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.device.arithmetic import i32, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.early import await_earlier_kernel, prefetch

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from numba_gems.core.array import compute_type
+from numba_gems.core.dtypes import compute_type
 from numba_gems.core.images import Strided, Walk
 from numba_gems.device.arithmetic import i64
 from numba_gems.device.declare import device_function

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_gems.core.array import compute_type
+from numba_gems.core.dtypes import compute_type
 from numba_gems.core.window import Axis
 from numba_gems.device.arithmetic import inside, select, unrolled
 from numba_gems.device.declare import device_function, ptx

@@ -6,7 +6,7 @@ So sums have one order, there are no atomics, and an index that is no tap of its
 
 from typing import Any
 
-from numba_gems.core.array import compute_type
+from numba_gems.core.dtypes import compute_type
 from numba_gems.device.arithmetic import divide, i32, inside, select, unrolled
 from numba_gems.device.declare import device_function, ptx
 from numba_gems.device.memory import move, registers

@@ -5,7 +5,7 @@ Windows that overlap share rows, so each row's maximum is taken once, and then e
 
 from typing import Any
 
-from numba_gems.core.array import compute_type
+from numba_gems.core.dtypes import compute_type
 from numba_gems.core.window import Axis
 from numba_gems.device.arithmetic import i32, select, unrolled
 from numba_gems.device.declare import device_function

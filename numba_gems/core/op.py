@@ -1,0 +1,68 @@
+"""What every operation consists of: a parser, and the code that reads what it parsed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from .dtypes import ElementType
+from .types import Shape
+
+T = TypeVar("T")
+
+
+class Result(NamedTuple):
+    shape: Shape
+    dtype: ElementType
+    order: Shape | None = None  # its axes in memory, from outermost to innermost
+
+
+class Spec:
+    """A call's arguments, checked and named. The planner, the NumPy path, autograd and fake kernels all read it.
+
+    It holds the operands as the parser got them: as layouts, NumPy arrays or tensors. torch.compile traces the
+    parsers, and fake kernels run them on symbolic sizes, so a parser compares a size only where it must.
+    """
+
+    @property
+    def results(self) -> tuple[Result, ...]:
+        raise NotImplementedError
+
+    @property
+    def multiplied(self) -> tuple[str, ...]:
+        """The operands that promote to one dtype. If they are torch tensors, they must have it already."""
+        return ()
+
+    @property
+    def runs_user_code(self) -> bool:
+        return False
+
+
+# An operation whose results are computed apart, as `convolution_backward`'s are, has a spec or None for each.
+Parsed = Spec | tuple[Spec | None, ...]
+Options = tuple[object, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    operands: tuple[str, ...]  # the names of its array arguments; the first decides the kind of result
+    parse: Callable[..., Parsed]  # (*operands, *options); all validation happens here
+    plan: Callable[..., None]  # (program, spec, *results)
+    on_numpy: Callable[..., None]  # (spec, *results)
+    optional: tuple[str, ...] = ()  # operands that may be None
+    unread: str = ""  # an operand of which only the layout counts
+    in_place: str = ""  # an operand that may be `out` itself
+    autocasts: tuple[str, ...] = ()  # operands that torch.autocast casts
+
+    def name_of(self, position: int) -> str:
+        """Of an array among the operands and then `out`."""
+        return self.operands[position] if position < len(self.operands) else "out"
+
+
+def specs_of(parsed: Parsed) -> list[Spec]:
+    return [spec for spec in parsed if spec is not None] if isinstance(parsed, tuple) else [parsed]
+
+
+def for_each(parsed: Parsed, function: Callable[[Spec], T]) -> T | tuple[T | None, ...]:
+    if isinstance(parsed, tuple):
+        return tuple([None if spec is None else function(spec) for spec in parsed])
+    return function(parsed)

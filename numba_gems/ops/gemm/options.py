@@ -1,0 +1,104 @@
+"""The keywords that GEMM and convolution share, and their dtypes."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from numba_gems.core import checks
+from numba_gems.core.dtypes import DTYPES, FLOATS
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core.types import ActivationName, Precision, Shape, Shaped
+
+_ACTIVATIONS, _PRECISIONS = get_args(ActivationName), get_args(Precision)
+
+
+class Activation(NamedTuple):
+    kind: str | Callable[[float], float] | None = None
+    parameters: tuple[float, float] = (0.0, 0.0)
+
+
+class MathOptions(NamedTuple):
+    """How `activation(alpha * product + beta * addend)` is computed."""
+
+    dtype: str  # to which the multiplied operands are promoted
+    out_dtype: str
+    alpha: float
+    beta: float
+    activation: Activation
+    precision: str
+    split_k: int | None
+    config: object  # checked against the candidates when the call is planned
+
+    @property
+    def tf32(self) -> bool:
+        return self.precision == "tf32" and self.dtype == "float32"
+
+
+def _activation(given: object) -> Activation:
+    if given is None or callable(given):
+        return Activation(given)
+    name, *parameters = given if isinstance(given, tuple | list) and given else [given]
+    if isinstance(name, str):
+        if name == "leaky_relu" and len(parameters) < 2:
+            return Activation(name, (checks.scalar("leaky_relu's slope", *(parameters or [0.01])), 0.0))
+        if name in _ACTIVATIONS and not parameters:
+            return Activation(name)
+        if name == "clamp" and len(parameters) == 2:
+            bounds = zip(parameters, (-math.inf, math.inf), strict=True)
+            low, high = (no if bound is None else checks.scalar("each bound of clamp", bound) for bound, no in bounds)
+            if not low <= high:
+                raise ArgumentValueError(f"activation must clamp to low <= high, got {given!r}")
+            return Activation(name, (low, high))
+    raise ArgumentValueError(
+        f"activation must be one of {', '.join(_ACTIVATIONS)}, ('leaky_relu', slope), "
+        f"('clamp', low, high) or a function of one number; got {given!r}"
+    )
+
+
+def _promoted(operands: dict[str, Shaped]) -> str:
+    for name, operand in operands.items():
+        if operand.dtype.kind != "b":
+            checks.real_numbers(name, operand)
+    first, second = (operand.dtype.name for operand in operands.values())
+    if first not in FLOATS and second not in FLOATS:
+        raise ArgumentTypeError(f"{' or '.join(operands)} must have a float dtype; got {first} and {second}")
+    if first == second:
+        return first
+    try:
+        return np.result_type(DTYPES.get(first, first), DTYPES.get(second, second)).name
+    except np.exceptions.DTypePromotionError:  # bfloat16 with a type that it cannot hold
+        return np.result_type(*("float32" if name == "bfloat16" else name for name in (first, second))).name
+
+
+def math_options(
+    operands: dict[str, Shaped],
+    alpha: object,
+    beta: object,
+    activation: object,
+    precision: object,
+    out_dtype: object,
+    split_k: object,
+    config: object,
+) -> MathOptions:
+    """`operands` are the two that are multiplied, by name."""
+    dtype = _promoted(operands)
+    return MathOptions(
+        dtype,
+        dtype if out_dtype is None else checks.dtype_name("out_dtype", out_dtype, FLOATS),
+        checks.scalar("alpha", alpha),
+        checks.scalar("beta", beta),
+        _activation(activation),
+        checks.choice("precision", precision, _PRECISIONS),
+        None if split_k is None else checks.integer("split_k", split_k, 1),
+        config,
+    )
+
+
+def check_addend(name: str, addend: Shaped, shape: Shape) -> None:
+    checks.floats(name, addend)
+    # `|` lets torch settle this for a size that depends on data, where `or` would not.
+    fits = all((n == m) | (n == 1) for n, m in zip(addend.shape[::-1], shape[::-1], strict=False))
+    if len(addend.shape) > len(shape) or not fits:
+        raise ArgumentValueError(f"{name} must broadcast to the result's shape {shape}, got shape {addend.shape}")

@@ -1,0 +1,96 @@
+"""A parsed call on its way to the kernels."""
+
+import contextvars
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from numba_gems.core import checks
+from numba_gems.core.array import Array
+from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core.gpu import Gpu
+from numba_gems.core.op import Op, Options, Parsed, Spec, specs_of
+from numba_gems.core.program import FIRST_OPERAND, Program
+from numba_gems.core.types import Config
+
+Layouts = tuple[Array | None, ...]  # of the operands, then of the arrays in `out`
+
+
+@dataclass(frozen=True)
+class Call:
+    """All of a call but its data."""
+
+    op: Op
+    spec: Spec
+    gpu: Gpu
+    layouts: Layouts
+
+    def plan(self, preferred: Config | None = None) -> Program:
+        count, results = len(self.op.operands), self.spec.results
+        outs = [out for out in self.layouts[count:] if out]
+        checks.out_count(outs, len(results))
+        program = Program(self.gpu, FIRST_OPERAND + count, outs, preferred)
+        self.op.plan(program, self.spec, *map(program.result, results))
+        return program
+
+    def overlap_check(self) -> Callable[[Sequence[int]], None]:
+        """A function of the call's buffer addresses, which refuses an `out` that meets another array."""
+        count = len(self.op.operands)
+        names = [*self.op.operands, *["the other array in out"] * (len(self.layouts) - count)]
+        arrays = [
+            (array.buffer, name, array, *array.extent)
+            for name, array in zip(names, self.layouts, strict=True)
+            if array and array.size and name != self.op.unread
+        ]
+        pairs = [(one, out) for one, out in itertools.combinations(arrays, 2) if out[0] >= FIRST_OPERAND + count]
+
+        def check(addresses: Sequence[int]) -> None:
+            for (i, name, array, low, high), (j, _, out, out_low, out_high) in pairs:
+                at, out_at = addresses[i], addresses[j]
+                if at + low >= out_at + out_high or out_at + out_low >= at + high:
+                    continue
+                same = at == out_at and array.itemsize == out.itemsize and array.shape == out.shape
+                if name == self.op.in_place and same and array.steps == out.steps:
+                    continue
+                if np.shares_memory(_outline(at, array), _outline(out_at, out)):
+                    raise ArgumentValueError(f"out overlaps {name}; give it memory of its own")
+
+        return check
+
+
+def _outline(address: int, array: Array) -> np.ndarray:
+    return checks.outline(address, array.shape, array.strides, array.itemsize)
+
+
+def parse_layouts(op: Op, layouts: Sequence[Array | None], options: Options) -> tuple[Parsed, Layouts]:
+    """Also gives each layout the number of its buffer."""
+    numbered = tuple(array and replace(array, buffer=FIRST_OPERAND + i) for i, array in enumerate(layouts))
+    return op.parse(*numbered[: len(op.operands)], *options), numbered
+
+
+def refuse_missing(op: Op, arrays: Sequence[object]) -> None:
+    for position, array in enumerate(arrays):
+        if array is None and op.name_of(position) not in op.optional:
+            raise ArgumentTypeError(f"{op.name_of(position)} must be an array, got None")
+
+
+def refuse_mixed_tensors(op: Op, parsed: Parsed, operands: Sequence[object]) -> None:
+    """NumPy and CuPy arrays promote, but torch's do not."""
+    if (torch := sys.modules.get("torch")) is None:
+        return
+    dtypes = {name: x.dtype for name, x in zip(op.operands, operands, strict=True) if isinstance(x, torch.Tensor)}
+    for spec in specs_of(parsed):
+        names = [name for name in spec.multiplied if name in dtypes]
+        if len(names) == 2 and dtypes[names[0]] != dtypes[names[1]]:
+            raise ArgumentTypeError(
+                f"{names[0]} and {names[1]} must have the same dtype, got {dtypes[names[0]]} and {dtypes[names[1]]}"
+            )
+
+
+# While this is set, a call does not run. It hands over its `Call`, or None if NumPy would compute it.
+inspector: contextvars.ContextVar[Callable[[Call | None], object] | None] = contextvars.ContextVar(
+    "inspector", default=None
+)
