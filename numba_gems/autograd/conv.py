@@ -11,7 +11,7 @@ from numba_gems.ops.conv import CONV, CONV_INPUT, CONV_WEIGHT
 from numba_gems.ops.conv.spec import IMAGE, OUTPUT, WEIGHT, BiasGradientSpec, ConvSpec, Keywords, WindowArguments
 
 from . import epilogue
-from .custom_ops import Gradients, Ints, Request, Saved, custom_op, derivative_of, paired, recorder_of, window_lists
+from .custom_ops import CustomOp, Gradients, Ints, Request, Saved, derivative_of, paired, recorder_of, window_lists
 from .layouts import TensorLayout, channels_first, dtype_name, in_format
 
 
@@ -83,7 +83,7 @@ class Convolution(NamedTuple):
         return Request(form.op, operands, (transposed_or_size, tuple(window), tuple(keywords)))
 
 
-convolution = custom_op("convolution", Convolution)
+convolution = CustomOp("convolution", Convolution)
 
 
 def _without_extra_windows(image: Tensor, padding: Ints, extras: Ints, stride: Ints) -> tuple[Tensor, list[int]]:
@@ -124,7 +124,7 @@ def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradi
             other = _FORMS[_COMPUTING[role]]
             first, second = arrays[other.first], arrays[other.second]
             found[name] = convolution(
-                *plain._replace(first=first, second=second, form=_COMPUTING[role], size=arrays[role].shape)
+                *plain._replace(first=first, second=second, form=_COMPUTING[role], size=tuple(arrays[role].shape))
             )
     return found
 

@@ -9,12 +9,11 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
-from torch.library import CustomOpDef
 
 from numba_gems.core.op import Op, Options, Spec
 from numba_gems.core.window import Window
 from numba_gems.core.window_arguments import Pairs
-from numba_gems.runtime import dispatch
+from numba_gems.runtime import dispatch, torch_private
 
 from .layouts import layout_of
 
@@ -50,20 +49,42 @@ def empty_results(op: Op, operands: tuple[Tensor | None, ...], options: Options)
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def custom_op(
-    name: str,
-    arguments: Callable[..., Arguments],
-    returns: object = Tensor,
-    run: Callable[[Op, tuple[Tensor | None, ...], Options], object] = dispatch.run,
-    fake: Callable[[Op, tuple[Tensor | None, ...], Options], Results] = empty_results,
-) -> CustomOpDef:
-    def kernel(*values: object) -> object:
-        return run(*arguments(*values).request())
+class CustomOp:
+    """torch's Python custom ops cost ten launches a call. So plain eager calls go around the dispatcher."""
 
-    kernel.__signature__ = inspect.signature(arguments).replace(return_annotation=returns)  # type: ignore[attr-defined]
-    op = torch.library.custom_op(f"numba_gems::{name}", kernel, mutates_args=())
-    op.register_fake(lambda *values: fake(*arguments(*values).request()))
-    return op
+    def __init__(
+        self,
+        name: str,
+        arguments: Callable[..., Arguments],
+        returns: object = Tensor,
+        run: Callable[[Op, tuple[Tensor | None, ...], Options], object] = dispatch.run,
+        fake: Callable[[Op, tuple[Tensor | None, ...], Options], Results] = empty_results,
+    ) -> None:
+        def kernel(*values: object) -> Any:
+            return run(*arguments(*values).request())
+
+        kernel.__signature__ = inspect.signature(arguments).replace(return_annotation=returns)  # type: ignore[attr-defined]
+        self.name, self.kernel = name, kernel
+        self.differentiable = kernel  # `derivative_of` replaces it
+        self.op = torch.library.custom_op(f"numba_gems::{name}", kernel, mutates_args=())
+        self.op.register_fake(lambda *values: fake(*arguments(*values).request()))
+
+    def __call__(self, *values: object) -> Any:
+        if torch.compiler.is_compiling():
+            return self.op(*values)
+        tensors = [value for value in values if isinstance(value, Tensor)]
+        if needs_dispatcher(tensors):
+            return self.op(*values)
+        return (self.differentiable if needs_gradients(tensors) else self.kernel)(*values)
+
+
+def needs_dispatcher(tensors: Sequence[Tensor]) -> bool:
+    """For subclasses, meta tensors, modes, transforms or tracing."""
+    return torch_private.is_traced() or any(type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta for x in tensors)
+
+
+def needs_gradients(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 class _NotSaved(NamedTuple):
@@ -82,7 +103,7 @@ Derivative = Callable[[Saved[ArgumentsT], Tensor], Gradients]
 
 
 def derivative_of(
-    op: CustomOpDef,
+    op: CustomOp,
     arguments: Callable[..., ArgumentsT],
     saves: Sequence[str] = (),
     saves_result: Callable[[ArgumentsT, Results], Tensor | None] = lambda arguments, results: None,
@@ -92,17 +113,26 @@ def derivative_of(
 
     def setup_context(ctx: Any, inputs: tuple[object, ...], output: Results) -> None:
         given = arguments(*inputs)
+        ctx.set_materialize_grads(False)  # or indices would get a gradient of zeros
         ctx.save_for_backward(saves_result(given, output), *[getattr(given, name) for name in saves])
         ctx.values = [_NotSaved(value.shape) if isinstance(value, Tensor) else value for value in inputs]
 
+    def forward(ctx: Any, *inputs: object) -> Results:
+        setup_context(ctx, inputs, output := op.kernel(*inputs))
+        return output
+
     def register(derivative: Derivative[ArgumentsT]) -> Derivative[ArgumentsT]:
-        def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        def backward(ctx: Any, gradient: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+            if gradient is None:
+                return (None,) * len(names)
             result, *tensors = ctx.saved_tensors
             values = dict(zip(names, ctx.values, strict=True)) | dict(zip(saves, tensors, strict=True))
             needed = {name for name, is_needed in zip(names, ctx.needs_input_grad, strict=True) if is_needed}
             return tuple(map(derivative(Saved(arguments(**values), result, needed), gradient).get, names))
 
-        op.register_autograd(backward, setup_context=setup_context)
+        op.op.register_autograd(backward, setup_context=setup_context)
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        op.differentiable = type(f"numba_gems_{op.name}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
         return derivative
 
     return register

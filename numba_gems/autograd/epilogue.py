@@ -12,7 +12,7 @@ from numba_gems.core.program import ConfigName
 from numba_gems.ops.conv import BIAS_GRADIENT
 from numba_gems.ops.gemm.options import Activation
 
-from .custom_ops import Gradients, Ints, Request, Results, Saved, custom_op, derivative_of
+from .custom_ops import CustomOp, Gradients, Ints, Request, Results, Saved, derivative_of
 
 aten = torch.ops.aten
 # The gradient of an activation's argument, from the gradient and either its result or its argument.
@@ -85,7 +85,7 @@ class SumChannels(NamedTuple):
         return Request(BIAS_GRADIENT, (planes,), ())
 
 
-sum_channels = custom_op("sum_channels", SumChannels)
+sum_channels = CustomOp("sum_channels", SumChannels)
 
 
 @derivative_of(sum_channels, SumChannels)

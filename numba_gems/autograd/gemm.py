@@ -10,7 +10,7 @@ from numba_gems.ops.gemm import GENERAL
 from numba_gems.ops.gemm.spec import GemmSpec
 
 from . import epilogue
-from .custom_ops import Gradients, Request, Saved, custom_op, derivative_of, recorder_of
+from .custom_ops import CustomOp, Gradients, Request, Saved, derivative_of, recorder_of
 from .layouts import TensorLayout, dtype_name
 
 
@@ -42,7 +42,7 @@ class Product(NamedTuple):
         return Request(GENERAL, (self.left, self.right, self.addend), options)
 
 
-product = custom_op("product", Product)
+product = CustomOp("product", Product)
 
 
 @derivative_of(product, Product, saves=["left", "right", "addend"], saves_result=epilogue.result_if_needed)

@@ -10,12 +10,12 @@ from numba_gems.ops import pool
 from numba_gems.ops.pool.spec import AvgPoolBackwardSpec, AvgPoolSpec, MaxPoolBackwardSpec, MaxPoolSpec, MaxUnpoolSpec
 
 from .custom_ops import (
+    CustomOp,
     Gradients,
     Ints,
     Request,
     Results,
     Saved,
-    custom_op,
     derivative_of,
     paired,
     recorder_of,
@@ -111,11 +111,11 @@ def _avg_options(call: AvgPool | AvgPoolBackward) -> Options:
     return len(call.sizes), _FORMAT, window
 
 
-max_pool = custom_op("max_pool", MaxPool, returns=tuple[Tensor, Tensor])
-max_pool_backward = custom_op("max_pool_backward", MaxPoolBackward)
-max_unpool = custom_op("max_unpool", MaxUnpool)
-avg_pool = custom_op("avg_pool", AvgPool)
-avg_pool_backward = custom_op("avg_pool_backward", AvgPoolBackward)
+max_pool = CustomOp("max_pool", MaxPool, returns=tuple[Tensor, Tensor])
+max_pool_backward = CustomOp("max_pool_backward", MaxPoolBackward)
+max_unpool = CustomOp("max_unpool", MaxUnpool)
+avg_pool = CustomOp("avg_pool", AvgPool)
+avg_pool_backward = CustomOp("avg_pool_backward", AvgPoolBackward)
 
 
 def _gathered(image: Tensor, indices: Tensor, rank: int) -> Tensor:

@@ -14,7 +14,7 @@ from numba_gems.runtime.call import inspector, refuse_missing, refuse_mixed_tens
 from numba_gems.runtime.dispatch import Operands
 
 from . import repeat
-from .custom_ops import RECORDERS
+from .custom_ops import RECORDERS, needs_dispatcher, needs_gradients
 from .layouts import layout_of
 
 
@@ -53,14 +53,13 @@ def record(
     op: Op, operands: Operands, options: Options, out: object, run: Callable[[Op, Operands, Options, object], object]
 ) -> object:
     """Calls `run` after all, if autocast is all that torch has to add."""
-    if out is None and op.autocasts:
+    if out is None and op.autocasts and torch_private.is_autocasting():
         named = zip(op.operands, operands, strict=True)
         operands = tuple([_autocast(operand) if name in op.autocasts else operand for name, operand in named])
     given = [operand for operand in operands if isinstance(operand, Tensor)]
-    needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
+    is_differentiated = needs_gradients(given)
     if not torch.compiler.is_compiling():
-        is_plain = all(type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_meta for tensor in given)
-        if is_plain and not (needs_gradients or torch_private.is_traced()):
+        if not (is_differentiated or needs_dispatcher(given)):
             return run(op, operands, options, out)
         if inspector.get():
             with torch.no_grad():
@@ -68,7 +67,7 @@ def record(
         sees_tangents = torch_private.is_forward_mode() and not torch_private.is_below_autograd()
         if sees_tangents and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in given):
             raise NotImplementedError("numba_gems has no forward-mode derivatives; use reverse mode")
-    if needs_gradients and out is not None:
+    if is_differentiated and out is not None:
         raise ArgumentValueError(
             "out cannot be given where an operand requires gradients; leave it out or use torch.no_grad()"
         )

@@ -11,7 +11,7 @@ from numba_gems.ops.repeat import REPEAT_BACKWARD, REPEAT_BY_COUNTS, REPEAT_EVEN
 from numba_gems.ops.repeat.spec import RepeatSpec
 from numba_gems.runtime import counts
 
-from .custom_ops import Gradients, Request, Results, Saved, custom_op, derivative_of, empty_results, recorder_of
+from .custom_ops import CustomOp, Gradients, Request, Results, Saved, derivative_of, empty_results, recorder_of
 from .layouts import TensorLayout
 
 
@@ -46,8 +46,8 @@ def _empty_result(op: Op, operands: tuple[Tensor | None, ...], options: Options)
     return empty_results(op, operands, (*others, output_size))
 
 
-repeat_interleave = custom_op("repeat_interleave", Repeat, run=counts.run, fake=_empty_result)
-sum_repeats = custom_op("sum_repeats", SumRepeats)
+repeat_interleave = CustomOp("repeat_interleave", Repeat, run=counts.run, fake=_empty_result)
+sum_repeats = CustomOp("sum_repeats", SumRepeats)
 
 
 def sum_copies(repeated: Tensor, counts: Tensor | None, length: int) -> Tensor:

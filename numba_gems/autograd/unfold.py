@@ -7,7 +7,7 @@ from torch import Tensor
 from numba_gems.ops.unfold import FOLD, UNFOLD
 from numba_gems.ops.unfold.spec import FoldSpec, UnfoldSpec
 
-from .custom_ops import Gradients, Ints, Request, Saved, custom_op, derivative_of, paired, recorder_of, window_lists
+from .custom_ops import CustomOp, Gradients, Ints, Request, Saved, derivative_of, paired, recorder_of, window_lists
 from .layouts import TensorLayout
 
 
@@ -35,14 +35,16 @@ class Fold(NamedTuple):
         return Request(FOLD, (self.input,), options)
 
 
-unfold = custom_op("unfold", Unfold)
-fold = custom_op("fold", Fold)
+unfold = CustomOp("unfold", Unfold)
+fold = CustomOp("fold", Fold)
 
 
 @derivative_of(unfold, Unfold)
 def _unfold_gradient(saved: Saved[Unfold], gradient: Tensor) -> Gradients:
     call = saved.arguments
-    return {"input": fold(gradient, call.input.shape[-2:], call.kernel, call.dilation, call.padding, call.stride)}
+    return {
+        "input": fold(gradient, tuple(call.input.shape[-2:]), call.kernel, call.dilation, call.padding, call.stride)
+    }
 
 
 @derivative_of(fold, Fold)

@@ -22,7 +22,8 @@ is_cudnn_enabled = torch._C._get_cudnn_enabled
 _is_jit_tracing = torch._C._is_tracing
 conv_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "conv")
 matmul_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
-_autocasts, _modes = torch._C._is_any_autocast_enabled, torch._C._len_torch_dispatch_stack
+is_autocasting = torch._C._is_any_autocast_enabled
+_modes = torch._C._len_torch_dispatch_stack
 _transforms = torch._C._are_functorch_transforms_active
 # torch.cuda.current_stream() would take as long as the launch. A build for the CPU has neither.
 current_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0)
@@ -76,7 +77,7 @@ def is_traced() -> bool:
 
 def is_watched() -> bool:
     """`is_traced`, or under autocast. Every warm call asks this."""
-    return bool(_autocasts() or _modes() or _transforms() or _is_jit_tracing() or forward_ad._current_level >= 0)
+    return bool(is_autocasting() or _modes() or _transforms() or _is_jit_tracing() or forward_ad._current_level >= 0)
 
 
 def is_fake(tensor: object) -> bool:
