@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 import numba_gems as ng
-from numba_gems.runtime import mailbox, tuning, winners
+from numba_gems.runtime import error_flag, tuning, tuning_cache
 
 pytestmark = pytest.mark.gpu
 SLOW_CYCLES = 200_000_000  # a tenth of a second, so that work on the wrong stream overtakes it
@@ -114,10 +114,10 @@ def test_a_threads_first_call_may_be_captured_or_run_beside_a_capture(monkeypatc
     expected, out = F.max_unpool2d(pooled, indices, 2), image()
     ng.max_unpool2d(pooled, indices, 2)
     square, side = torch.ones(96, 96, dtype=torch.float16, device="cuda"), torch.cuda.Stream()
-    monkeypatch.setattr(mailbox, "_unused", [])
+    monkeypatch.setattr(error_flag, "_unused", [])
     monkeypatch.setattr(tuning, "TRIED", 2)
-    monkeypatch.setattr(winners, "keep", lambda *winner: kept.append(winner))
-    monkeypatch.setattr(winners, "lookup", lambda *problem: None)
+    monkeypatch.setattr(tuning_cache, "keep", lambda *winner: kept.append(winner))
+    monkeypatch.setattr(tuning_cache, "lookup", lambda *problem: None)
     kept = []
 
     def tune():

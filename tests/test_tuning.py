@@ -13,7 +13,7 @@ import torch
 import numba_gems as ng
 from numba_gems.api.plans import inspected
 from numba_gems.core.gpu import Gpu
-from numba_gems.runtime import dispatch, simulator, stopwatch, tuning, winners
+from numba_gems.runtime import dispatch, simulator, stopwatch, tuning, tuning_cache
 
 from .test_package import python
 
@@ -22,8 +22,8 @@ SAMPLE = Path(__file__).with_name("data") / "tuning-v1.json"
 
 @pytest.fixture(autouse=True)
 def file(tmp_path, monkeypatch):
-    monkeypatch.setattr(winners, "path", lambda: tmp_path / "tuning.json")
-    return winners.path()
+    monkeypatch.setattr(tuning_cache, "path", lambda: tmp_path / "tuning.json")
+    return tuning_cache.path()
 
 
 def choice(size):
@@ -37,7 +37,7 @@ def test_the_first_format_opens_whole(file):
     shutil.copy(SAMPLE, file)
     assert choice(40)[0] == "fma 32x32x16 in 16x32" != choice(40)[1]
     assert len(set(choice(48))) == 1
-    winners.keep("another GPU", "problem", "config")
+    tuning_cache.keep("another GPU", "problem", "config")
     assert json.loads(file.read_text())["gpus"] == json.loads(SAMPLE.read_text())["gpus"] | {
         "another GPU": {"problem": "config"}
     }
@@ -56,12 +56,12 @@ def test_a_damaged_file_is_set_aside(file, content):
 def test_a_later_releases_file_is_left_alone(file):
     file.write_text(content := '{"version": 2, "other": []}')
     with pytest.warns(UserWarning, match="later release"):
-        winners.keep("GPU", "problem", "config")
-    assert (file.read_text(), winners.lookup("GPU", "problem")) == (content, "config")
+        tuning_cache.keep("GPU", "problem", "config")
+    assert (file.read_text(), tuning_cache.lookup("GPU", "problem")) == (content, "config")
 
 
 def test_processes_that_write_at_once_lose_nothing(file):
-    script = "import sys; from numba_gems.runtime.winners import keep\n"
+    script = "import sys; from numba_gems.runtime.tuning_cache import keep\n"
     script += "for i in range(20): keep('GPU', sys.argv[1] + str(i), 'c')"
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda name: python("-c", script, name, NUMBA_GEMS_CACHE_DIR=str(file.parent)), "abcd"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numba_gems.core.errors import ArgumentTypeError
-from numba_gems.runtime import captures, compiling, foreign, gpus, mailbox, tuning
+from numba_gems.runtime import captures, compiling, error_flag, foreign, gpus, tuning
 from numba_gems.runtime.call import Call, inspector
 
 
@@ -94,7 +94,7 @@ def candidates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> li
 
 @contextlib.contextmanager
 def autotune() -> Iterator[None]:
-    """Inside, in every thread, a call with a new problem times its best candidates. Winners are kept on disk.
+    """Inside, in every thread, a call with a new problem times its best candidates. Entries are kept on disk.
 
     >>> with autotune():
     ...     product = mm(np.ones((2, 2)), np.ones((2, 2)))
@@ -115,4 +115,4 @@ def synchronize() -> None:
     captures.release_unused()
     if foreign.in_use:
         foreign.release_finished()
-    mailbox.raise_pending_fault()
+    error_flag.raise_pending_fault()

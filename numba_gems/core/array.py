@@ -42,7 +42,7 @@ class Array:
         return self.dtype.itemsize
 
     @property
-    def steps(self) -> tuple[int, ...]:
+    def element_strides(self) -> tuple[int, ...]:
         """Strides in elements; zero along an axis that has no second element."""
         if self.alignment(range(self.ndim)) < self.itemsize:
             raise ArgumentValueError(
@@ -84,7 +84,11 @@ class Array:
     def vector(self, axis: int) -> int:
         """How many neighbours along `axis`, up to 16 bytes, every access can take."""
         others = [other for other in range(self.ndim) if other != axis]
-        return math.gcd(self.alignment(others) // self.itemsize, self.shape[axis]) if self.steps[axis] == 1 else 1
+        return (
+            math.gcd(self.alignment(others) // self.itemsize, self.shape[axis])
+            if self.element_strides[axis] == 1
+            else 1
+        )
 
     def transposed(self, order: Sequence[int]) -> "Array":
         return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))

@@ -114,6 +114,6 @@ def store(exact: np.ndarray, result: np.ndarray) -> None:
         result[box] = ((near.view(np.uint32) - away_from_zero) | inexact).view(np.float32)
 
 
-def sum_type(dtype: np.dtype) -> np.dtype:
+def accumulator_type(dtype: np.dtype) -> np.dtype:
     """Integers wrap around, as they do in the kernels."""
     return dtype.newbyteorder("=") if dtype.kind in "iu" else np.dtype(complex if dtype.kind == "c" else float)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from .array import Array
 from .formats import ImageFormat
-from .params import Divisor, Wide, wide_divisor
+from .params import FastDivmod, Int64, fast_divmod64
 
 
 def standard(image: Array, format: ImageFormat) -> Array:
@@ -26,20 +26,20 @@ class Strided(NamedTuple):
 
 
 def strided(image: Array) -> Strided:
-    batch, channel, *spatial = image.steps
-    return Strided(image.address, Wide(batch), Wide(channel), tuple(map(Wide, [0] * (3 - len(spatial)) + spatial)))
+    batch, channel, *spatial = image.element_strides
+    return Strided(image.address, Int64(batch), Int64(channel), tuple(map(Int64, [0] * (3 - len(spatial)) + spatial)))
 
 
 class Walk(NamedTuple):
     """Numbers an image's elements in memory order. One of the two channel counts is 1."""
 
     total: int
-    outer_channels: Divisor
-    spatial: tuple[Divisor, ...]
-    inner_channels: Divisor
+    outer_channels: FastDivmod
+    spatial: tuple[FastDivmod, ...]
+    inner_channels: FastDivmod
 
 
 def walk(image: Array) -> Walk:
     outer, inner = (1, image.shape[1]) if channels_are_innermost(image) else (image.shape[1], 1)
     spatial = (1,) * (5 - image.ndim) + image.shape[2:]
-    return Walk(Wide(image.size), wide_divisor(outer), tuple(map(wide_divisor, spatial)), wide_divisor(inner))
+    return Walk(Int64(image.size), fast_divmod64(outer), tuple(map(fast_divmod64, spatial)), fast_divmod64(inner))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .array import Array, dense_strides
-from .params import Divisor, Wide, divisor
+from .params import FastDivmod, Int64, fast_divmod
 from .window import Window
 
 Index = tuple[tuple[int, int], ...]  # the size and the step, in elements, of each axis, outermost first
@@ -45,24 +45,26 @@ def merged(index: Index) -> Index:
     return tuple(axes) or ((1, 0),)
 
 
-class Digits(NamedTuple):
+class IndexMap(NamedTuple):
     """An `Index` as a kernel receives it, innermost axis first."""
 
-    sizes: tuple[Divisor, ...]
+    sizes: tuple[FastDivmod, ...]
     steps: tuple[int, ...]
 
 
-def digits(index: Index) -> Digits:
-    return Digits(tuple(divisor(max(size, 1)) for size, _ in index[::-1]), tuple(Wide(step) for _, step in index[::-1]))
+def index_map(index: Index) -> IndexMap:
+    return IndexMap(
+        tuple(fast_divmod(max(size, 1)) for size, _ in index[::-1]), tuple(Int64(step) for _, step in index[::-1])
+    )
 
 
 class View(NamedTuple):
     """A `Matrix` as a kernel receives it."""
 
     data: Any
-    batch: Digits
-    rows: Digits
-    columns: Digits
+    batch: IndexMap
+    rows: IndexMap
+    columns: IndexMap
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Matrix:
 
     @classmethod
     def of(cls, array: Array, batch: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> "Matrix":
-        steps = array.steps
+        steps = array.element_strides
         return cls(array, *(tuple((array.shape[a], steps[a]) for a in axes) for axes in (batch, rows, columns)))
 
     @property
@@ -97,7 +99,7 @@ class Matrix:
 
     @property
     def view(self) -> View:
-        return View(self.origin.address, *(digits(merged(index)) for index in self.indices))
+        return View(self.origin.address, *(index_map(merged(index)) for index in self.indices))
 
     def transposed(self) -> "Matrix":
         return replace(self, rows=self.columns, columns=self.rows)
@@ -157,7 +159,7 @@ class Patches:
     @property
     def unbounded(self) -> Matrix:
         """Right wherever a tap is not in the padding."""
-        (group, batch, *steps, channel), shape = self.image.steps, self.image.shape
+        (group, batch, *steps, channel), shape = self.image.element_strides, self.image.shape
         spatial = list(zip(self.window.axes, steps, strict=True))
         windows = ((shape[1], batch), *((axis.output, axis.stride * step) for axis, step in spatial))
         taps = (*((axis.kernel, axis.dilation * step) for axis, step in spatial), (shape[-1], channel))
@@ -172,7 +174,7 @@ class Patches:
     @property
     def view(self) -> View:
         matrix = self.unbounded
-        return View(matrix.origin.address, *map(digits, matrix.indices))
+        return View(matrix.origin.address, *map(index_map, matrix.indices))
 
     @property
     def bounds(self) -> tuple[Bounds, ...]:
@@ -182,7 +184,7 @@ class Patches:
         return replace(self, is_transposed=not self.is_transposed)
 
     def vector(self, partial: bool = False) -> int:
-        if self.is_transposed or self.image.steps[-1] != 1:
+        if self.is_transposed or self.image.element_strides[-1] != 1:
             return 1
         return math.gcd(self.image.alignment(range(self.image.ndim - 1)) // self.itemsize, self.image.shape[-1])
 
@@ -203,8 +205,8 @@ class Patches:
         )
 
 
-Factor = Matrix | Patches
+Operand = Matrix | Patches
 
 
-def indices_of(factor: Factor) -> tuple[Index, Index, Index]:
+def indices_of(factor: Operand) -> tuple[Index, Index, Index]:
     return (factor.unbounded if isinstance(factor, Patches) else factor).indices

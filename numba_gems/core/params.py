@@ -1,4 +1,4 @@
-"""What a kernel can be passed: `int` (as i32), `Wide` (as i64), NumPy floats, `Address`, and tuples of these."""
+"""What a kernel can be passed: `int` (as i32), `Int64` (as i64), NumPy floats, `Address`, and tuples of these."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from .errors import ArgumentValueError
 INT32_MAX = 2**31 - 1
 
 
-class Wide(int):
+class Int64(int):
     """An integer that the kernel receives as i64."""
 
 
@@ -40,7 +40,7 @@ class TensorMap(NamedTuple):
     corners: tuple[tuple[int, ...], ...] = ()  # im2col mode: how far the first and last window lie from the edges
 
 
-class Divisor(NamedTuple):
+class FastDivmod(NamedTuple):
     """A number to divide by, with the constants that make the division a multiplication and a shift."""
 
     value: int
@@ -54,13 +54,13 @@ def _magic_and_shift(value: int, bits: int) -> tuple[int, int]:
     return (magic + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1), shift
 
 
-def divisor(value: int) -> Divisor:
-    return Divisor(value, *_magic_and_shift(value, 32))
+def fast_divmod(value: int) -> FastDivmod:
+    return FastDivmod(value, *_magic_and_shift(value, 32))
 
 
-def wide_divisor(value: int) -> Divisor:
+def fast_divmod64(value: int) -> FastDivmod:
     magic, shift = _magic_and_shift(value, 64)
-    return Divisor(Wide(value), Wide(magic), shift)
+    return FastDivmod(Int64(value), Int64(magic), shift)
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -78,7 +78,7 @@ def type_of(argument: Any) -> Any:
     if isinstance(argument, tuple):
         return (type(argument), *map(type_of, argument))
     if isinstance(argument, int):
-        if isinstance(argument, Wide):
+        if isinstance(argument, Int64):
             return "i64"
         if not -INT32_MAX - 1 <= argument <= INT32_MAX:
             raise ArgumentValueError(f"a size or step of {argument} is more than this operation's limit of {INT32_MAX}")

@@ -15,15 +15,15 @@ from .op import Result
 from .params import INT32_MAX, Address, round_up, type_of
 
 # A call's buffers are these two, then its operands, then its results.
-WORKSPACE, MAILBOX, FIRST_OPERAND = 0, 1, 2
+WORKSPACE, ERROR_FLAG, FIRST_OPERAND = 0, 1, 2
 
-# The mailbox is mapped host memory of the calling thread: a fault's number, then a word for an answer.
+# The error flag is mapped host memory of the calling thread: a fault's number, then a word for an answer.
 FAULTS = (
     "",
     *(f"max_unpool{rank}d: an index lies outside the output's plane" for rank in (1, 2, 3)),
     "repeat_interleave: repeats has a negative count, or its sum is not output_size",
 )
-MAILBOX_BYTES = 16
+ERROR_FLAG_BYTES = 16
 _WORTH_SPREADING_US = 5  # a shorter call gains more from starting beside the one before it
 
 
@@ -68,7 +68,7 @@ class ConfigName(str):
     """Stands for the config with this `str`, where only plain values can travel."""
 
 
-class Option(NamedTuple):
+class Candidate(NamedTuple):
     """One way to do a call. Its config has a `kind`, and a `str` that stays the same between releases."""
 
     microseconds: float  # an estimate
@@ -90,9 +90,9 @@ class Program:
     results: list[Array] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     workspace_bytes: int = 0
-    uses_mailbox: bool = False
+    uses_error_flag: bool = False
     problem: str = ""  # all but the layouts that the best option depends on
-    options: Sequence[Option] = ()
+    options: Sequence[Candidate] = ()
     is_untuned: bool = False
     copies: dict[Any, Array] = field(default_factory=dict)  # those in the workspace now, by what they are of
     _scratch_end: int = 0
@@ -126,7 +126,7 @@ class Program:
         yield
         self._scratch_end, self.copies = before
 
-    def choose(self, problem: str, options: Sequence[Option], given: Any) -> Any:
+    def choose(self, problem: str, options: Sequence[Candidate], given: Any) -> Any:
         """The caller's config, or else tuning's, or else the first. None if there is nothing to compute."""
         if isinstance(given, ConfigName):
             given = next((option.config for option in options if str(option.config) == given), given)
@@ -142,12 +142,12 @@ class Program:
         return self.config
 
     def fault(self, operation: str) -> Fault:
-        self.uses_mailbox = True
-        return Fault(Address(MAILBOX, 0, "int32"), [message.split(":")[0] for message in FAULTS].index(operation))
+        self.uses_error_flag = True
+        return Fault(Address(ERROR_FLAG, 0, "int32"), [message.split(":")[0] for message in FAULTS].index(operation))
 
     def answer(self) -> Address:
-        self.uses_mailbox = True
-        return Address(MAILBOX, 8, "int64")
+        self.uses_error_flag = True
+        return Address(ERROR_FLAG, 8, "int64")
 
     def launch(
         self, kernel: Kernel, blocks: int, *arguments: Any, shared_bytes: int = 0, tensor_maps: tuple[Any, ...] = ()

@@ -9,7 +9,7 @@ from .array import Array
 from .dtypes import compute_type
 from .gpu import Gpu
 from .images import Strided, Walk, channels_are_innermost, strided, walk
-from .params import Divisor, Wide, ceil_div, divisor, wide_divisor
+from .params import FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64
 
 THREADS = 128
 SHARED_BYTES = 32 * THREADS  # eight float32 sums for each thread
@@ -19,7 +19,7 @@ _NARROW_LIMIT = 2**30  # up to this many loads or columns in a window, they are 
 class Loads(NamedTuple):
     """What the loop over a window is compiled for. At most one of `channels` and `columns` is above 1."""
 
-    sum_type: str
+    accumulator_type: str
     rank: int
     channels: int  # in one load; each has a sum of its own
     columns: int  # in one load; they go into the same sum
@@ -33,8 +33,8 @@ class Source(NamedTuple):
     """The image, and the box of loads that covers any of its windows."""
 
     image: Strided
-    width: Divisor
-    height: Divisor
+    width: FastDivmod
+    height: FastDivmod
     loads: int
     misalignment: int  # in elements, as is the extent
     extent: tuple[int, int]
@@ -43,8 +43,8 @@ class Source(NamedTuple):
 class Team(NamedTuple):
     """The threads of a block that share one sum lie `step` apart."""
 
-    size: Divisor
-    step: Divisor
+    size: FastDivmod
+    step: FastDivmod
 
 
 class Reduction(NamedTuple):
@@ -69,7 +69,7 @@ def channels_at_once(image: Array, sums: Array) -> int:
 def _loads(image: Array, sums: Array, box: Sequence[int], grain: int, longest: int) -> Loads:
     channels, columns = channels_at_once(image, sums), math.gcd(image.vector(image.ndim - 1), grain)
     full = 16 // image.itemsize
-    masks = image.steps[-1] == 1 and columns * image.itemsize < 8 and box[-1] >= 2 * full
+    masks = image.element_strides[-1] == 1 and columns * image.itemsize < 8 and box[-1] >= 2 * full
     columns = full if masks else columns
     guards = masks and any((image.misalignment + end) % 16 for end in image.extent)
     is_short = math.prod(box) <= 4 * columns
@@ -103,8 +103,8 @@ def plan(
     loads = _loads(image, sums, box, grain, longest or math.prod(box))
     width = ceil_div(box[-1] + (loads.columns - 1) * loads.masks, loads.columns)
     count, groups = math.prod(box[:-1]) * width, sums.shape[1] // loads.channels
-    by, index = (wide_divisor, Wide) if loads.wide else (divisor, int)
-    low, high = (Wide((end - image.offset) // image.itemsize) for end in image.extent)
+    by, index = (fast_divmod64, Int64) if loads.wide else (fast_divmod, int)
+    low, high = (Int64((end - image.offset) // image.itemsize) for end in image.extent)
     misalignment = (image.misalignment + image.offset) % 16 // image.itemsize
     source = Source(strided(image), by(max(width, 1)), by((1, *box)[-2]), index(count), misalignment, (low, high))
 
@@ -112,5 +112,5 @@ def plan(
     is_narrow = len(box) > 1 and box[-1] * image.itemsize < 32  # its rows fill no sector
     neighbours = groups if channels_are_innermost(image) else sums.shape[-1] if is_narrow else 1
     size, parts = team_and_parts(gpu, order.total, count, neighbours, may_split)
-    team = Team(divisor(size), divisor(1 if neighbours == 1 else THREADS // size))
+    team = Team(fast_divmod(size), fast_divmod(1 if neighbours == 1 else THREADS // size))
     return Reduction(loads, source, order, team, parts)

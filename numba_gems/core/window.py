@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .params import Divisor, Wide, wide_divisor
+from .params import FastDivmod, Int64, fast_divmod64
 
 
 class Axis(NamedTuple):
@@ -45,9 +45,9 @@ class RuntimeAxis(NamedTuple):
 
     size: int
     kernel: int
-    stride: Divisor
+    stride: FastDivmod
     before: int
-    dilation: Divisor
+    dilation: FastDivmod
     output: int
 
 
@@ -75,12 +75,12 @@ class Window:
     def at_run_time(self) -> tuple[RuntimeAxis, ...]:
         return tuple(
             RuntimeAxis(
-                Wide(a.size),
-                Wide(a.kernel),
-                wide_divisor(a.stride),
-                Wide(a.before),
-                wide_divisor(a.dilation),
-                Wide(a.output),
+                Int64(a.size),
+                Int64(a.kernel),
+                fast_divmod64(a.stride),
+                Int64(a.before),
+                fast_divmod64(a.dilation),
+                Int64(a.output),
             )
             for a in self.in_three_axes
         )

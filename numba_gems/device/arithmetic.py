@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_gems.core.params import Divisor
+from numba_gems.core.params import FastDivmod
 
 from .declare import builtin, device_function, ptx
 
@@ -68,20 +68,20 @@ def _quotient(n: int, magic: int, shift: int) -> int:
     magic="l",
     shift="r",
 )
-def _wide_quotient(n: int, magic: int, shift: int) -> int:
+def _quotient64(n: int, magic: int, shift: int) -> int:
     assert 0 <= n < 2**63
     return ((n * (magic % 2**64) >> 64) + n) >> shift
 
 
 @device_function
-def divide(n: int, by: Divisor) -> tuple[int, int]:
-    """`divmod` of a non-negative i32 by a `divisor`."""
+def divide(n: int, by: FastDivmod) -> tuple[int, int]:
+    """`divmod` of a non-negative i32 by a `fast_divmod`."""
     quotient = _quotient(n, by.magic, by.shift)
     return quotient, n - quotient * by.value
 
 
 @device_function
-def divide_wide(n: int, by: Divisor) -> tuple[int, int]:
-    """`divmod` of a non-negative i64 by a `wide_divisor`."""
-    quotient = _wide_quotient(n, by.magic, by.shift)
+def divide64(n: int, by: FastDivmod) -> tuple[int, int]:
+    """`divmod` of a non-negative i64 by a `fast_divmod64`."""
+    quotient = _quotient64(n, by.magic, by.shift)
     return quotient, n - quotient * by.value

@@ -5,30 +5,32 @@ from typing import Any
 
 from .declare import Assembly, instruction
 
-init_barrier = instruction("mbarrier.init.shared::cta.b64 [$barrier], $count;", barrier="r", count="r")
-publish_barriers = instruction("fence.mbarrier_init.release.cluster;")
-expect_bytes = instruction("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], $size;", barrier="r", size="r")
-arrive = instruction("mbarrier.arrive.shared::cta.b64 _, [$barrier];", barrier="r")
-arrive_in_block = instruction(
+mbarrier_init = instruction("mbarrier.init.shared::cta.b64 [$barrier], $count;", barrier="r", count="r")
+fence_mbarrier_init = instruction("fence.mbarrier_init.release.cluster;")
+mbarrier_expect_tx = instruction(
+    "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], $size;", barrier="r", size="r"
+)
+mbarrier_arrive = instruction("mbarrier.arrive.shared::cta.b64 _, [$barrier];", barrier="r")
+mbarrier_arrive_in_cluster = instruction(
     "{ .reg .b32 t; mapa.shared::cluster.u32 t, $barrier, $rank; mbarrier.arrive.shared::cluster.b64 _, [t]; }",
     barrier="r",
     rank="r",
 )
-await_phase = instruction(
+mbarrier_wait = instruction(
     "{ .reg .pred p; WAIT: mbarrier.try_wait.parity.shared::cta.b64 p, [$barrier], $phase; @!p bra WAIT; }",
     barrier="r",
     phase="r",
 )
 sync_cluster = instruction("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
-sync_threads = instruction("bar.sync $name, $count;", name="r", count="r")
-signal_threads = instruction("bar.arrive $name, $count;", name="r", count="r")
+named_barrier_sync = instruction("bar.sync $name, $count;", name="r", count="r")
+named_barrier_arrive = instruction("bar.arrive $name, $count;", name="r", count="r")
 
 warp_index = instruction(  # by way of a shuffle, so that the assembler knows it to be the same in all lanes
     "{ .reg .b32 t; mov.u32 t, %tid.x; shr.u32 t, t, 5; shfl.sync.idx.b32 $result, t, 0, 31, -1; }", result="r"
 )
 # Not pure, so that an epilogue's addresses are not computed early and then held, or spilled, through the main loop.
 late_thread_index = instruction("mov.u32 $result, %tid.x;", result="r")
-is_elected = instruction("{ .reg .pred p; elect.sync _|p, -1; selp.b32 $result, 1, 0, p; }", result="r")
+elect_one = instruction("{ .reg .pred p; elect.sync _|p, -1; selp.b32 $result, 1, 0, p; }", result="r")
 
 tensor_map = instruction(
     "{ .reg .b64 t; mov.b64 t, tensor_maps; cvta.param.u64 t, t; mad.wide.u32 $result, $number, 128, t; }",
@@ -36,17 +38,17 @@ tensor_map = instruction(
     result="l",
     number="r",
 )
-prefetch_map = instruction("prefetch.tensormap [$map];", map="l")
-publish_shared = instruction("fence.proxy.async.shared::cta;")
-store_box = instruction(
+prefetch_tensor_map = instruction("prefetch.tensormap [$map];", map="l")
+fence_proxy_async = instruction("fence.proxy.async.shared::cta;")
+tma_store = instruction(
     "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [$map, $at], [$source];", map="l", at="r3", source="r"
 )
-commit_stores = instruction("cp.async.bulk.commit_group;")
-await_stores_read = instruction("cp.async.bulk.wait_group.read 0;")
+tma_store_commit = instruction("cp.async.bulk.commit_group;")
+tma_store_wait_read = instruction("cp.async.bulk.wait_group.read 0;")
 
 
 @functools.cache
-def box_loader(rank: int, to_both_blocks: bool) -> Assembly:
+def tma_loader(rank: int, to_both_blocks: bool) -> Assembly:
     """With a `rank`, in im2col mode: `at` is then a channel and a window's corner, and `tap` an offset from it."""
     mode = f"{rank + 2}d.shared::cluster.global.im2col" if rank else "3d.shared::cluster.global"
     offsets = [f"t{axis}" for axis in range(rank)]
@@ -61,19 +63,19 @@ def box_loader(rank: int, to_both_blocks: bool) -> Assembly:
     )
 
 
-begin_products = instruction("wgmma.fence.sync.aligned;")
-commit_products = instruction("wgmma.commit_group.sync.aligned;")
-await_all_but_last_products = instruction("wgmma.wait_group.sync.aligned 1;")
+wgmma_fence = instruction("wgmma.fence.sync.aligned;")
+wgmma_commit = instruction("wgmma.commit_group.sync.aligned;")
+wgmma_wait_all_but_last = instruction("wgmma.wait_group.sync.aligned 1;")
 
 
 @functools.cache
-def products_awaiter(sums: int) -> Assembly:
+def wgmma_waiter(sums: int) -> Assembly:
     """Names the registers, so that the compiler does not read them before the wait."""
     return instruction("wgmma.wait_group.sync.aligned 0;", sums=f"+f{sums}")
 
 
 @functools.cache
-def warpgroup_product(dtype: str, columns: int, *factors: tuple[int, bool]) -> Assembly:
+def wgmma_async(dtype: str, columns: int, *factors: tuple[int, bool]) -> Assembly:
     """`sums = left @ right.T + (sums if keep else 0)` for 64 rows and a depth of 32 bytes.
 
     Each factor is described by the bytes of its swizzled rows and by whether it is transposed. Its operand is
@@ -93,7 +95,7 @@ def warpgroup_product(dtype: str, columns: int, *factors: tuple[int, bool]) -> A
     )
 
 
-STORE_MATRICES = {
+STMATRIX = {
     transposed: instruction(
         f"stmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.shared.b16 [$row], $words;", row="r", words="r4"
     )

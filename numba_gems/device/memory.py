@@ -112,7 +112,7 @@ def realign(words: Pointer, skipped: int) -> None:
     target="r",
     source="l",
 )
-def start_copy(target: Pointer, source: Pointer) -> None:
+def cp_async(target: Pointer, source: Pointer) -> None:
     """Start copying 16 bytes from global to shared memory."""
     this_thread().copies[-1].append((viewed_as(target, "uint8").elements(16), viewed_as(source, "uint8").elements(16)))
 
@@ -124,15 +124,15 @@ def _partial_copy(size: int) -> Assembly:
         source="l",
         real="r",
     )
-    def start_partial_copy(target: Pointer, source: Pointer, real: int) -> None:
-        """`start_copy` of which only the first `real` bytes are read, and the rest are zero. Needs sm_80."""
+    def cp_async_partial(target: Pointer, source: Pointer, real: int) -> None:
+        """`cp_async` of which only the first `real` bytes are read, and the rest are zero. Needs sm_80."""
         data = np.zeros(size, np.uint8)
         if real:
             assert source.address % size == 0, "misaligned copy"
             data[:real] = [viewed_as(source, "uint8")[i] for i in range(real)]
         this_thread().copies[-1].append((viewed_as(target, "uint8").elements(size), data))
 
-    return start_partial_copy
+    return cp_async_partial
 
 
 def _optional_copy(size: int) -> Assembly:
@@ -143,15 +143,15 @@ def _optional_copy(size: int) -> Assembly:
         source="l",
         real="r",
     )
-    def start_copy_if(target: Pointer, source: Pointer, real: int) -> None:
+    def cp_async_if(target: Pointer, source: Pointer, real: int) -> None:
         """All of the bytes, or zeros, which takes fewer instructions than a part of them."""
-        START_PARTIAL_COPY[size](target, source, size if real else 0)
+        CP_ASYNC_PARTIAL[size](target, source, size if real else 0)
 
-    return start_copy_if
+    return cp_async_if
 
 
-START_PARTIAL_COPY = {size: _partial_copy(size) for size in (4, 8, 16)}
-START_COPY_IF = {size: _optional_copy(size) for size in (4, 8, 16)}
+CP_ASYNC_PARTIAL = {size: _partial_copy(size) for size in (4, 8, 16)}
+CP_ASYNC_IF = {size: _optional_copy(size) for size in (4, 8, 16)}
 
 
 def land_copies(groups: list[list[Any]]) -> None:
@@ -162,7 +162,7 @@ def land_copies(groups: list[list[Any]]) -> None:
 
 
 @ptx(if_supported(Feature.CP_ASYNC, "cp.async.wait_all;", ""))
-def await_copies() -> None:
+def cp_async_wait_all() -> None:
     """Wait for this thread's copies. Other threads see them after `sync_block`."""
     thread = this_thread()
     land_copies(thread.copies)
@@ -170,21 +170,21 @@ def await_copies() -> None:
 
 
 @ptx(if_supported(Feature.CP_ASYNC, "cp.async.commit_group;", ""))
-def commit_copies() -> None:
+def cp_async_commit() -> None:
     """Close a group of copies."""
     this_thread().copies.append([])
 
 
 @functools.cache
-def copies_awaiter(pending: int) -> Assembly:
+def cp_async_waiter(pending: int) -> Assembly:
     @ptx(if_supported(Feature.CP_ASYNC, f"cp.async.wait_group {pending};", ""))
-    def await_older_copies() -> None:
+    def cp_async_wait_group() -> None:
         """Wait for all groups but the last `pending`."""
         groups = this_thread().copies
         land_copies(groups[: -1 - pending])
         del groups[: -1 - pending]
 
-    return await_older_copies
+    return cp_async_wait_group
 
 
 def _keep_larger(target: Pointer, value: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from numba_gems.core.reduction import THREADS, Loads, Source, Team
 
-from .arithmetic import divide, divide_wide, i32, i64, inside, select, unrolled
+from .arithmetic import divide, divide64, i32, i64, inside, select, unrolled
 from .declare import device_function
 from .memory import load_if, registers
 from .threads import sync_block, thread_index
@@ -53,8 +53,8 @@ def add_team(totals: Any, count: int, shared: Any, team: Team, member: int) -> N
 
 
 def window_adder(config: Loads) -> device_function:
-    sum_type, rank, channels, columns, masks, guards, at_once, wide = config
-    index, split, index_type = (i64, divide_wide, "int64") if wide else (i32, divide, "int32")
+    accumulator_type, rank, channels, columns, masks, guards, at_once, wide = config
+    index, split, index_type = (i64, divide64, "int64") if wide else (i32, divide, "int32")
     vector, slack = channels * columns, (columns - 1) * (1 + masks)
     held = at_once * vector
 
@@ -85,8 +85,8 @@ def window_adder(config: Loads) -> device_function:
     @device_function
     def add_window(totals: Any, source: Source, corner: int, shape: Triple, first: int, stride: int) -> None:
         """Adds every `stride`th load from `first` on, of the window at the offset `corner`."""
-        values, starts = registers(held, sum_type), registers(at_once, index_type)
-        sums, width = registers(channels, sum_type), index(shape[2])
+        values, starts = registers(held, accumulator_type), registers(at_once, index_type)
+        sums, width = registers(channels, accumulator_type), index(shape[2])
         for i in unrolled(channels):
             sums[i] = 0
         stop = source.loads if rank > 1 else (width + slack) // columns

@@ -8,7 +8,7 @@ from typing import Any
 from numba_gems.core.dtypes import DTYPES
 
 from .declare import device_function
-from .memory import misalignment, move, start_copy, viewed_as
+from .memory import cp_async, misalignment, move, viewed_as
 from .threads import thread_index
 
 
@@ -23,9 +23,9 @@ def _store_vector(target: Any, source: Any) -> None:
 
 
 def run_copier(dtype: str, threads: int, to_shared: bool) -> device_function:
-    """Copies to shared memory are asynchronous: follow them with `await_copies`."""
+    """Copies to shared memory are asynchronous: follow them with `cp_async_wait_all`."""
     per_vector = 16 // DTYPES[dtype].itemsize
-    copy_vector = start_copy if to_shared else _store_vector
+    copy_vector = cp_async if to_shared else _store_vector
 
     @device_function
     def copy_run(target: Any, source: Any, count: int) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numba_gems.core.matrix import Digits, View
+from numba_gems.core.matrix import IndexMap, View
 
 from .arithmetic import divide, i64, unrolled
 from .declare import device_function
@@ -10,7 +10,7 @@ from .memory import registers
 
 
 @device_function
-def offset_and_digits(digits: Digits, index: int, found: Any) -> int:
+def offset_and_coordinates(digits: IndexMap, index: int, found: Any) -> int:
     """Also writes the position along each of the first four axes to `found`."""
     offset = i64(0)
     for axis in unrolled(len(digits.sizes)):
@@ -24,8 +24,8 @@ def offset_and_digits(digits: Digits, index: int, found: Any) -> int:
 
 
 @device_function
-def offset_of(digits: Digits, index: int) -> int:
-    return offset_and_digits(digits, index, registers(4, "int32"))
+def offset_of(digits: IndexMap, index: int) -> int:
+    return offset_and_coordinates(digits, index, registers(4, "int32"))
 
 
 @device_function

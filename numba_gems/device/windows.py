@@ -5,7 +5,7 @@ from typing import Any
 from numba_gems.core.images import Strided, Walk
 from numba_gems.core.window import RuntimeAxis
 
-from .arithmetic import divide_wide, i64
+from .arithmetic import divide64, i64
 from .declare import device_function
 from .memory import stepped
 
@@ -13,18 +13,18 @@ from .memory import stepped
 @device_function
 def spatial_coordinates(index: int, walk: Walk) -> tuple[int, int, int, int]:
     """What is left of `index` above the three spatial axes, then z, y and x."""
-    index, x = divide_wide(index, walk.spatial[2])
-    index, y = divide_wide(index, walk.spatial[1])
-    index, z = divide_wide(index, walk.spatial[0])
+    index, x = divide64(index, walk.spatial[2])
+    index, y = divide64(index, walk.spatial[1])
+    index, z = divide64(index, walk.spatial[0])
     return index, z, y, x
 
 
 @device_function
 def coordinates(index: int, walk: Walk) -> tuple[int, int, int, int, int]:
     """Batch, channel, z, y and x of the element that comes at `index` in memory."""
-    index, inner_channel = divide_wide(index, walk.inner_channels)
+    index, inner_channel = divide64(index, walk.inner_channels)
     index, z, y, x = spatial_coordinates(index, walk)
-    batch, outer_channel = divide_wide(index, walk.outer_channels)
+    batch, outer_channel = divide64(index, walk.outer_channels)
     return batch, inner_channel + outer_channel, z, y, x
 
 
@@ -32,11 +32,11 @@ def placer(rank: int) -> device_function:
     @device_function
     def place(index: int, walk: Walk) -> tuple[int, int, int, int, int]:
         """`coordinates`, without the divisions by axes that an image of this rank lacks."""
-        index, inner_channel = divide_wide(index, walk.inner_channels)
-        index, x = divide_wide(index, walk.spatial[2])
-        index, y = divide_wide(index, walk.spatial[1]) if rank > 1 else (index, i64(0))
-        index, z = divide_wide(index, walk.spatial[0]) if rank > 2 else (index, i64(0))
-        batch, outer_channel = divide_wide(index, walk.outer_channels)
+        index, inner_channel = divide64(index, walk.inner_channels)
+        index, x = divide64(index, walk.spatial[2])
+        index, y = divide64(index, walk.spatial[1]) if rank > 1 else (index, i64(0))
+        index, z = divide64(index, walk.spatial[0]) if rank > 2 else (index, i64(0))
+        batch, outer_channel = divide64(index, walk.outer_channels)
         return batch, inner_channel + outer_channel, z, y, x
 
     return place
@@ -65,7 +65,7 @@ def taps_inside(window: int, axis: RuntimeAxis) -> tuple[int, int]:
     first = window * axis.stride.value - axis.before
     stop = min(first + (axis.kernel - 1) * axis.dilation.value + 1, axis.size)
     if first < 0:
-        first = divide_wide(first + axis.before * axis.dilation.value, axis.dilation)[1]
+        first = divide64(first + axis.before * axis.dilation.value, axis.dilation)[1]
     return first, stop
 
 
@@ -74,11 +74,11 @@ def windows_reaching(position: int, axis: RuntimeAxis) -> tuple[int, int]:
     """The range of windows whose span holds `position`. With dilation, ask `is_tap` of each."""
     padded = position + axis.before
     beyond_first = max(padded - (axis.kernel - 1) * axis.dilation.value, 0)
-    first = divide_wide(beyond_first + axis.stride.value - 1, axis.stride)[0]
-    return first, min(divide_wide(padded, axis.stride)[0] + 1, axis.output)
+    first = divide64(beyond_first + axis.stride.value - 1, axis.stride)[0]
+    return first, min(divide64(padded, axis.stride)[0] + 1, axis.output)
 
 
 @device_function
 def is_tap(position: int, window: int, axis: RuntimeAxis) -> bool:
     """For a `window` among `windows_reaching(position, axis)`."""
-    return bool(divide_wide(position + axis.before - window * axis.stride.value, axis.dilation)[1] == 0)
+    return bool(divide64(position + axis.before - window * axis.stride.value, axis.dilation)[1] == 0)

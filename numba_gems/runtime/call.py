@@ -53,7 +53,7 @@ class Call:
                 if at + low >= out_at + out_high or out_at + out_low >= at + high:
                     continue
                 same = at == out_at and array.itemsize == out.itemsize and array.shape == out.shape
-                if name == self.op.in_place and same and array.steps == out.steps:
+                if name == self.op.in_place and same and array.element_strides == out.element_strides:
                     continue
                 if np.shares_memory(_outline(at, array), _outline(out_at, out)):
                     raise ArgumentValueError(f"out overlaps {name}; give it memory of its own")

@@ -16,7 +16,7 @@ from typing import Any, cast
 from numba_gems.core.gpu import Target
 from numba_gems.core.program import Binary, Kernel
 from numba_gems.core.user_function import UserFunction
-from numba_gems.ops.gemm.epilogue import Ending
+from numba_gems.ops.gemm.epilogue import EpilogueConfig
 
 from . import cache
 from .gpus import driver_version
@@ -83,8 +83,8 @@ def _compile(kernel: Kernel, target: Target) -> Binary:
     from numba_gems.device.compiler.cubin import check_scalar_function, compile_kernel
 
     for ending in kernel.config if isinstance(kernel.config, tuple) else ():
-        if isinstance(ending, Ending) and isinstance(ending.activation, UserFunction):
-            check_scalar_function(ending.activation.function, ending.sum_type, target)
+        if isinstance(ending, EpilogueConfig) and isinstance(ending.activation, UserFunction):
+            check_scalar_function(ending.activation.function, ending.accumulator_type, target)
     return compile_kernel(python_kernel(kernel), kernel, target)
 
 

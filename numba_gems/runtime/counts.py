@@ -12,7 +12,7 @@ from numba_gems.ops.repeat import REPEAT_EVENLY, SUM_COUNTS
 from numba_gems.ops.repeat.plan import SATURATED
 from numba_gems.ops.repeat.spec import RepeatSpec, check_total
 
-from . import captures, dispatch, foreign, gpus, host, libraries, mailbox
+from . import captures, dispatch, error_flag, foreign, gpus, host, libraries
 from .call import inspector
 from .dispatch import Operands
 
@@ -88,7 +88,7 @@ def _sum_on_device(spec: RepeatSpec[Shaped], repeats: object) -> int:
             inspector.reset(token)
         with captures.outside():
             gpus.wait_for(stream)
-        total = mailbox.mapped().answer.value
+        total = error_flag.mapped().answer.value
     if total == SATURATED:
         raise ArgumentValueError("repeat_interleave: repeats must not be negative, and their sum must be below 2**62")
     return total * spec.length if spec.counts.shape in ((), (1,)) else total

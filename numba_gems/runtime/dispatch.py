@@ -9,7 +9,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.op import Op, Options, Spec, for_each
 
-from . import captures, foreign, gpus, host, libraries, mailbox, tuning
+from . import captures, error_flag, foreign, gpus, host, libraries, tuning
 from .call import Call, inspector, parse_layouts, refuse_missing, refuse_mixed_tensors
 from .libraries import HOST, Library, by_type
 from .option_keys import frozen, is_plain
@@ -25,8 +25,8 @@ prepared_calls: dict[Hashable, Prepared | Together] = {}
 
 def run(op: Op, operands: Operands, options: Options, out: object = None) -> Any:
     """The first operand decides where the call runs and what it returns. Autograd is not told of the call."""
-    if mailbox.mine.all:
-        mailbox.raise_pending_fault()
+    if error_flag.mine.all:
+        error_flag.raise_pending_fault()
     if foreign.in_use:
         foreign.release_finished()
     outs = () if out is None else libraries.untracked(checks.out_tuple(out))

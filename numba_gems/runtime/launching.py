@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numba_gems.core.gpu import Feature, Gpu
-from numba_gems.core.params import Address, Wide, ceil_div, flattened
+from numba_gems.core.params import Address, Int64, ceil_div, flattened
 from numba_gems.core.program import Kernel, Launch
 
 from . import compiling, tensor_maps
@@ -58,7 +58,7 @@ _parameters = functools.cache(_Parameters)
 def _packed(value: Any) -> bytes:
     if isinstance(value, np.floating):
         return value.tobytes()
-    return bytes(8) if isinstance(value, Address) else struct.pack("q" if isinstance(value, Wide) else "i", value)
+    return bytes(8) if isinstance(value, Address) else struct.pack("q" if isinstance(value, Int64) else "i", value)
 
 
 def _shared_bytes(launch: Launch, function: Any, gpu: Gpu) -> int:

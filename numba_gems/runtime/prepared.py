@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numba_gems.core.program import MAILBOX, WORKSPACE, Program
+from numba_gems.core.program import ERROR_FLAG, WORKSPACE, Program
 
-from . import captures, foreign, gpus, mailbox
+from . import captures, error_flag, foreign, gpus
 from .call import Call
 from .launching import launcher
 from .libraries import Library
@@ -29,12 +29,12 @@ class Prepared:
         self.current_context = gpus.driver.cuCtxGetCurrent
         size = program.workspace_bytes
         self.allocate_workspace = library.workspace_allocator(size, device.index) if size else None
-        self.uses_mailbox, self.is_untuned = program.uses_mailbox, program.is_untuned
+        self.uses_error_flag, self.is_untuned = program.uses_error_flag, program.is_untuned
         with device.primary(), captures.outside():
             self.launchers = [launcher(launch, device) for launch in program.launches]
 
     def __call__(self, addresses: list[int], borrowed: Sequence[foreign.Foreign] = ()) -> Any:
-        """`addresses` has room for the workspace and the mailbox, then the operands' and those of `out`."""
+        """`addresses` has room for the workspace and the error flag, then the operands' and those of `out`."""
         error, context = self.current_context()
         if error or (int(context) != self.context and not self.device.is_green_context_current()):
             with self.device.current():
@@ -49,8 +49,8 @@ class Prepared:
         if self.allocate_workspace:
             workspace = self.allocate_workspace()
             addresses[WORKSPACE] = address(workspace)
-        if self.uses_mailbox:
-            addresses[MAILBOX] = mailbox.mapped().address
+        if self.uses_error_flag:
+            addresses[ERROR_FLAG] = error_flag.mapped().address
         stream = self.stream()
         if borrowed:
             foreign.wait_for_producers(borrowed, stream)

@@ -15,10 +15,10 @@ from numba_gems.core.array import Array
 from numba_gems.core.gpu import SIMULATOR, Gpu
 from numba_gems.core.op import Op, Options, for_each
 from numba_gems.core.params import Address
-from numba_gems.core.program import MAILBOX_BYTES, Launch
+from numba_gems.core.program import ERROR_FLAG_BYTES, Launch
 from numba_gems.device import emulation
 
-from . import compiling, mailbox, tuning
+from . import compiling, error_flag, tuning
 from .call import Call, inspector, parse_layouts
 
 _FROM_ENVIRONMENT = SIMULATOR if os.environ.get("NUMBA_ENABLE_CUDASIM", "").strip() not in ("", "0") else None
@@ -73,8 +73,8 @@ def run(
 def _run(operands: list[np.ndarray | None], outs: list[np.ndarray], call: Call) -> object:
     program = tuning.planned(call)
     results = outs or [_allocate(layout) for layout in program.results]
-    workspace, box = emulation.Memory.fresh(program.workspace_bytes), mailbox.simulated().address
-    buffers = [(workspace, workspace.low), (emulation.Memory(box, box + MAILBOX_BYTES), box)]
+    workspace, box = emulation.Memory.fresh(program.workspace_bytes), error_flag.simulated().address
+    buffers = [(workspace, workspace.low), (emulation.Memory(box, box + ERROR_FLAG_BYTES), box)]
     buffers += [
         (emulation.Memory.fresh(0), 0) if a is None else (_memory(a), a.ctypes.data) for a in operands + results
     ]

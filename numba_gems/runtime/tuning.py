@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from numba_gems.core.program import Option, Program
+from numba_gems.core.array import Array
+from numba_gems.core.program import Candidate, Program
 
-from . import compiling, gpus, stopwatch, winners
+from . import compiling, gpus, stopwatch, tuning_cache
 from .call import Call
 from .libraries import Library
 
@@ -15,8 +16,10 @@ active: list[object] = []  # an entry for each open `autotune()`, in any thread,
 
 
 def _key(call: Call, program: Program) -> str:
-    def described(array: Any) -> str:
-        return f"{array.dtype.name}{list(array.shape)}{list(array.steps)}+{array.misalignment}".replace(" ", "")
+    def described(array: Array) -> str:
+        return f"{array.dtype.name}{list(array.shape)}{list(array.element_strides)}+{array.misalignment}".replace(
+            " ", ""
+        )
 
     return " ".join([program.problem, *(described(array) if array else "-" for array in call.layouts)])
 
@@ -25,14 +28,14 @@ def planned(call: Call) -> Program:
     """With the stored winner, if it is still among the options."""
     program = call.plan()
     if program.is_untuned:
-        winner = winners.lookup(call.gpu.name, _key(call, program))
+        winner = tuning_cache.lookup(call.gpu.name, _key(call, program))
         for option in program.options if winner else ():
             if str(option.config) == winner:
                 return call.plan(option.config)
     return program
 
 
-def shortlist(options: Sequence[Option]) -> list[Any]:
+def shortlist(options: Sequence[Candidate]) -> list[Any]:
     """The cheapest, but few of one kind: estimates compare relatives better than strangers."""
     seen: Counter[Any] = Counter()
     ranked = []
@@ -54,5 +57,5 @@ def tuned(call: Call, program: Program, library: Library, device: gpus.Device, a
             compiling.precompile(jobs, progress.update)
             times = stopwatch.microseconds(call, programs, library, device, addresses)
         programs = [programs[times.index(min(times))]]
-    winners.keep(call.gpu.name, _key(call, program), str(programs[0].config))
+    tuning_cache.keep(call.gpu.name, _key(call, program), str(programs[0].config))
     return programs[0]

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 import numba_gems as ng
-from numba_gems.runtime import cache, compiling, stopwatch, tuning, winners
+from numba_gems.runtime import cache, compiling, stopwatch, tuning, tuning_cache
 
 pytestmark = pytest.mark.gpu
 large = pytest.mark.xdist_group("large")
@@ -57,7 +57,7 @@ def test_memory_runs_out_after_the_result_is_allocated():
 
 @pytest.mark.parametrize("place", [(compiling, "precompile"), (stopwatch, "_graph")], ids=lambda place: place[1])
 def test_ctrl_c_while_tuning(place, tmp_path, monkeypatch):
-    monkeypatch.setattr(winners, "path", lambda: tmp_path / "tuning.json")
+    monkeypatch.setattr(tuning_cache, "path", lambda: tmp_path / "tuning.json")
     monkeypatch.setattr(tuning, "TRIED", 2)
     square = bits(*[256 + 8 * len(place[1])] * 2)
     held = torch.cuda.memory_allocated()

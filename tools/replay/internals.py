@@ -85,7 +85,7 @@ def _launches(program: Program) -> dict[str, object]:
         "algorithm": program.algorithm,
         "config": str(program.config) if program.options else list(leaves(program.config)),
         "results": [[each.dtype.name, each.shape, each.strides] for each in program.results],
-        "workspace": [program.workspace_bytes, sorted(program.padding.items()), program.uses_mailbox],
+        "workspace": [program.workspace_bytes, sorted(program.padding.items()), program.uses_error_flag],
         "kernel configs": [list(leaves(each.kernel.config)) for each in launches],
         "grids": [
             [each.blocks, each.kernel.threads, each.kernel.min_blocks, each.kernel.cluster, each.spreads]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.matrix import Digits, digits, merged
-from numba_gems.core.params import Divisor, ceil_div, divisor
-from numba_gems.core.program import Kernel, Option, Program
-from numba_gems.ops.gemm.epilogue import Ending, Output, ending_for, output_for
+from numba_gems.core.matrix import IndexMap, index_map, merged
+from numba_gems.core.params import FastDivmod, ceil_div, fast_divmod
+from numba_gems.core.program import Candidate, Kernel, Program
+from numba_gems.ops.gemm.epilogue import EpilogueConfig, Output, epilogue_config, output_for
 
 from . import direct_costs as costs
 from .problem import Convolution, with_channels_exchanged
@@ -34,24 +34,24 @@ class Filters(NamedTuple):
     """The weights, and how a block keeps those of its slots in shared memory, `round_steps` of them at a time."""
 
     data: object
-    slots: Digits
-    steps: Digits
+    slots: IndexMap
+    steps: IndexMap
     within: tuple[int, ...]  # the steps of an unrolled row and column, of a group, an out channel and an in channel
     step_count: int
     round_steps: int
-    round_size: Divisor
+    round_size: FastDivmod
     pitch: int
 
 
 class Crew(NamedTuple):
     """A slot is one thread's set of channels. A block takes a slab of slots, with `lanes` threads on each."""
 
-    slabs: Divisor
+    slabs: FastDivmod
     slots: int
     lanes: int
-    inner: Divisor  # of these two, the one along which neighbouring threads lie
+    inner: FastDivmod  # of these two, the one along which neighbouring threads lie
     all_slots: int
-    slots_in_group: Divisor
+    slots_in_group: FastDivmod
     group_ins: int
     tiles: int
     stride: int  # between the tiles of one thread
@@ -59,7 +59,7 @@ class Crew(NamedTuple):
 
 class Direct(NamedTuple):
     sweeping: Sweeping
-    ending: Ending
+    ending: EpilogueConfig
     compensates: bool
 
 
@@ -72,7 +72,7 @@ def _slots_and_steps(sweeper: Sweeper, blocking: Blocking) -> tuple[int, int]:
 
 def _compensates(sweeper: Sweeper) -> bool:
     problem = sweeper.problem
-    return problem.sum_type == "float32" and sweeper.channels[2] * problem.window.taps > _LONGEST_SUM
+    return problem.accumulator_type == "float32" and sweeper.channels[2] * problem.window.taps > _LONGEST_SUM
 
 
 def _registers(sweeper: Sweeper, sweeping: Sweeping) -> int:
@@ -82,21 +82,21 @@ def _registers(sweeper: Sweeper, sweeping: Sweeping) -> int:
 
 def crew(sweeper: Sweeper, blocking: Blocking, all_slots: int, slots: int, stripes: int) -> Crew:
     lanes, inner = THREADS // slots, slots if lies_along_channels(sweeper.other) else THREADS // slots
-    slabs, per_group = divisor(ceil_div(all_slots, slots)), divisor(sweeper.channels[1] // blocking.outs)
+    slabs, per_group = fast_divmod(ceil_div(all_slots, slots)), fast_divmod(sweeper.channels[1] // blocking.outs)
     counts = map(sweeper.number, (sweeper.tiles(blocking), stripes * lanes))
-    return Crew(slabs, slots, lanes, divisor(inner), all_slots, per_group, sweeper.channels[2], *counts)
+    return Crew(slabs, slots, lanes, fast_divmod(inner), all_slots, per_group, sweeper.channels[2], *counts)
 
 
-def way_out(sweeper: Sweeper, access: Access) -> tuple[Ending, Output]:
+def way_out(sweeper: Sweeper, access: Access) -> tuple[EpilogueConfig, Output]:
     problem, reads, views = sweeper.problem, [], []
     for term, scale in ((ungrouped(term), scale) for term, scale in problem.terms):
         fits = most_in_a_vector(term, access.along_channels) >= access.vector
-        reads.append("bias" if not any(term.steps[2:]) else "vector" if fits else "scalars")
+        reads.append("bias" if not any(term.element_strides[2:]) else "vector" if fits else "scalars")
         views.append((sweeper.strided(term), scale))
     output = output_for(
-        problem.sum_type, sweeper.strided(sweeper.other), (0, 0), problem.alpha, views, problem.activation
+        problem.accumulator_type, sweeper.strided(sweeper.other), (0, 0), problem.alpha, views, problem.activation
     )
-    return ending_for(problem.sum_type, access.vector, tuple(reads), problem.activation), output
+    return epilogue_config(problem.accumulator_type, access.vector, tuple(reads), problem.activation), output
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class DirectConfig:
         blocking, (groups, outs, ins), weight = self.blocking, sweeper.channels, sweeper.problem.weight
         weight = with_channels_exchanged(weight) if sweeper.transposed else weight
         weight = weight.viewed_as("uint8") if weight.dtype.kind == "b" else weight
-        group_step, out_step, *tap_steps, in_step = weight.steps
+        group_step, out_step, *tap_steps, in_step = weight.element_strides
         tap_steps = [0] * (3 - len(tap_steps)) + tap_steps
         of_slot = (
             (groups // blocking.groups, group_step * blocking.groups),
@@ -126,18 +126,18 @@ class DirectConfig:
             *zip(sweeper.looped_taps(blocking), tap_steps, strict=True),
         )
         count, size = _slots_and_steps(sweeper, blocking)[1], sweeping.taps * sweeping.mixes
-        round_steps = max(1, min(count, _WEIGHT_BYTES // (slots * size * DTYPES[sweeping.sum_type].itemsize)))
+        round_steps = max(1, min(count, _WEIGHT_BYTES // (slots * size * DTYPES[sweeping.accumulator_type].itemsize)))
         vector = math.gcd(sweeping.mixes, 4)
         pitch = (round_steps * size // vector | 1) * vector  # so that slots begin on different banks
-        within = digits(tuple((1, step) for step in (in_step, out_step, group_step, *tap_steps[:0:-1]))).steps
+        within = index_map(tuple((1, step) for step in (in_step, out_step, group_step, *tap_steps[:0:-1]))).steps
         return Filters(
             weight.address,
-            digits(merged(of_slot)),
-            digits(merged(of_step)),
+            index_map(merged(of_slot)),
+            index_map(merged(of_step)),
             within,
             count,
             round_steps,
-            divisor(round_steps * size),
+            fast_divmod(round_steps * size),
             pitch,
         )
 
@@ -146,7 +146,7 @@ class DirectConfig:
         sweeping = sweeper.sweeping(blocking)[0]
         (all_slots, steps) = _slots_and_steps(sweeper, blocking)
         tiles = sweeper.tiles(blocking)
-        weights, itemsize = sweeping.taps * sweeping.mixes, DTYPES[sweeping.sum_type].itemsize
+        weights, itemsize = sweeping.taps * sweeping.mixes, DTYPES[sweeping.accumulator_type].itemsize
         # Enough slots for a warp to fill cache lines, or for the threads that the tiles would leave idle.
         wanted = (256 if sweeper.channels[0] > 1 else 64) // (sweeping.other.channels * sweeper.other.itemsize)
         most = max(wanted if sweeping.other.along_channels else 1, THREADS // tiles, 1)
@@ -177,7 +177,7 @@ class DirectConfig:
 
 
 @functools.lru_cache(64)
-def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Option]:
+def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Candidate]:
     sweeper, found = Sweeper(problem), []
     for sweeping in sweeper.sweepings():
         if (registers := _registers(sweeper, sweeping)) <= costs.MOST_REGISTERS:
@@ -185,5 +185,5 @@ def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_li
             weights = sweeping.taps * sweeping.mixes / math.gcd(sweeping.mixes, 4)
             time = costs.microseconds(gpu, sweeper, sweeping, slots, steps, costs.blocks_at_once(registers), weights)
             time = 1.25 * time - 0.9  # onto the scale of the products' estimates
-            found.append(Option(time, DirectConfig(sweeping.blocking)))
+            found.append(Candidate(time, DirectConfig(sweeping.blocking)))
     return costs.best_few(found)

@@ -4,7 +4,7 @@ import math
 
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.params import ceil_div
-from numba_gems.core.program import Option
+from numba_gems.core.program import Candidate
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, soft_max
 
 from .sweeps import THREADS, Access, Sweeper, Sweeping
@@ -16,7 +16,7 @@ OFFERED = 10
 def registers(sweeping: Sweeping, sums: int, held: int) -> int:
     rows = min(sweeping.down.loaded, sweeping.down.tile + (sweeping.down.taps > 1))
     values = sums + held + rows * sweeping.source.pixels * sweeping.source.channels
-    return 32 + values * (2 if sweeping.sum_type == "float64" else 1)
+    return 32 + values * (2 if sweeping.accumulator_type == "float64" else 1)
 
 
 def blocks_at_once(registers: int) -> int:
@@ -41,7 +41,7 @@ def microseconds(
     spread = (
         sweeping.source.channels * (2 if steps > 1 else 1)
         if sweeping.source.along_channels
-        else advance * max(source.steps[4], 1)
+        else advance * max(source.element_strides[4], 1)
     )
     loads, load_turns = _accesses(sweeping.source, sweeping.down.loaded, source.itemsize, spread * source.itemsize)
     spread = sweeping.other.channels if sweeping.other.along_channels else blocking.columns
@@ -64,5 +64,5 @@ def microseconds(
     )
 
 
-def best_few(options: list[Option]) -> list[Option]:
+def best_few(options: list[Candidate]) -> list[Candidate]:
     return sorted(options, key=lambda option: (option.microseconds, option.config.blocking))[:OFFERED]

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numba_gems.core.gpu import Feature, Gpu
-from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, round_up
-from numba_gems.core.program import Kernel, Option, Program
+from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, round_up
+from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us, soft_max
-from numba_gems.ops.gemm.epilogue import Ending
+from numba_gems.ops.gemm.epilogue import EpilogueConfig
 
 from . import phases
 from .direct import way_out
@@ -39,7 +39,7 @@ class FewChannels(NamedTuple):
     loaded_words: int  # in one vector; 0 where their halves lie apart
     stride: int  # along a row
     run: Access  # the neighbouring pixels that a lane stores, with all its channels
-    ending: Ending
+    ending: EpilogueConfig
 
     @property
     def whole_words(self) -> int:
@@ -76,8 +76,8 @@ class FewChannels(NamedTuple):
 class Patch(NamedTuple):
     """A patch has only every `row_step`-th row of the image, where no window needs the others."""
 
-    rows: Divisor
-    columns: Divisor
+    rows: FastDivmod
+    columns: FastDivmod
     plane_pitch: int
     row_step: int
     tap_steps: tuple[int, int]  # in words, for a word's row and for a column of the filter
@@ -90,12 +90,12 @@ class Patch(NamedTuple):
 
 class Tiles(NamedTuple):
     total: int
-    slabs: Divisor  # of out channels, in all groups
-    slabs_in_group: Divisor
-    across: Divisor
-    down: Divisor
+    slabs: FastDivmod  # of out channels, in all groups
+    slabs_in_group: FastDivmod
+    across: FastDivmod
+    down: FastDivmod
     rows: int
-    segments: Divisor  # in a row
+    segments: FastDivmod  # in a row
     output: tuple[int, int]
     channels: tuple[int, int]  # of a group: out and in
 
@@ -140,7 +140,7 @@ class FewChannelsConfig:
             pairs_rows,
             math.gcd(most_in_a_vector(image, True), ins) // 2,
         )
-        ending = Ending("", 0, (), None)  # the estimates need none
+        ending = EpilogueConfig("", 0, (), None)  # the estimates need none
         config = FewChannels(
             image.dtype.name, self.threads, self.teams, self.widths, heights, *words, across.stride, run, ending
         )
@@ -154,8 +154,8 @@ class FewChannelsConfig:
         steps = (word_rows // row_step * columns, across.dilation), down.stride // row_step * columns
         extent = (down.before, across.before), (down.size, across.size)
         patch = Patch(
-            divisor(rows),
-            divisor(columns),
+            fast_divmod(rows),
+            fast_divmod(columns),
             round_up(rows * columns, 8) + 4,
             row_step,
             *steps,
@@ -164,16 +164,16 @@ class FewChannelsConfig:
             *extent,
         )
         slabs = ceil_div(outs, config.channels)
-        counts = map(divisor, (groups * slabs, slabs, tiles_across, tiles_down))
-        rest: Any = (*counts, self.rows, divisor(segments), (down.output, across.output), (outs, ins))
+        counts = map(fast_divmod, (groups * slabs, slabs, tiles_across, tiles_down))
+        rest: Any = (*counts, self.rows, fast_divmod(segments), (down.output, across.output), (outs, ins))
         return config, patch, Tiles(image.shape[0] * tiles_down * tiles_across, *rest)
 
     def launch(self, program: Program, problem: Convolution) -> None:
         sweeper = Sweeper(_forward(problem) or problem)
         config, patch, tiles = self.shaped(sweeper)
         (ending, output), weight = way_out(sweeper, config.run), sweeper.problem.weight
-        group, out, *taps, channel = weight.steps
-        filters = weight.address, *map(Wide, (group, out, *[0, *taps][-2:], channel))
+        group, out, *taps, channel = weight.element_strides
+        filters = weight.address, *map(Int64, (group, out, *[0, *taps][-2:], channel))
         resident = _blocks_at_once(config)
         stripes = max(1, resident * program.gpu.multiprocessors // tiles.slabs.value)
         blocks = tiles.slabs.value * ceil_div(tiles.total, ceil_div(tiles.total, stripes))
@@ -217,7 +217,7 @@ def _microseconds(gpu: Gpu, sweeper: Sweeper, config: FewChannels, patch: Patch,
 
 
 @functools.lru_cache(64)
-def options(gpu: Gpu, given: Convolution) -> list[Option]:
+def options(gpu: Gpu, given: Convolution) -> list[Candidate]:
     problem = _forward(given)
     if not problem or not gpu.has(Feature.MMA_SYNC) or len(problem.window.axes) > 2 or problem.dtype.itemsize != 2:
         return []
@@ -239,5 +239,5 @@ def options(gpu: Gpu, given: Convolution) -> list[Option]:
         config, patch, tiles = chosen.shaped(sweeper)
         fits = config.steps * config.widths <= _MOST_FRAGMENTS and 8 * config.steps <= threads
         if fits and 4 * config.planes * patch.plane_pitch <= _PATCH_BYTES:
-            found.append(Option(_microseconds(gpu, sweeper, config, patch, tiles), chosen))
+            found.append(Candidate(_microseconds(gpu, sweeper, config, patch, tiles), chosen))
     return sorted(found, key=lambda option: option.microseconds)[:_OFFERED]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.params import Divisor, ceil_div, divisor
-from numba_gems.core.program import Kernel, Option, Program
+from numba_gems.core.params import FastDivmod, ceil_div, fast_divmod
+from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.gemm import parts
 from numba_gems.ops.gemm.costs import pass_us
-from numba_gems.ops.gemm.epilogue import Ending, Epilogue
+from numba_gems.ops.gemm.epilogue import Epilogue, EpilogueConfig
 
 from . import direct_costs as costs
 from .direct import crew
@@ -24,7 +24,7 @@ from .sweeps import THREADS, Blocking, Sweeper, Sweeping, lies_along_channels, s
 
 class DirectWeight(NamedTuple):
     sweeping: Sweeping
-    ending: Ending
+    ending: EpilogueConfig
     has_image: bool  # without one, it sums the gradient alone
     period: int  # the tiles between two compensations, or 0 for none
 
@@ -32,8 +32,8 @@ class DirectWeight(NamedTuple):
 class Slots(NamedTuple):
     """A slot's digits are its out channels, its in channels, its groups and its looped taps."""
 
-    in_blocks: Divisor
-    group_blocks: Divisor
+    in_blocks: FastDivmod
+    group_blocks: FastDivmod
     groups: int
     kernel: tuple[int, ...]
 
@@ -86,22 +86,22 @@ class DirectWeightConfig:
         return f"direct {self.blocking}, {self.parts} parts"
 
     def launch(self, program: Program, problem: Convolution, has_image: bool = True) -> None:
-        sweeper, blocking, sum_type = _sweeper(problem), self.blocking, problem.sum_type
+        sweeper, blocking, accumulator_type = _sweeper(problem), self.blocking, problem.accumulator_type
         sweeping, epilogue = sweeper.sweeping(blocking)[0], problem.epilogue(by_filters)
         first = epilogue
         if self.parts > 1:
-            partials = program.scratch(_partial_shape(problem, self.parts), DTYPES[sum_type])
+            partials = program.scratch(_partial_shape(problem, self.parts), DTYPES[accumulator_type])
             first = Epilogue(parts.as_matrix(partials))
         (groups, _, ins), slots = sweeper.channels, _slots(sweeper, sweeping)
         threads = crew(sweeper, blocking, _all_slots(sweeper, blocking), slots, self.parts)
         digits = Slots(
-            divisor(ins // blocking.ins),
-            divisor(groups // blocking.groups),
+            fast_divmod(ins // blocking.ins),
+            fast_divmod(groups // blocking.groups),
             groups,
             tuple(a.kernel for a in sweeper.axes),
         )
         period = _period(blocking, ceil_div(threads.tiles, threads.stride), has_image)
-        config = DirectWeight(sweeping, first.ending(sum_type, 1), has_image, period)
+        config = DirectWeight(sweeping, first.ending(accumulator_type, 1), has_image, period)
         kernel = Kernel(
             "conv.kernels.direct_weight",
             "correlate_directly",
@@ -111,22 +111,22 @@ class DirectWeightConfig:
         )
         arguments = (
             *map(sweeper.strided, (sweeper.source, sweeper.other)),
-            first.output(sum_type),
+            first.output(accumulator_type),
             sweeper.origins(blocking),
         )
-        shared_bytes = THREADS * (sweeping.taps * sweeping.mixes | 1) * DTYPES[sum_type].itemsize
+        shared_bytes = THREADS * (sweeping.taps * sweeping.mixes | 1) * DTYPES[accumulator_type].itemsize
         program.launch(kernel, threads.slabs.value * self.parts, *arguments, threads, digits, shared_bytes=shared_bytes)
         if self.parts > 1:
-            parts.add_partials(program, partials, (0, 0), epilogue, sum_type)
+            parts.add_partials(program, partials, (0, 0), epilogue, accumulator_type)
 
 
 @functools.lru_cache(64)
-def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Option]:
+def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Candidate]:
     sweeper, found = _sweeper(problem), []
-    part_bytes = math.prod(_partial_shape(problem, 1)) * DTYPES[problem.sum_type].itemsize
+    part_bytes = math.prod(_partial_shape(problem, 1)) * DTYPES[problem.accumulator_type].itemsize
     for sweeping in sweeper.sweepings():
         blocking, registers, sums = sweeping.blocking, _registers(sweeping), sweeping.taps * sweeping.mixes
-        if registers > costs.MOST_REGISTERS or sums * DTYPES[problem.sum_type].itemsize > 400:
+        if registers > costs.MOST_REGISTERS or sums * DTYPES[problem.accumulator_type].itemsize > 400:
             continue
         all_slots = _all_slots(sweeper, blocking)
         slots = _slots(sweeper, sweeping)
@@ -144,7 +144,7 @@ def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_li
         time = costs.microseconds(gpu, sweeper, sweeping, all_slots, 1, resident, 0)
         time *= max(1, rounds(count) / (ceil_div(slabs * stripes, capacity) + 2)) ** 0.7
         time += pass_us(gpu, count * part_bytes) * (count > 1)
-        found.append(Option(time, DirectWeightConfig(blocking, count), count * part_bytes * (count > 1)))
+        found.append(Candidate(time, DirectWeightConfig(blocking, count), count * part_bytes * (count > 1)))
     return costs.best_few(found)
 
 
@@ -160,6 +160,6 @@ def sum_channels(program: Program, image: Array, result: Array, workspace_limit:
     problem = Convolution(pixels, grouped(weight, WEIGHT, channels), pixels, WEIGHT, window, image.dtype)
     program.algorithm = "direct"
     if image.size == 0:
-        parts.finish_zeros(program, problem.epilogue(by_filters), problem.sum_type)
+        parts.finish_zeros(program, problem.epilogue(by_filters), problem.accumulator_type)
     else:
         options(program.gpu, problem, None, workspace_limit)[0].config.launch(program, problem, has_image=False)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.images import standard
-from numba_gems.core.program import Option, Program
+from numba_gems.core.program import Candidate, Program
 from numba_gems.ops.gemm.options import Activation
 
 from . import direct, direct_mma, direct_weight
@@ -42,7 +42,7 @@ def _problem(spec: ConvSpec[Array], result: Array) -> Convolution:
 
 
 def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None:
-    products, options = Products(program, problem, spec.math.split_k, spec.workspace_limit), list[Option]()
+    products, options = Products(program, problem, spec.math.split_k, spec.workspace_limit), list[Candidate]()
     if products.forms:
         plain = replace(problem, alpha=1.0, activation=Activation())  # so that calls share the estimates
         if spec.algorithm in ("auto", "direct"):
@@ -58,7 +58,7 @@ def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None
     window = ",".join(f"{axis.stride}:{axis.before}:{axis.dilation}:{axis.output}" for axis in problem.window.axes)
     described = (
         f"conv computes={problem.computes} groups={problem.image.shape[0]} window={window} tf32={problem.tf32}"
-        f" result={problem.result.dtype.name}{list(problem.result.steps)} terms={len(problem.terms)}"
+        f" result={problem.result.dtype.name}{list(problem.result.element_strides)} terms={len(problem.terms)}"
         f" algorithm={spec.algorithm} split_k={spec.math.split_k} workspace_limit={spec.workspace_limit}"
     )
     chosen = program.choose(described, sorted(options, key=lambda option: option.microseconds), spec.math.config)

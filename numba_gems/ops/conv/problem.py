@@ -45,7 +45,7 @@ class Convolution:
         return self.output if self.computes == IMAGE else self.image
 
     @property
-    def sum_type(self) -> str:
+    def accumulator_type(self) -> str:
         return compute_type(self.dtype.name)
 
     @property

@@ -4,9 +4,9 @@ import functools
 from dataclasses import dataclass, replace
 
 from numba_gems.core.array import Array
-from numba_gems.core.matrix import Factor, Matrix, Patches, merged
+from numba_gems.core.matrix import Matrix, Operand, Patches, merged
 from numba_gems.core.params import round_up
-from numba_gems.core.program import Option, Program
+from numba_gems.core.program import Candidate, Program
 from numba_gems.ops.gemm import operands
 from numba_gems.ops.gemm.choosing import Limits
 from numba_gems.ops.gemm.copies import Copies
@@ -53,7 +53,7 @@ def _forms(problem: Convolution) -> dict[str, Product]:
     """Of a forward pass or a weight gradient."""
     pixels, names = _single_pixels(problem), problem.names
     product = functools.partial(Product, dtype=problem.dtype, tf32=problem.tf32)
-    sources: dict[str, Factor] = {}
+    sources: dict[str, Operand] = {}
     if pixels:
         sources["pixels"] = flat = replace(
             by_pixels(pixels), columns=by_filters(problem.weight).columns[:-1] + by_pixels(pixels).columns
@@ -118,7 +118,7 @@ def _staged(empty: Program, problem: Convolution, workspace_limit: int) -> Array
     result, planes = problem.result, ungrouped(problem.result).merged(2)
     if (
         planes.ndim > 3
-        or planes.steps[2] != 1
+        or planes.element_strides[2] != 1
         or min(planes.shape[1:]) < 16
         or 2 * planes.size * planes.itemsize > workspace_limit
     ):
@@ -158,14 +158,14 @@ class Products:
     def _pieces(self, product: Product, algorithm: str) -> Pieces:
         return Pieces(self.program, product, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
 
-    def options(self, algorithm: str) -> list[Option]:
+    def options(self, algorithm: str) -> list[Candidate]:
         found = []
         more = 2 * len(self.empty) + (copy_us(self.program.gpu, self.staged_bytes) if self.staged else 0)
         for form, products in self.forms.items():
             depth = products[0].shape[3]
             share = sum(0.4 + 0.6 * product.shape[3] / depth for product in products)
             for time, config, workspace in self._pieces(products[0], algorithm).options():
-                found.append(Option(share * time + more, AsProducts(algorithm, form, config), workspace))
+                found.append(Candidate(share * time + more, AsProducts(algorithm, form, config), workspace))
         return found
 
     def launch(self, chosen: AsProducts | None) -> None:

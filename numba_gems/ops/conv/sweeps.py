@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numba_gems.core.array import Array
 from numba_gems.core.images import Strided
-from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
+from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.window import Axis
 
 from .problem import Convolution
@@ -49,10 +49,10 @@ class Origin(NamedTuple):
     tile_step: int
     tap_step: int
     start: int
-    stride: Divisor
+    stride: FastDivmod
     size: int
-    tiles: Divisor
-    taps: Divisor
+    tiles: FastDivmod
+    taps: FastDivmod
     results: int
 
 
@@ -76,7 +76,7 @@ class Sweeping(NamedTuple):
     transposed: bool
     divides: tuple[bool, ...]  # for each axis, whether its origin needs the division
     wide: bool
-    sum_type: str
+    accumulator_type: str
 
     @property
     def mixes(self) -> int:
@@ -102,7 +102,7 @@ def ungrouped(image: Array) -> Array:
 
 
 def lies_along_channels(image: Array) -> bool:
-    return image.steps[1] == 1
+    return image.element_strides[1] == 1
 
 
 def most_in_a_vector(image: Array, along_channels: bool) -> int:
@@ -158,7 +158,11 @@ class Sweeper:
     def wide(self) -> bool:
         arrays = [self.source, self.other, *(ungrouped(term) for term, _ in self.problem.terms)]
         reaches = [
-            sum((min(n, 64) if a == 1 else n + 128) * abs(array.steps[a]) for a, n in enumerate(array.shape) if a)
+            sum(
+                (min(n, 64) if a == 1 else n + 128) * abs(array.element_strides[a])
+                for a, n in enumerate(array.shape)
+                if a
+            )
             for array in arrays
         ]
         spans = [(axis.output + 8) * axis.stride + axis.span + abs(axis.before) + axis.size for axis in self.axes]
@@ -224,7 +228,7 @@ class Sweeper:
         )
         divides = tuple(origin[3] > 1 for origin in origins)
         return Sweeping(
-            blocking, sweeps[1], sweeps[2], *accesses, transposed, divides, self.wide, self.problem.sum_type
+            blocking, sweeps[1], sweeps[2], *accesses, transposed, divides, self.wide, self.problem.accumulator_type
         ), origins
 
     def tile_counts(self, blocking: Blocking) -> tuple[int, ...]:
@@ -237,10 +241,10 @@ class Sweeper:
         return tuple(axis.kernel if n + blocking.unrolled_axes < 3 else 1 for n, axis in enumerate(self.axes))
 
     def number(self, value: int) -> int:
-        return Wide(value) if self.wide else value
+        return Int64(value) if self.wide else value
 
     def origins(self, blocking: Blocking) -> tuple[Origin, ...]:
-        number, by = self.number, wide_divisor if self.wide else divisor
+        number, by = self.number, fast_divmod64 if self.wide else fast_divmod
         counts = zip(
             self.source.shape[2:],
             self.tile_counts(blocking),
@@ -256,7 +260,7 @@ class Sweeper:
                 by(stride),
                 number(size),
                 by(tiles),
-                divisor(taps),
+                fast_divmod(taps),
                 number(results),
             )
             for (step, tap_step, start, stride), (size, tiles, taps, results) in zip(
@@ -265,8 +269,8 @@ class Sweeper:
         )
 
     def strided(self, image: Array) -> Any:
-        batch, channel, *spatial = image.steps
-        return Strided(image.address, Wide(batch), self.number(channel), tuple(map(self.number, spatial)))
+        batch, channel, *spatial = image.element_strides
+        return Strided(image.address, Int64(batch), self.number(channel), tuple(map(self.number, spatial)))
 
 
 def slots_in_a_block(total: int, most: int) -> int:

@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from numba_gems.core.matrix import Bounds, Digits, Index, Matrix, Patches, count, digits, merged
-from numba_gems.core.params import INT32_MAX, Divisor, TensorMap, divisor
+from numba_gems.core.matrix import Bounds, Index, IndexMap, Matrix, Patches, count, index_map, merged
+from numba_gems.core.params import INT32_MAX, FastDivmod, TensorMap, fast_divmod
 
 from .tiled import NO_BOUNDS
 
-_NONE = digits(((1, 0),))
+_NONE = index_map(((1, 0),))
 _CORNER_BITS = {1: 16, 2: 8, 3: 5}  # by the number of spatial axes
 
 
@@ -17,10 +17,10 @@ class Boxes(NamedTuple):
     """What a kernel needs to find a box. A matrix's third coordinate is `first` plus its batch's and taps' offsets."""
 
     first: int = 0
-    batch: Digits = _NONE
-    taps: Digits = _NONE
-    windows: Digits = _NONE
-    channels: Divisor = divisor(1)
+    batch: IndexMap = _NONE
+    taps: IndexMap = _NONE
+    windows: IndexMap = _NONE
+    channels: FastDivmod = fast_divmod(1)
     last_tap: int = 0
     bounds: tuple[Bounds, ...] = NO_BOUNDS
 
@@ -49,7 +49,7 @@ def of_matrix(matrix: Matrix, along: Index, lines: Index, taps: Index = ()) -> M
     if matrix.origin.alignment(()) < 16 or not all(map(_is_stride, strides)) or size > INT32_MAX:
         return None
     lowest = replace(matrix.origin, offset=matrix.origin.offset - first * strides[1])
-    batch_digits, tap_digits = (digits(tuple((n, step // unit) for n, step in index)) for index in (batch, taps))
+    batch_digits, tap_digits = (index_map(tuple((n, step // unit) for n, step in index)) for index in (batch, taps))
     described = TensorMap(lowest.address, (count(along), count(lines), size), strides, (0, 0))
     return Mapped(described, Boxes(first, batch_digits, tap_digits))
 
@@ -57,7 +57,7 @@ def of_matrix(matrix: Matrix, along: Index, lines: Index, taps: Index = ()) -> M
 def of_patches(patches: Patches) -> Mapped | None:
     """In im2col mode. Groups lie along the channel axis."""
     image, axes = patches.image, patches.window.axes[::-1]
-    (groups, *sizes, channels), (group_step, *steps, channel_step) = image.shape, image.steps
+    (groups, *sizes, channels), (group_step, *steps, channel_step) = image.shape, image.element_strides
     strides = tuple(step * image.itemsize if n > 1 else 16 for n, step in zip(sizes, steps, strict=True))[::-1]
     if image.alignment(()) < 16 or not all(map(_is_stride, strides)) or (channels > 1 and channel_step != 1):
         return None
@@ -76,10 +76,10 @@ def of_patches(patches: Patches) -> Mapped | None:
     taps = tuple((a.kernel, 0) for a in axes[::-1])
     boxes = Boxes(
         0,
-        digits(((groups, group_step),)),
-        digits(taps),
-        digits(windows),
-        divisor(channels),
+        index_map(((groups, group_step),)),
+        index_map(taps),
+        index_map(windows),
+        fast_divmod(channels),
         count(taps) - 1,
         patches.bounds,
     )

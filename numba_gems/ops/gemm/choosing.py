@@ -11,7 +11,7 @@ from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.matrix import Patches, merged
 from numba_gems.core.params import ceil_div, round_up
-from numba_gems.core.program import Option, Program
+from numba_gems.core.program import Candidate, Program
 
 from . import costs, hopper, im2col, operands, parts, tiled
 from .copies import Copies
@@ -63,7 +63,7 @@ def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int
     return {ceil_div(steps, ceil_div(steps, min(count, most or count))) for count in wanted if count}
 
 
-def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxes: bool) -> Iterator[Option]:
+def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxes: bool) -> Iterator[Candidate]:
     for kinds in _copy_choices(product, limits.pad, for_boxes):
         trial = Program(gpu, 0)
         ready = operands.with_copies(Copies(trial, plans_only=True), product, kinds)
@@ -75,15 +75,15 @@ def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxe
         for tile in _worthwhile(loop.tiles() if loop else tiled.tiles(gpu, product), estimator.shape):
             for count in _splits(estimator, tile, limits.parts):
                 partials = math.prod(parts.partial_shape(estimator.shape, count)) * hopper.has_partials(loop, count)
-                workspace = copied + (partials and 256 + partials * DTYPES[product.sum_type].itemsize)
-                yield Option(
+                workspace = copied + (partials and 256 + partials * DTYPES[product.accumulator_type].itemsize)
+                yield Candidate(
                     copy_us + estimator.microseconds(tile, count), Config(tile, swapped, kinds, count), workspace
                 )
         if for_boxes:
             return
 
 
-def _unfolding_options(gpu: Gpu, product: Product, limits: Limits, by_planes: bool) -> Iterator[Option]:
+def _unfolding_options(gpu: Gpu, product: Product, limits: Limits, by_planes: bool) -> Iterator[Candidate]:
     trial = Program(gpu, 0)
     options = _ranked(gpu, im2col.unfolded(trial, product, by_planes), limits)
     size = round_up(trial.workspace_bytes, 256)
@@ -91,15 +91,15 @@ def _unfolding_options(gpu: Gpu, product: Product, limits: Limits, by_planes: bo
     unfold_us = costs.unfold_us(gpu, size, image.size * image.itemsize, product.dtype.itemsize)
     unfold_us += costs.LAUNCH_US * (len(trial.launches) - 1)
     for time, config, more in options:
-        yield Option(time + unfold_us, replace(config, unfolds=True, by_planes=by_planes), more + size)
+        yield Candidate(time + unfold_us, replace(config, unfolds=True, by_planes=by_planes), more + size)
 
 
-def _cheapest_first(options: Iterable[Option]) -> list[Option]:
+def _cheapest_first(options: Iterable[Candidate]) -> list[Candidate]:
     return sorted(options, key=lambda option: option.microseconds)
 
 
 @functools.lru_cache(256)
-def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
+def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Candidate]:
     _, rows, columns, _ = product.shape
     if limits.unfolds and product.has_patches:
         ways = (False, True)[: 1 + im2col.can_go_by_planes(product)]
@@ -114,7 +114,7 @@ def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
     )
 
 
-def ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Option]:
+def ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Candidate]:
     return _ranked(gpu, replace(product, epilogue=product.epilogue.without_values()), limits)
 
 
@@ -133,11 +133,13 @@ def _launch_loop(program: Program, product: Product, config: Config) -> None:
     epilogue, is_split = product.epilogue, hopper.has_partials(loop, config.parts)
     if is_split:
         shape = parts.partial_shape(loop.shape if loop else product.shape, config.parts)
-        partials = program.scratch(shape, DTYPES[product.sum_type])
+        partials = program.scratch(shape, DTYPES[product.accumulator_type])
         product = replace(product, epilogue=Epilogue(parts.as_matrix(partials)))
     if loop:
         replace(loop, product=product).launch(program, config.tile, config.parts)
     else:
         tiled.launch(program, product, config.tile, config.parts)
     if is_split:
-        parts.add_partials(program, partials, loop.channel_pitches if loop else (0, 0), epilogue, product.sum_type)
+        parts.add_partials(
+            program, partials, loop.channel_pitches if loop else (0, 0), epilogue, product.accumulator_type
+        )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_gems.core.array import Array
-from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
+from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import Kernel, Program
 
 THREADS = 256
@@ -31,7 +31,7 @@ class Job(NamedTuple):
 
     source: Any
     target: Any
-    sizes: tuple[Divisor, ...]  # of the stack's axes, innermost first
+    sizes: tuple[FastDivmod, ...]  # of the stack's axes, innermost first
     source_steps: tuple[int, ...]
     target_steps: tuple[int, ...]
     rows: int
@@ -40,8 +40,8 @@ class Job(NamedTuple):
     source_row: int
     source_column: int
     target_row: int
-    across: Divisor  # tiles or vectors in a row
-    down: Divisor
+    across: FastDivmod  # tiles or vectors in a row
+    down: FastDivmod
     blocks: int
     extent: tuple[int, int]  # the source's first element and the one past its last
 
@@ -55,7 +55,9 @@ def padded_shape(shape: tuple[int, ...], dtype: np.dtype, multiple: int = 1) -> 
 def _joint_axes(source: Array, target: Array) -> list[tuple[int, int, int]]:
     """Size, source step and target step of all axes but the last, joined where both arrays allow it."""
     axes: list[tuple[int, int, int]] = []
-    for size, step, target_step in zip(source.shape[:-1], source.steps[:-1], target.steps[:-1], strict=True):
+    for size, step, target_step in zip(
+        source.shape[:-1], source.element_strides[:-1], target.element_strides[:-1], strict=True
+    ):
         if axes and axes[-1][1:] == (size * step, size * target_step):
             axes[-1] = (axes[-1][0] * size, step, target_step)
         elif size > 1:
@@ -68,7 +70,7 @@ def _job(source: Array, target: Array) -> tuple[Copying, Job]:
     axes = _joint_axes(source, target)
     columns = source.shape[-1]
     pitch = target.shape[-1]
-    column_step = source.steps[-1]
+    column_step = source.element_strides[-1]
     per_vector = math.gcd(target.alignment(range(target.ndim - 1)) // target.itemsize, pitch)
     nearest = min(axes, key=lambda axis: abs(axis[1]), default=(1, 0, 0))
     transposes = pitch > per_vector and nearest[0] > 2 and abs(nearest[1]) < abs(column_step)
@@ -86,10 +88,10 @@ def _job(source: Array, target: Array) -> tuple[Copying, Job]:
         blocks = ceil_div(target.size // per_vector, VECTORS * THREADS)
         config = config._replace(realigns=source.dtype == target.dtype and per_vector == 8 and column_step == 1)
     wide = target.size // per_vector > INT32_MAX - VECTORS * THREADS
-    sizes = [wide_divisor(n) if wide else divisor(n) for n in (across, down, *(axis[0] for axis in stack))]
-    steps = (tuple(Wide(axis[which]) for axis in stack) for which in (1, 2))
-    matrix = Wide(rows) if wide else rows, columns, pitch, Wide(row_step), Wide(column_step), Wide(target_row)
-    extent = tuple(Wide((end - source.offset) // source.itemsize) for end in source.extent)
+    sizes = [fast_divmod64(n) if wide else fast_divmod(n) for n in (across, down, *(axis[0] for axis in stack))]
+    steps = (tuple(Int64(axis[which]) for axis in stack) for which in (1, 2))
+    matrix = Int64(rows) if wide else rows, columns, pitch, Int64(row_step), Int64(column_step), Int64(target_row)
+    extent = tuple(Int64((end - source.offset) // source.itemsize) for end in source.extent)
     return config, Job._make(
         (source.address, target.address, tuple(sizes[2:]), *steps, *matrix, *sizes[:2], blocks, extent)
     )
@@ -120,7 +122,7 @@ class Copies:
     def launch(self) -> None:
         if self.jobs:
             configs, jobs = zip(*self.jobs, strict=True)
-            wide = tuple(isinstance(job.rows, Wide) for job in jobs)
+            wide = tuple(isinstance(job.rows, Int64) for job in jobs)
             shared_bytes = max(
                 8 * (TILE + 256) * bool(c.tile_rows) // (1 if c.dtype == "float64" else 2) for c in configs
             )

@@ -3,7 +3,7 @@
 import math
 
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.matrix import Factor, Patches, merged
+from numba_gems.core.matrix import Operand, Patches, merged
 from numba_gems.core.params import ceil_div
 
 from . import hopper, tiled
@@ -37,7 +37,7 @@ def unfold_us(gpu: Gpu, stored_bytes: int, image_bytes: int, itemsize: int) -> f
     return 1.15 + memory_us(gpu, (0.85 + 2.5 / itemsize) * stored_bytes + 2.1 * image_bytes)
 
 
-def _straddling(factor: Factor) -> float:
+def _straddling(factor: Operand) -> float:
     """0 if the lines of `factor` begin on cache lines, a half if on sectors, and else 1."""
     array = factor.array
     strides = (abs(stride) for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)

@@ -13,10 +13,10 @@ from numba_gems.core.user_function import UserFunction
 from .options import Activation
 
 
-class Ending(NamedTuple):
+class EpilogueConfig(NamedTuple):
     """What a kernel's epilogue is compiled for."""
 
-    sum_type: str
+    accumulator_type: str
     vector: int  # neighbours in a row that a thread finishes together
     terms: tuple[str, ...]  # how each is read: as a "vector", as "scalars", or once for each channel as a "bias"
     activation: str | UserFunction | None
@@ -38,20 +38,22 @@ class Output(NamedTuple):
     terms: tuple[Any, Any]  # each a Term, or 0
 
 
-def ending_for(sum_type: str, vector: int, reads: tuple[str, ...], activation: Activation) -> Ending:
+def epilogue_config(
+    accumulator_type: str, vector: int, reads: tuple[str, ...], activation: Activation
+) -> EpilogueConfig:
     kind = activation.kind
-    return Ending(sum_type, vector, reads, UserFunction.of(kind) if callable(kind) else kind)
+    return EpilogueConfig(accumulator_type, vector, reads, UserFunction.of(kind) if callable(kind) else kind)
 
 
 def output_for(
-    sum_type: str,
+    accumulator_type: str,
     view: Any,
     shape: tuple[int, int],
     alpha: float,
     terms: list[tuple[Any, float]],
     activation: Activation,
 ) -> Output:
-    number = np.dtype(sum_type).type
+    number = np.dtype(accumulator_type).type
     with np.errstate(over="ignore"):
         first, second, *_ = *(Term(term, number(scale)) for term, scale in terms), 0, 0
         low, high = map(number, activation.parameters)
@@ -75,10 +77,10 @@ class Epilogue:
     def vector(self, most: int = 4) -> int:
         return math.gcd(most, self.out.vector(), *(merged(term.columns)[-1][0] for term, _ in self.terms))
 
-    def ending(self, sum_type: str, vector: int) -> Ending:
+    def ending(self, accumulator_type: str, vector: int) -> EpilogueConfig:
         reads = tuple("vector" if term.vector() >= vector else "scalars" for term, _ in self.terms)
-        return ending_for(sum_type, vector, reads, self.activation)
+        return epilogue_config(accumulator_type, vector, reads, self.activation)
 
-    def output(self, sum_type: str) -> Output:
+    def output(self, accumulator_type: str) -> Output:
         terms = [(term.view, scale) for term, scale in self.terms]
-        return output_for(sum_type, self.out.view, self.out.shape[1:], self.alpha, terms, self.activation)
+        return output_for(accumulator_type, self.out.view, self.out.shape[1:], self.alpha, terms, self.activation)

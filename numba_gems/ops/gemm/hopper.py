@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.matrix import Factor, Matrix, Patches, count, merged
-from numba_gems.core.params import TensorMap, ceil_div, divisor, round_up
+from numba_gems.core.matrix import Matrix, Operand, Patches, count, merged
+from numba_gems.core.params import TensorMap, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
 from . import boxes
@@ -33,7 +33,7 @@ class Side(NamedTuple):
     patches: Patches | None
 
 
-def _side(factor: Factor, sums_windows: bool) -> Side | None:
+def _side(factor: Operand, sums_windows: bool) -> Side | None:
     if isinstance(factor, Patches):
         mapped = boxes.of_patches(factor)
         return mapped and Side(not factor.is_transposed, mapped, factor)
@@ -129,7 +129,7 @@ class Loop:
         depths = [span // self.product.dtype.itemsize for span in (128, 64, 32)]
         for patches in (side.patches for side in self.sides if side.patches and side.along_depth):
             if patches.image.shape[0] > 1:
-                room = patches.image.steps[0] if patches.has_zero_padding else self.inner_depth
+                room = patches.image.element_strides[0] if patches.has_zero_padding else self.inner_depth
                 depths = [depth for depth in depths if round_up(self.inner_depth, depth) <= room]
         covered = [round_up(self.inner_depth, depth) for depth in depths]
         return [depth for i, depth in enumerate(depths) if i == 0 or covered[i] < 0.85 * min(covered[:i])]
@@ -214,7 +214,7 @@ class Loop:
         places = tuple(Place._make(n // 16 for n in place) for place in in_bytes)
 
         maps, found = self._maps(tile, config)
-        inner_steps = divisor(ceil_div(self.inner_depth, tile.depth))
+        inner_steps = fast_divmod(ceil_div(self.inner_depth, tile.depth))
         sources = Sources(tuple(found[:2]), found[2], found[3], inner_steps, stages, ring_place, stage_bytes, places)
         kernel = Kernel("gemm.kernels.hopper", "gemm_warpgroups", config, 128 * (teams + 1), 1, tile.cluster)
         arguments = order, sources, epilogue.output("float32"), product.spans
@@ -228,7 +228,7 @@ class Loop:
         ):
             lines = boxing.extent // sharers if side.along_depth else tile.depth
             maps.append(side.mapped.in_boxes_of(boxing.width, lines))
-            found.append(side.mapped.boxes._replace(channels=divisor(pitch or 1)))
+            found.append(side.mapped.boxes._replace(channels=fast_divmod(pitch or 1)))
         if self.way_out and packing and packing.in_boxes:
             box = (64, packing.width) if packing.transposed else (packing.width, 64)
             maps += [mapped.in_boxes_of(*box) for mapped in self.way_out[1]]

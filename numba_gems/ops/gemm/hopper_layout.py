@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from numba_gems.core.params import Divisor
+from numba_gems.core.params import FastDivmod
 
 from .boxes import Boxes
-from .epilogue import Ending
+from .epilogue import EpilogueConfig
 
 # Shared memory holds the barriers, each team's bias, each team's staging memory, a kept factor, and the ring of stages.
 MAX_STAGES, BIAS_PLACE, STAGING_PLACE, STAGING_BYTES = 16, 1024, 3072, 16384
@@ -46,7 +46,7 @@ class Sources(NamedTuple):
     factors: tuple[Boxes, ...]
     out: Boxes
     residual: Boxes
-    inner_steps: Divisor
+    inner_steps: FastDivmod
     stages: int
     ring_place: int
     stage_bytes: int
@@ -62,7 +62,7 @@ class Warpgroups(NamedTuple):
     slabs: int  # of 64 rows, for each team
     alternates: bool
     cluster: int
-    ending: Ending
+    ending: EpilogueConfig
     packing: Packing | None
     has_outer_depth: bool
 

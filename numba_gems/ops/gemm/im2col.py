@@ -44,12 +44,12 @@ def _stored(program: Program, patches: Patches, product: Product, channels_first
     columns = stored.split(2, channels).transposed((0, 1, 3, 2)) if channels_first else stored.split(2, window.taps)
     columns = columns.split(1, batch).transposed((0, 1, 3, 2, 4))
     launch_unfold(program, image, columns, window)
-    group_step, _, tap_step, _, channel_step = columns.steps
+    group_step, _, tap_step, _, channel_step = columns.element_strides
     _, windows, taps = replace(patches, is_transposed=False).unbounded.indices
     matrix = Matrix(
         stored,
         ((groups, group_step),),
-        dense_like(windows, stored.steps[1]),
+        dense_like(windows, stored.element_strides[1]),
         (*dense_like(taps[:-1], tap_step), (channels, channel_step)),
     )
     return _with_channels_first(matrix) if channels_first else matrix
@@ -63,10 +63,10 @@ def _with_planes_joined(program: Program, gradient: Matrix, product: Product) ->
     rows = program.scratch(shape, product.dtype)
     program.padding[product.names[0]] = tuple(n for n in shape if n > 1)
     source, copies = replace(gradient, columns=merged(gradient.columns)), Copies(program)
-    target = Matrix(rows, *map(dense_like, source.indices, rows.steps)).array
+    target = Matrix(rows, *map(dense_like, source.indices, rows.element_strides)).array
     copies.add_into(replace(source.array, shape=target.shape), target)
     copies.launch()
-    return Matrix(rows, *map(dense_like, gradient.indices, rows.steps))
+    return Matrix(rows, *map(dense_like, gradient.indices, rows.element_strides))
 
 
 def unfolded(program: Program, product: Product, by_planes: bool) -> Product:

@@ -3,26 +3,26 @@
 from dataclasses import replace
 
 from numba_gems.core.array import Array
-from numba_gems.core.matrix import Factor, Matrix, Patches, merged
+from numba_gems.core.matrix import Matrix, Operand, Patches, merged
 
 from .copies import Copies
 from .problem import Product
 
 
-def lies_along_depth(factor: Factor) -> bool:
+def lies_along_depth(factor: Operand) -> bool:
     """Whether neighbours in depth are nearer in memory than neighbours in rows."""
     if isinstance(factor, Patches):
-        *_, last, channel = (abs(step) or 2**62 for step in factor.image.steps)
+        *_, last, channel = (abs(step) or 2**62 for step in factor.image.element_strides)
         return (channel <= last) != factor.is_transposed
     rows, depth = (abs(merged(index)[-1][1]) or 2**62 for index in (factor.rows, factor.columns))
     return depth <= rows
 
 
-def is_aligned(factor: Factor) -> bool:
+def is_aligned(factor: Operand) -> bool:
     return (factor if lies_along_depth(factor) else factor.transposed()).vector(partial=True) * factor.itemsize == 16
 
 
-def copy_kinds(factor: Factor) -> tuple[str, ...]:
+def copy_kinds(factor: Operand) -> tuple[str, ...]:
     """The cheaper one first."""
     if isinstance(factor, Patches):
         return ("rows" if factor.is_transposed else "depth",)
@@ -34,7 +34,7 @@ def _copied_matrix(copies: Copies, name: str, matrix: Matrix, product: Product, 
     axes = [*((size if step else 1, step) for size, step in matrix.batch), *matrix.rows, *columns]
     shape, strides = zip(*((size, step * matrix.itemsize) for size, step in axes), strict=True)
     copy = copies.add(name, replace(matrix.origin, shape=shape, strides=strides), product.dtype)
-    steps = iter(copy.steps)
+    steps = iter(copy.element_strides)
     batch, rows, columns = (
         tuple((size, next(steps)) for size, _ in index) for index in (matrix.batch, matrix.rows, columns)
     )
@@ -50,7 +50,7 @@ def _copied_image(copies: Copies, name: str, image: Array, product: Product) -> 
 
 
 def with_copies(copies: Copies, product: Product, kinds: tuple[str, str]) -> Product:
-    factors: list[Factor] = []
+    factors: list[Operand] = []
     for name, factor, kind in zip(product.names, product.factors, kinds, strict=True):
         if not kind:
             factors.append(factor)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import Matrix, dense_like
-from numba_gems.core.params import Wide, ceil_div, round_up, wide_divisor
+from numba_gems.core.params import Int64, ceil_div, fast_divmod64, round_up
 from numba_gems.core.program import Kernel, Program
 
 from .epilogue import Epilogue
@@ -38,7 +38,7 @@ def _by_steps(model: Matrix) -> Callable[[Matrix], Matrix]:
 
 
 def add_partials(
-    program: Program, partials: Array, channel_pitches: tuple[int, ...], epilogue: Epilogue, sum_type: str
+    program: Program, partials: Array, channel_pitches: tuple[int, ...], epilogue: Epilogue, accumulator_type: str
 ) -> None:
     """`partials` has a `partial_shape`."""
     out, (matrices, height, width) = epilogue.out, partials.shape
@@ -47,29 +47,32 @@ def add_partials(
     if count <= 8:  # scattered loads of a few parts cost less than scattered stores
         reorder = _by_steps(out)
         first, epilogue = reorder(first), epilogue.changed(reorder)
-    add_up(program, first, count, out.shape[0] * height * width, epilogue, sum_type)
+    add_up(program, first, count, out.shape[0] * height * width, epilogue, accumulator_type)
 
 
-def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epilogue, sum_type: str) -> None:
+def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epilogue, accumulator_type: str) -> None:
     """`count` parts like `first`, `step` elements apart. With none, the sums are zero."""
-    vector = math.gcd(epilogue.vector(16 // DTYPES[sum_type].itemsize), first.vector() if count else 0)
+    vector = math.gcd(epilogue.vector(16 // DTYPES[accumulator_type].itemsize), first.vector() if count else 0)
     batches, rows, columns = epilogue.out.shape
     vectors, teams = batches * rows * columns // vector, 1
     while teams < 32 and count > 8 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
         teams *= 2
     kernel = Kernel(
-        "gemm.kernels.parts", "sum_parts", (epilogue.ending(sum_type, vector), teams, count > 32 * teams), THREADS
+        "gemm.kernels.parts",
+        "sum_parts",
+        (epilogue.ending(accumulator_type, vector), teams, count > 32 * teams),
+        THREADS,
     )
     arguments = (
         first.view,
         count,
-        Wide(step),
-        epilogue.output(sum_type),
-        wide_divisor(columns // vector),
-        wide_divisor(rows),
+        Int64(step),
+        epilogue.output(accumulator_type),
+        fast_divmod64(columns // vector),
+        fast_divmod64(rows),
     )
-    program.launch(kernel, ceil_div(vectors, THREADS // teams), *arguments, Wide(vectors), shared_bytes=16 * THREADS)
+    program.launch(kernel, ceil_div(vectors, THREADS // teams), *arguments, Int64(vectors), shared_bytes=16 * THREADS)
 
 
-def finish_zeros(program: Program, epilogue: Epilogue, sum_type: str) -> None:
-    add_up(program, as_matrix(program.scratch((0, 0, 0), DTYPES[sum_type])), 0, 0, epilogue, sum_type)
+def finish_zeros(program: Program, epilogue: Epilogue, accumulator_type: str) -> None:
+    add_up(program, as_matrix(program.scratch((0, 0, 0), DTYPES[accumulator_type])), 0, 0, epilogue, accumulator_type)

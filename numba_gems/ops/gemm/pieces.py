@@ -9,7 +9,7 @@ from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.matrix import Index, Matrix, indices_of
 from numba_gems.core.params import ceil_div, round_up
-from numba_gems.core.program import Option, Program
+from numba_gems.core.program import Candidate, Program
 
 from . import choosing, parts
 from .choosing import Limits
@@ -45,7 +45,7 @@ class Pieces:
     def __post_init__(self) -> None:
         self._planned = 0
 
-    def _options(self, piece: Product, room: int) -> tuple[list[Option], int | None]:
+    def _options(self, piece: Product, room: int) -> tuple[list[Candidate], int | None]:
         """Those that fit, or else the index along which to cut."""
         shape = piece.shape
         if max(shape) > LARGEST_INDEX or math.prod(ceil_div(n, 32) for n in shape[1:3]) * shape[0] > LARGEST_INDEX:
@@ -68,9 +68,9 @@ class Pieces:
 
     @staticmethod
     def _sum_bytes(piece: Product) -> int:
-        return round_up(math.prod(piece.shape[:3]) * DTYPES[piece.sum_type].itemsize, 256)
+        return round_up(math.prod(piece.shape[:3]) * DTYPES[piece.accumulator_type].itemsize, 256)
 
-    def options(self) -> list[Option]:
+    def options(self) -> list[Candidate]:
         piece, room, share = self.product, self.workspace_limit, 1
         while True:
             options, index = self._options(piece, room)
@@ -88,7 +88,7 @@ class Pieces:
         if 0 in piece.shape[:3]:
             return
         if piece.shape[DEPTH] == 0 and max(piece.shape) <= LARGEST_INDEX:
-            parts.finish_zeros(self.program, piece.epilogue, piece.sum_type)
+            parts.finish_zeros(self.program, piece.epilogue, piece.accumulator_type)
             return
         options, index = self._options(piece, room)
         if index is None:
@@ -107,8 +107,8 @@ class Pieces:
     def _accumulate(self, piece: Product, config: Config | None, room: int) -> None:
         """The pieces of the depth add to sums in the workspace, so that the result is still rounded once."""
         indices = piece.epilogue.out.indices
-        sums = self.program.scratch([size for index in indices for size, _ in index], DTYPES[piece.sum_type])
-        steps = iter(sums.steps)
+        sums = self.program.scratch([size for index in indices for size, _ in index], DTYPES[piece.accumulator_type])
+        steps = iter(sums.element_strides)
         matrix = Matrix(sums, *(tuple((size, next(steps)) for size, _ in index) for index in indices))
         self._launch(replace(piece, epilogue=Epilogue(matrix)), config, room - self._sum_bytes(piece), True)
-        parts.add_up(self.program, matrix, 1, 0, piece.epilogue, piece.sum_type)
+        parts.add_up(self.program, matrix, 1, 0, piece.epilogue, piece.accumulator_type)

@@ -25,7 +25,7 @@ def _matrices(left: Array, right: Array, results: list[Array]) -> list[Matrix]:
     # Matrices that all meet the same right factor are one tall matrix, which fills its tiles better.
     tall = [Matrix.of(array, (), rows, columns) for array in (left, *results)]
     is_even = all(len(merged(matrix.rows)) == 1 for matrix in tall[:2])
-    if not any(right.steps[:-2]) and (is_even or left.shape[-2] < 8):
+    if not any(right.element_strides[:-2]) and (is_even or left.shape[-2] < 8):
         return [tall[0], Matrix.of(right, (), (-2,), columns), *tall[1:]]
     return [Matrix.of(array, batch, (-2,), columns) for array in (left, right, *results)]
 

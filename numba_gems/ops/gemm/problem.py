@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_gems.core.dtypes import compute_type
-from numba_gems.core.matrix import Factor, Matrix, Patches, merged_alike
-from numba_gems.core.params import Divisor, Span, ceil_div, divisor
+from numba_gems.core.matrix import Matrix, Operand, Patches, merged_alike
+from numba_gems.core.params import FastDivmod, Span, ceil_div, fast_divmod
 
 from .epilogue import Epilogue
 
@@ -19,15 +19,15 @@ BATCH, ROWS, COLUMNS, DEPTH = range(4)
 class Product:
     """`left @ right.T` for each matrix of a batch. An index has the same axes wherever it appears."""
 
-    left: Factor
-    right: Factor
+    left: Operand
+    right: Operand
     epilogue: Epilogue
     dtype: np.dtype  # in which the factors are multiplied
     tf32: bool
     names: tuple[str, str]
 
     @property
-    def factors(self) -> tuple[Factor, Factor]:
+    def factors(self) -> tuple[Operand, Operand]:
         return self.left, self.right
 
     @property
@@ -35,13 +35,15 @@ class Product:
         return *self.epilogue.out.shape, self.left.shape[2]
 
     @property
-    def sum_type(self) -> str:
+    def accumulator_type(self) -> str:
         return compute_type(self.dtype.name)
 
     @property
     def longest_sum(self) -> int:
         """The depth that one accumulator may take without compensation. Less precise factors hide more of its error."""
-        return 2**30 if self.sum_type == "float64" else 2**16 if self.tf32 or self.dtype.itemsize == 2 else 2**14
+        return (
+            2**30 if self.accumulator_type == "float64" else 2**16 if self.tf32 or self.dtype.itemsize == 2 else 2**14
+        )
 
     @property
     def has_patches(self) -> bool:
@@ -118,11 +120,11 @@ class Schedule(NamedTuple):
     """See `kernels.gemm.schedule`. Part `p` of matrix `b` goes to the result's matrix `p * batches + b`."""
 
     items: int
-    tiles: Divisor
-    band_tiles: Divisor
-    height: Divisor
-    last_height: Divisor
-    batches: Divisor
+    tiles: FastDivmod
+    band_tiles: FastDivmod
+    height: FastDivmod
+    last_height: FastDivmod
+    batches: FastDivmod
     last_band: int
     part_steps: int
     steps: int
@@ -134,7 +136,7 @@ def schedule(shape: tuple[int, ...], tile: Tile, steps: int, parts: int, residen
     height = height or min(down, max(1, round(math.sqrt(resident * tile.columns / tile.rows) / tile.cluster)))
     last_band = (down - 1) // height
     counts = down * across, height * across, height, down - last_band * height, batches
-    tiles, band_tiles, *heights, by_batches = map(divisor, counts)
+    tiles, band_tiles, *heights, by_batches = map(fast_divmod, counts)
     items = parts * batches * down * across
     return Schedule(
         items, tiles, band_tiles, heights[0], heights[1], by_batches, last_band, ceil_div(steps, parts), steps

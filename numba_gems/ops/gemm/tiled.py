@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from numba_gems.core.gpu import Feature, Gpu
-from numba_gems.core.matrix import Bounds, Factor, Patches, View
+from numba_gems.core.matrix import Bounds, Operand, Patches, View
 from numba_gems.core.params import ceil_div
 from numba_gems.core.program import Kernel, Program
 
-from .epilogue import Ending
+from .epilogue import EpilogueConfig
 from .operands import lies_along_depth
 from .problem import Product, Tile, schedule
 
@@ -67,7 +67,7 @@ class Tiled(NamedTuple):
     threads: int
     warp_rows: int
     warp_columns: int
-    ending: Ending
+    ending: EpilogueConfig
     unrolls_epilogue: bool  # which compiles slowly, but a loop over it spills the mma loop's sums except on Hopper
     compensates: bool
 
@@ -93,7 +93,7 @@ def threads_of(tile: Tile) -> int:
 
 def blocks_at_once(tile: Tile, product: Product) -> int:
     """On one multiprocessor, going by the registers that the sums need."""
-    sums = tile.warp_rows * tile.warp_columns // 32 * (2 if product.sum_type == "float64" else 1)
+    sums = tile.warp_rows * tile.warp_columns // 32 * (2 if product.accumulator_type == "float64" else 1)
     return max(1, 65536 // (threads_of(tile) * (256 if sums >= 128 or (sums == 64 and tile.loop == "fma") else 128)))
 
 
@@ -106,7 +106,7 @@ def compensates(product: Product, tile: Tile) -> bool:
     return product.shape[3] > product.longest_sum and tile.rows == tile.columns == 32
 
 
-def _gather(gpu: Gpu, factor: Factor, tile: Tile, extent: int) -> tuple[Gather, Source]:
+def _gather(gpu: Gpu, factor: Operand, tile: Tile, extent: int) -> tuple[Gather, Source]:
     along_depth = lies_along_depth(factor)
     lined = factor if along_depth else factor.transposed()
     vector = lined.vector(partial=True) if gpu.has(Feature.CP_ASYNC) else 1
@@ -132,8 +132,8 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     stages = (
         max(2, min(4, (gpu.shared_bytes // blocks - 1024) // stage_bytes)) if left.is_async or right.is_async else 2
     )
-    ending = product.epilogue.ending(product.sum_type, product.epilogue.vector())
-    patch_bytes = threads // 32 * PATCH_ROWS * tile.warp_columns * (8 if product.sum_type == "float64" else 4)
+    ending = product.epilogue.ending(product.accumulator_type, product.epilogue.vector())
+    patch_bytes = threads // 32 * PATCH_ROWS * tile.warp_columns * (8 if product.accumulator_type == "float64" else 4)
     unrolls = tile.loop == "mma" and "mma" not in gpu.arch.large_warp_tiles
     sizes = tile.depth, stages, threads, tile.warp_rows, tile.warp_columns
     config = Tiled(tile.loop, product.dtype.name, left, right, *sizes, ending, unrolls, compensates(product, tile))
@@ -142,7 +142,7 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     # Loads that wait in registers need more of them than the limit would leave.
     min_blocks = blocks if left.vector > 1 and right.vector > 1 and not (unrolls or config.compensates) else 1
     kernel = Kernel("gemm.kernels.tiled", "gemm_tiled", config, threads, min_blocks)
-    output = product.epilogue.output(product.sum_type)
+    output = product.epilogue.output(product.accumulator_type)
     shared_bytes = max(stages * stage_bytes, patch_bytes)
     program.launch(
         kernel, order.items, order, left_source, right_source, output, product.spans, shared_bytes=shared_bytes

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import Box, clipped, lengths, meetings, part_of, pieces, store, sum_type
+from numba_gems.core.chunks import Box, clipped, lengths, meetings, part_of, pieces, store, accumulator_type
 from numba_gems.core.window import Axis
 
 Maxima = tuple[np.ndarray, np.ndarray | None]  # values, and their indices if those are wanted
@@ -109,7 +109,7 @@ def max_pool_backward(grad_output: np.ndarray, indices: np.ndarray, axes: Sequen
     limit = max(4 * chunks.PIECE, min(math.prod(result.shape[2:]), result.nbytes // 32))
     for box in pieces(result.shape, limit, result):
         shape, near = lengths(box), list(map(part_of, axes, box[2:]))
-        sums = np.zeros(math.prod(shape), sum_type(result.dtype))
+        sums = np.zeros(math.prod(shape), accumulator_type(result.dtype))
         reach = [clipped(axis.outputs_of(axis.size), axis.output) for axis in near]
         gradients, chosen = grad_output[(*box[:2], *reach)], indices[(*box[:2], *reach)]
         for part in pieces(chosen.shape, like=chosen):

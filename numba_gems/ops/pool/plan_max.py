@@ -8,7 +8,7 @@ import numpy as np
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.images import standard, strided, walk
-from numba_gems.core.params import INT32_MAX, Address, Wide, ceil_div, wide_divisor
+from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_divmod64
 from numba_gems.core.program import WORKSPACE, Kernel, Program
 from numba_gems.core.window import Window
 
@@ -99,9 +99,9 @@ def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> N
             winners.address,
             walk(image),
             walk(pooled),
-            Wide(planes),
-            wide_divisor(shape[1]),
-            wide_divisor(parts),
+            Int64(planes),
+            fast_divmod64(shape[1]),
+            fast_divmod64(parts),
             phases,
             strays,
             program.fault(f"max_unpool{spec.format.rank}d"),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from numba_gems.core.array import Array
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.images import Strided, channels_are_innermost
-from numba_gems.core.params import INT32_MAX, Address, Wide, ceil_div, divisor, round_up
+from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import WORKSPACE, Kernel, Program
 from numba_gems.core.window import Axis, Window
 
@@ -67,7 +67,7 @@ class StripProblem:
 
     @property
     def max_lanes(self) -> int:
-        if any(array.steps[1] != 1 for array in self.arrays):
+        if any(array.element_strides[1] != 1 for array in self.arrays):
             return 1
         fits = (array.alignment((0, 2, 3, 4)) // array.itemsize for array in (self.image, self.pooled))
         lanes = math.gcd(self.image.shape[1], *fits)
@@ -79,7 +79,12 @@ class StripProblem:
     def can_join(self) -> bool:
         last, size = self.axes[2], self.axes[2].stride * self.image.itemsize
         aligned = size in (2, 4, 8, 16) and self.image.alignment(range(4)) >= size
-        return not self.direction.is_forward and aligned and self.image.steps[4] == 1 and last.size % last.stride == 0
+        return (
+            not self.direction.is_forward
+            and aligned
+            and self.image.element_strides[4] == 1
+            and last.size % last.stride == 0
+        )
 
     def unrolled(self, rows: int, lanes: int) -> int:
         first, middle, last = self.axes
@@ -180,20 +185,23 @@ class StripPlan:
         )
         sizes, outputs = zip(*((axis.size, axis.output) for axis in problem.axes), strict=True)
         geometry = Geometry(
-            sizes, outputs, problem.pitch, (divisor(problem.pitch[0] or INT32_MAX), divisor(problem.pitch[1]))
+            sizes, outputs, problem.pitch, (fast_divmod(problem.pitch[0] or INT32_MAX), fast_divmod(problem.pitch[1]))
         )
         batch, channels = problem.image.shape[:2]
         counts = (channels // lanes, ceil_div(problem.extents[0], rows), *problem.extents[1:])
-        images = [Strided(a.address, Wide(a.steps[0]), Wide(a.steps[1]), a.steps[2:]) for a in problem.arrays]
+        images = [
+            Strided(a.address, Int64(a.element_strides[0]), Int64(a.element_strides[1]), a.element_strides[2:])
+            for a in problem.arrays
+        ]
         program.algorithm, program.config = "staged strips" if per_block else "strips", config
         if per_block:
             stages, shared_bytes = problem.stages(rows, per_block)
-            grid = Grid(batch * channels * counts[1], *map(divisor, counts))
+            grid = Grid(batch * channels * counts[1], *map(fast_divmod, counts))
             kernel = Kernel("pool.kernels.strips", "pool_staged_strips", config, threads, MIN_BLOCKS)
             arguments = (*images, geometry, grid, stages, per_block, extra)
             program.launch(kernel, ceil_div(grid.total, per_block), *arguments, shared_bytes=shared_bytes)
         else:
-            grid = Grid(batch * math.prod(counts), *map(divisor, counts))
+            grid = Grid(batch * math.prod(counts), *map(fast_divmod, counts))
             kernel = Kernel("pool.kernels.strips", "pool_strips", config, threads, MIN_BLOCKS)
             program.launch(kernel, ceil_div(grid.total, threads), *images, geometry, grid, extra)
 
@@ -233,7 +241,9 @@ def fit(gpu: Gpu, direction: Pass, window: Window, image: Array, pooled: Array, 
     if any(axis.dilation > axis.size for axis in window.axes):  # a window might have no tap inside
         return None
     problem = _in_three_axes(direction, window, (image, pooled, indices))
-    reaches = [sum(n * abs(step) for n, step in zip(a.shape[2:], a.steps[2:], strict=True)) for a in problem.arrays]
+    reaches = [
+        sum(n * abs(step) for n, step in zip(a.shape[2:], a.element_strides[2:], strict=True)) for a in problem.arrays
+    ]
     reaches.append(math.prod(axis.size + 16 * (axis.stride + axis.span) * (axis != Axis()) for axis in problem.axes))
     if max(reaches) > INT32_MAX:  # offsets within a plane are 32-bit
         return None

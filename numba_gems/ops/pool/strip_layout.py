@@ -3,7 +3,7 @@
 import enum
 from typing import NamedTuple
 
-from numba_gems.core.params import Divisor
+from numba_gems.core.params import FastDivmod
 from numba_gems.core.window import Axis
 
 
@@ -43,17 +43,17 @@ class Geometry(NamedTuple):
     size: tuple[int, ...]
     output: tuple[int, ...]
     pitch: tuple[int, int]  # what a step along the first and the middle axis adds to an index
-    by_pitch: tuple[Divisor, Divisor]
+    by_pitch: tuple[FastDivmod, FastDivmod]
 
 
 class Grid(NamedTuple):
     """How many threads there are along each axis."""
 
     total: int
-    channels: Divisor
-    strips: Divisor
-    middle: Divisor
-    last: Divisor
+    channels: FastDivmod
+    strips: FastDivmod
+    middle: FastDivmod
+    last: FastDivmod
 
 
 class Stage(NamedTuple):

@@ -10,7 +10,7 @@ from numba_gems.core import reduction
 from numba_gems.core.array import Array, dense_strides
 from numba_gems.core.dtypes import DTYPES, compute_type
 from numba_gems.core.images import channels_are_innermost, strided, walk
-from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, wide_divisor
+from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.reduction import THREADS, Loads, Reduction
 from numba_gems.core.window import Window
@@ -33,8 +33,8 @@ class Shares(NamedTuple):
 class Ranges(NamedTuple):
     """Window `o` runs from `o * step // per - before` up to `(o * step + reach) // per - before`."""
 
-    step: Divisor
-    per: Divisor
+    step: FastDivmod
+    per: FastDivmod
     reach: int
     before: int
     size: int
@@ -51,7 +51,7 @@ class Averaging(NamedTuple):
 class Spreading(NamedTuple):
     """A thread of the gradient writes several channels, or several columns that lie in the same windows."""
 
-    sum_type: str
+    accumulator_type: str
     rank: int
     channels: int
     columns: int
@@ -100,21 +100,28 @@ def _simplified(windows: Windows, image: Array, pooled: Array) -> tuple[Windows,
     return Windows(ranges, counted, windows.override, None), image, pooled
 
 
-def _geometry(windows: Windows, sum_type: str) -> tuple[tuple[Ranges, ...], Shares]:
+def _geometry(windows: Windows, accumulator_type: str) -> tuple[tuple[Ranges, ...], Shares]:
     """In three axes."""
     missing = 3 - len(windows.ranges)
     ranges = [(1, 1, 1, 0, 1, 1)] * missing + windows.ranges
-    axes = tuple(Ranges(wide_divisor(step), wide_divisor(per), *map(Wide, rest)) for step, per, *rest in ranges)
-    sides = (tuple(map(Wide, side)) for side in zip(*[(0, 1)] * missing, *windows.counted, strict=True))
-    return axes, Shares(np.dtype(sum_type).type(windows.override), *sides)
+    axes = tuple(Ranges(fast_divmod64(step), fast_divmod64(per), *map(Int64, rest)) for step, per, *rest in ranges)
+    sides = (tuple(map(Int64, side)) for side in zip(*[(0, 1)] * missing, *windows.counted, strict=True))
+    return axes, Shares(np.dtype(accumulator_type).type(windows.override), *sides)
 
 
 def _average(program: Program, windows: Windows, image: Array, pooled: Array) -> None:
     first, rank = reduction.plan(program.gpu, image, pooled, windows.box, windows.grain), len(windows.ranges)
-    sum_type, parts = first.loads.sum_type, first.parts
+    accumulator_type, parts = first.loads.accumulator_type, first.parts
 
     def start(plan: Reduction, config: Averaging, sums: Array, blocks: int) -> None:
-        arguments = plan.source, strided(sums), plan.walk, plan.team, *_geometry(windows, sum_type), divisor(parts)
+        arguments = (
+            plan.source,
+            strided(sums),
+            plan.walk,
+            plan.team,
+            *_geometry(windows, accumulator_type),
+            fast_divmod(parts),
+        )
         kernel = Kernel("pool.kernels.avg_general", "average_general", config, THREADS)
         program.launch(kernel, blocks, *arguments, shared_bytes=reduction.SHARED_BYTES)
 
@@ -123,7 +130,7 @@ def _average(program: Program, windows: Windows, image: Array, pooled: Array) ->
     if parts == 1:
         start(first, program.config, pooled, first.blocks)
         return
-    partials = program.scratch((*pooled.shape[:-1], pooled.shape[-1] * parts), DTYPES[sum_type])
+    partials = program.scratch((*pooled.shape[:-1], pooled.shape[-1] * parts), DTYPES[accumulator_type])
     if channels_are_innermost(image):
         order = (0, *range(2, image.ndim), 1)
         partials = replace(partials, strides=dense_strides(partials.shape, partials.itemsize, order))
@@ -133,14 +140,16 @@ def _average(program: Program, windows: Windows, image: Array, pooled: Array) ->
 
 
 def _spread(program: Program, windows: Windows, image: Array, pooled: Array) -> None:
-    sum_type, channels = compute_type(image.dtype.name), reduction.channels_at_once(image, pooled)
+    accumulator_type, channels = compute_type(image.dtype.name), reduction.channels_at_once(image, pooled)
     columns = math.gcd(image.vector(image.ndim - 1), windows.grain)
     batches, all_channels, *rest, width = image.shape
     order = walk(replace(image, shape=(batches, all_channels // channels, *rest, width // columns)))
     program.algorithm = "general"
-    program.config = Spreading(sum_type, len(windows.ranges), channels, columns, math.prod(windows.overlaps) > 16)
+    program.config = Spreading(
+        accumulator_type, len(windows.ranges), channels, columns, math.prod(windows.overlaps) > 16
+    )
     kernel = Kernel("pool.kernels.avg_general", "average_backward_general", program.config, THREADS)
-    arguments = strided(image), strided(pooled), order, *_geometry(windows, sum_type)
+    arguments = strided(image), strided(pooled), order, *_geometry(windows, accumulator_type)
     program.launch(kernel, ceil_div(order.total, THREADS), *arguments)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import pieces, store, sum_type
+from numba_gems.core.chunks import pieces, store, accumulator_type
 
 
 def _runs(counts: np.ndarray) -> Iterator[tuple[slice, np.ndarray, slice]]:
@@ -83,7 +83,7 @@ def sum_repeats(repeated: np.ndarray, counts: np.ndarray | None, result: np.ndar
         total = int(own.sum())
         for rows, columns in pieces((outer, inner), chunks.PIECE // max(len(own), total) + 1):
             gradients, target = repeated[rows, done : done + total, columns], result[rows, cut, columns]
-            sums = np.zeros(target.shape, sum_type(result.dtype))
+            sums = np.zeros(target.shape, accumulator_type(result.dtype))
             for sources, some, copies in _runs(own):
                 used = np.flatnonzero(some)
                 starts = (some.cumsum() - some)[used]

@@ -13,7 +13,7 @@ import numpy as np
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
-from numba_gems.core.params import Address, Divisor, Wide, ceil_div, divisor, round_up, wide_divisor
+from numba_gems.core.params import Address, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import Fault, Kernel, Program
 
 from . import plan_backward
@@ -49,15 +49,15 @@ class Units(NamedTuple):
     """An array whose units a kernel finds by their flat index. Axes are innermost first, steps in words."""
 
     data: Any
-    sizes: tuple[Divisor, ...]
+    sizes: tuple[FastDivmod, ...]
     steps: tuple[int, ...]
 
 
 class Split(NamedTuple):
     """A number to divide by: once for a tile, in 64 bits, and then within it."""
 
-    of_tile: Divisor
-    in_tile: Divisor
+    of_tile: FastDivmod
+    in_tile: FastDivmod
 
 
 class Counts(NamedTuple):
@@ -86,17 +86,19 @@ def _units(array: Array, unit: int, word: str) -> tuple[Units, int]:
     raw = _as_bytes(array)
     shape, strides = (*raw.shape[:-1], raw.shape[-1] // unit), (*raw.strides[:-1], raw.strides[-1] * unit)
     view = replace(raw, shape=shape, strides=strides, dtype=DTYPES[word]).merged()
-    units = Units(view.address, tuple(map(wide_divisor, view.shape[::-1])), tuple(map(Wide, view.steps[::-1])))
+    units = Units(
+        view.address, tuple(map(fast_divmod64, view.shape[::-1])), tuple(map(Int64, view.element_strides[::-1]))
+    )
     return units, 0 if array.is_contiguous else view.ndim
 
 
 def _split(value: int, wide: bool) -> Split:
-    return Split(wide_divisor(value), wide_divisor(value) if wide else divisor(value))
+    return Split(fast_divmod64(value), fast_divmod64(value) if wide else fast_divmod(value))
 
 
 def _counts(program: Program, counts: Array, total: int) -> Counts:
-    step = counts.steps[0] if counts.ndim else 0
-    return Counts(counts.address, Wide(step), Wide(counts.size), Wide(total), program.fault("repeat_interleave"))
+    step = counts.element_strides[0] if counts.ndim else 0
+    return Counts(counts.address, Int64(step), Int64(counts.size), Int64(total), program.fault("repeat_interleave"))
 
 
 def _segment_sums(program: Program, counts: Counts) -> tuple[Address, int, int]:
@@ -107,7 +109,7 @@ def _segment_sums(program: Program, counts: Counts) -> tuple[Address, int, int]:
     sums = program.scratch([segments], np.dtype("int64")).address
     if segments > 1:
         kernel = Kernel("repeat.kernels.prefix_sum", "sum_segments", None, THREADS)
-        program.launch(kernel, segments, counts, Wide(per_segment), sums, shared_bytes=SCAN_SHARED_BYTES)
+        program.launch(kernel, segments, counts, Int64(per_segment), sums, shared_bytes=SCAN_SHARED_BYTES)
     return sums, per_segment, segments
 
 
@@ -116,16 +118,16 @@ def _prefix_sums(program: Program, counts: Counts, dtype: str) -> Address:
     sums, per_segment, segments = _segment_sums(program, counts)
     ends = program.scratch([round_up(counts.length, SCAN_ITEMS)], DTYPES[dtype]).address
     kernel = Kernel("repeat.kernels.prefix_sum", "scan_segments", None, THREADS)
-    program.launch(kernel, segments, counts, Wide(per_segment), sums, ends, shared_bytes=SCAN_SHARED_BYTES)
+    program.launch(kernel, segments, counts, Int64(per_segment), sums, ends, shared_bytes=SCAN_SHARED_BYTES)
     return ends
 
 
 def sum_counts(program: Program, spec: SumCountsSpec[Array]) -> None:
-    """Leaves the sum, or SATURATED, as the mailbox's answer."""
+    """Leaves the sum, or SATURATED, as the error flag's answer."""
     described = _counts(program, spec.counts, 0)
     sums, _, segments = _segment_sums(program, described)
     if segments > 1:
-        described = described._replace(data=sums, step=Wide(1), length=Wide(segments))
+        described = described._replace(data=sums, step=Int64(1), length=Int64(segments))
     kernel = Kernel("repeat.kernels.prefix_sum", "sum_segments", None, THREADS)
     program.launch(kernel, 1, described, described.length, program.answer(), shared_bytes=SCAN_SHARED_BYTES)
 
@@ -156,7 +158,7 @@ def _expand(program: Program, input: Array | None, result: Array, axis: int, cou
     vectors, passes = choose_tile(program, units // lanes, not isinstance(counts, int), row < 64)
     tile = THREADS * lanes * vectors
     config = Repeat(word, max(unit // 8, 1), lanes, vectors, wide, row == 1, source_axes if input else 0, target_axes)
-    shared = (source, target, Wide(units), _split(row, wide), _split(period, wide))
+    shared = (source, target, Int64(units), _split(row, wide), _split(period, wide))
     if isinstance(counts, int):
         program.algorithm, program.config = "one count", config
         program.launch(

@@ -7,7 +7,7 @@ from numba_gems.core import reduction
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES, compute_type
 from numba_gems.core.images import strided
-from numba_gems.core.params import Address, Wide
+from numba_gems.core.params import Address, Int64
 from numba_gems.core.program import WORKSPACE, Kernel, Program
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.pool import window_sums
@@ -59,7 +59,7 @@ def launch(program: Program, repeated: Array, ends: Address | None, result: Arra
     gpu, has_chunks, mean = program.gpu, total > 4 * CHUNK, total // length
     chunks = program.scratch((outer, total // CHUNK * has_chunks, inner), DTYPES[compute_type(repeated.dtype.name)])
     image, chunks, result = map(_as_signals, (repeated, chunks, result))
-    runs = Runs(Wide(CHUNK * has_chunks), ends or Address(WORKSPACE, 0, "int64"), Wide(length), Wide(total))
+    runs = Runs(Int64(CHUNK * has_chunks), ends or Address(WORKSPACE, 0, "int64"), Int64(length), Int64(total))
 
     def start(plan: reduction.Reduction, config: Summing, sums: Array, earlier: reduction.Source) -> None:
         kernel = Kernel("repeat.kernels.backward", "sum_repeats", config, reduction.THREADS)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import boxes, clipped, meetings, part_of, piece_within, pieces, store, sum_type
+from numba_gems.core.chunks import boxes, clipped, meetings, part_of, piece_within, pieces, store, accumulator_type
 from numba_gems.core.window import Axis
 
 
@@ -83,6 +83,6 @@ def fold(columns: np.ndarray, axes: Sequence[Axis], result: np.ndarray) -> None:
     """`columns` is (batch, channels * taps, windows)."""
     columns = _split(columns, result.shape[1], axes)
     for box in pieces(result.shape, 4 * chunks.PIECE):
-        sums = np.zeros(result[box].shape, sum_type(result.dtype))
+        sums = np.zeros(result[box].shape, accumulator_type(result.dtype))
         add_patches(columns[box[:2]], list(map(part_of, axes, box[2:])), sums)
         store(sums, result[box])

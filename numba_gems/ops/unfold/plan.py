@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import compute_type
-from numba_gems.core.params import INT32_MAX, Divisor, Wide, ceil_div, divisor, wide_divisor
+from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.window import Window
 
@@ -38,10 +38,10 @@ class Folding(NamedTuple):
 class Line(NamedTuple):
     """One spatial axis."""
 
-    size: Divisor
-    kernel: Divisor
-    output: Divisor
-    stride: Divisor
+    size: FastDivmod
+    kernel: FastDivmod
+    output: FastDivmod
+    stride: FastDivmod
     before: int
     dilation: int
     step: int  # in the image
@@ -59,9 +59,9 @@ class Planes(NamedTuple):
 
 class Counts(NamedTuple):
     threads: int
-    pixels: Divisor  # in threads, as are the channels
-    channels: Divisor
-    groups: Divisor
+    pixels: FastDivmod  # in threads, as are the channels
+    channels: FastDivmod
+    groups: FastDivmod
     taps: int
 
 
@@ -72,20 +72,25 @@ def _launch(
     total = math.prod((*counts, *image.shape[:2]))
     reaches = [
         (axis.output * axis.stride + axis.span + abs(axis.before) + axis.size) * max(abs(step), 1)
-        for axis, step in zip(window.axes, image.steps[2:], strict=False)
+        for axis, step in zip(window.axes, image.element_strides[2:], strict=False)
     ]
     in_columns = sum(
         min(n, 8) * abs(step) if a == 2 else n * abs(step)
-        for a, (n, step) in enumerate(zip(columns.shape[2:], columns.steps[2:], strict=True))
+        for a, (n, step) in enumerate(zip(columns.shape[2:], columns.element_strides[2:], strict=True))
     )
-    wide = max(total + THREADS, sum(reaches) + 8 * abs(image.steps[-1]), in_columns, window.taps + 8) > INT32_MAX
-    number, by = (Wide, wide_divisor) if wide else (int, divisor)
+    wide = (
+        max(total + THREADS, sum(reaches) + 8 * abs(image.element_strides[-1]), in_columns, window.taps + 8) > INT32_MAX
+    )
+    number, by = (Int64, fast_divmod64) if wide else (int, fast_divmod)
     lines = tuple(
         Line(by(a.size), by(a.kernel), by(a.output), by(a.stride), number(a.before), number(a.dilation), number(step))
-        for a, step in zip(window.axes, image.steps[2:], strict=False)
+        for a, step in zip(window.axes, image.element_strides[2:], strict=False)
     )
-    planes = [Planes(a.address, Wide(a.steps[1]), Wide(a.steps[0]), number(a.steps[-1])) for a in (image, columns)]
-    planes[1] = planes[1]._replace(steps=tuple(map(number, columns.steps[2:4])))
+    planes = [
+        Planes(a.address, Int64(a.element_strides[1]), Int64(a.element_strides[0]), number(a.element_strides[-1]))
+        for a in (image, columns)
+    ]
+    planes[1] = planes[1]._replace(steps=tuple(map(number, columns.element_strides[2:4])))
     sizes = Counts(number(total), by(counts[0]), by(counts[1]), by(image.shape[0]), number(window.taps))
     program.launch(
         Kernel("unfold.kernels.windows", name, config._replace(wide=wide), THREADS),
@@ -100,7 +105,7 @@ def launch_unfold(program: Program, image: Array, columns: Array, window: Window
     if image.dtype == columns.dtype:
         image, columns = (array.viewed_as(f"int{8 * array.itemsize}") for array in (image, columns))
     image = image.viewed_as("uint8") if image.dtype.kind == "b" else image
-    stores_channels, loaded = columns.steps[4] == 1, image.vector(image.ndim - 1)
+    stores_channels, loaded = columns.element_strides[4] == 1, image.vector(image.ndim - 1)
     if stores_channels:
         windows, channels = 1, math.gcd(columns.vector(4), 8)
     else:

@@ -8,7 +8,7 @@ from numba import cuda
 from numba_gems.core.images import Strided
 from numba_gems.device.arithmetic import divide, i32, unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.early import await_earlier_kernel, prefetch
+from numba_gems.device.dependent_launch import griddep_wait, prefetch
 from numba_gems.device.memory import load_if, move, registers, shared_memory
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import sync_block, thread_index
@@ -24,12 +24,17 @@ _AT_ONCE = 4  # weights that a thread has in flight
 
 
 def _stager(config: Sweeping) -> device_function:
-    mixes, columns, size, sum_type = config.mixes, config.across.taps, config.taps * config.mixes, config.sum_type
+    mixes, columns, size, accumulator_type = (
+        config.mixes,
+        config.across.taps,
+        config.taps * config.mixes,
+        config.accumulator_type,
+    )
     outs, ins = config.blocking.outs, config.blocking.ins
 
     @device_function
     def stage(filters: Filters, crew: Crew, first_slot: int, first_step: int) -> None:
-        shared, values, within = shared_memory(sum_type), registers(_AT_ONCE, sum_type), filters.within
+        shared, values, within = shared_memory(accumulator_type), registers(_AT_ONCE, accumulator_type), filters.within
         for first in range(thread_index(), crew.slots * filters.round_size.value, _AT_ONCE * THREADS):
             for i in unrolled(_AT_ONCE):
                 slot, index = divide(first + i * THREADS, filters.round_size)
@@ -58,7 +63,7 @@ def convolve_directly(config: Direct) -> Any:
     stage = _stager(sweeping)
     store = storer(config.ending, sweeping.other, sweeping.down.tile)
     rows, columns, _, groups, outs, ins = sweeping.blocking
-    mixes, size, sum_type = sweeping.mixes, sweeping.taps * sweeping.mixes, sweeping.sum_type
+    mixes, size, accumulator_type = sweeping.mixes, sweeping.taps * sweeping.mixes, sweeping.accumulator_type
     count, vector = rows * columns * groups * outs, math.gcd(mixes, 4)
     compensated = count * config.compensates
     period = max(1, 64 // (sweeping.taps * ins))  # in steps
@@ -82,10 +87,10 @@ def convolve_directly(config: Direct) -> Any:
         first_slot, _, first_tile, slot, lane = place_thread(crew)
         is_needed = (slot < crew.slots) & (lane < crew.lanes) & (first_slot + slot < crew.all_slots)
         first_in = divide(first_slot + slot, crew.slots_in_group)[0] * groups * crew.group_ins
-        sums, totals = registers(count, sum_type), registers(count, sum_type)
-        weights = registers(mixes, sum_type)
-        staged = shared_memory(sum_type) + slot * filters.pitch
-        await_earlier_kernel()
+        sums, totals = registers(count, accumulator_type), registers(count, accumulator_type)
+        weights = registers(mixes, accumulator_type)
+        staged = shared_memory(accumulator_type) + slot * filters.pitch
+        griddep_wait()
         for index in range(first_tile, crew.tiles, crew.stride):
             batch, tile = tile_at(index + lane, axes)
             is_busy = is_needed & (index + lane < crew.tiles)

@@ -7,7 +7,7 @@ from numba import cuda
 from numba_gems.core.images import Strided
 from numba_gems.device.arithmetic import divide, i32, i64, inside, select, unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.early import await_earlier_kernel, prefetch
+from numba_gems.device.dependent_launch import griddep_wait, prefetch
 from numba_gems.device.fragments import LOAD_MATRICES, MULTIPLY_ADD
 from numba_gems.device.memory import load_if, registers, shared_memory, stepped, viewed_as
 from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
@@ -170,7 +170,7 @@ def convolve_few_channels(config: FewChannels) -> Any:
         (group, slab), tile_step = divide(slab, tiles.slabs_in_group), divide(block_count(), tiles.slabs)[0]
         lane, team, member = thread_index() % 32, thread_index() // 32 % teams, thread_index() // 32 // teams
         shared, halves = shared_memory("int32"), registers(held, "int32")
-        await_earlier_kernel()
+        griddep_wait()
         load_filters(halves, filters, group, slab * channels, tiles.channels[0])
         stage(image, patch, tiles, first_tile, group)
         keep_filters(halves, patch)

@@ -27,7 +27,7 @@ def correlate_directly(config: DirectWeight) -> Any:
     (rows, columns, _, groups, outs, ins), load_gradient = sweeping.blocking, row_functions(sweeping.other)[2]
     mixes = sweeping.mixes
     count = sweeping.taps * sweeping.mixes
-    sum_type, tap_columns = sweeping.sum_type, sweeping.across.taps
+    accumulator_type, tap_columns = sweeping.accumulator_type, sweeping.across.taps
     row_size = columns * groups * outs
     held = rows * columns * groups * outs
     pitch = count | 1
@@ -50,11 +50,11 @@ def correlate_directly(config: DirectWeight) -> Any:
 
     @device_function
     def add_up(output: Output, axes: Any, crew: Crew, slots: Slots, first_slot: int, part: int) -> None:
-        total, extra = registers(4, sum_type), registers(1, sum_type)
+        total, extra = registers(4, accumulator_type), registers(1, accumulator_type)
         for entry in range(thread_index(), min(crew.slots, crew.all_slots - first_slot) * count, THREADS):
             slot, tap, mix = entry // count, entry % count // mixes, entry % mixes
             slot_step, lane_step = (i32(1), crew.slots) if slots_are_inner else (crew.lanes, i32(1))
-            own = shared_memory(sum_type) + (slot * slot_step * pitch + entry % count)
+            own = shared_memory(accumulator_type) + (slot * slot_step * pitch + entry % count)
             for i in unrolled(4):
                 total[i] = 0
             for lane in range(i32(0), crew.lanes, 4):
@@ -78,10 +78,10 @@ def correlate_directly(config: DirectWeight) -> Any:
     def kernel(image: Strided, gradient: Strided, output: Output, axes: Any, crew: Crew, slots: Slots) -> None:
         first_slot, part, first_tile, slot, lane = place_thread(crew)
         step, group, out, first_in = slot_at(first_slot + slot, crew, slots)
-        sums, gradients = registers(count, sum_type), registers(held, sum_type)
+        sums, gradients = registers(count, accumulator_type), registers(held, accumulator_type)
         for i in unrolled(count):
             sums[i] = 0
-        totals, pending = shared_memory(sum_type) + thread_index() * pitch, i32(0)
+        totals, pending = shared_memory(accumulator_type) + thread_index() * pitch, i32(0)
         for i in unrolled(count if period else 0):
             totals[i] = 0
         if (slot < crew.slots) & (lane < crew.lanes) & (first_slot + slot < crew.all_slots):

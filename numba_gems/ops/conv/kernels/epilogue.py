@@ -5,21 +5,26 @@ from typing import Any
 from numba_gems.device.arithmetic import unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import lazy_load_if, load_if, move, registers
-from numba_gems.ops.gemm.epilogue import Ending, Output, Term
+from numba_gems.ops.gemm.epilogue import EpilogueConfig, Output, Term
 from numba_gems.ops.gemm.kernels.activations import activation_function
 
 from ..sweeps import Access
 from .sweeps import corner, row_functions
 
 
-def _term_adder(ending: Ending, access: Access, number: int) -> device_function:
+def _term_adder(ending: EpilogueConfig, access: Access, number: int) -> device_function:
     vector_at, reading = row_functions(access._replace(vector=1))[1], (*ending.terms, "", "")[number]
-    is_bias, is_vector, vector, sum_type = reading == "bias", reading == "vector", access.vector, ending.sum_type
+    is_bias, is_vector, vector, accumulator_type = (
+        reading == "bias",
+        reading == "vector",
+        access.vector,
+        ending.accumulator_type,
+    )
     channel_step, pixel_step = (1, 0) if access.along_channels else (0, 1)
 
     @device_function
     def add_term(sums: Any, term: Term, place: Any, row: int, first: int, is_real: bool, has_channel: bool) -> None:
-        start, values, steps = corner(term.view, *place), registers(vector, sum_type), term.view.steps
+        start, values, steps = corner(term.view, *place), registers(vector, accumulator_type), term.view.steps
         address, x, channel = vector_at(start, term.view, row, first)
         if is_vector:
             load_if(values, address, vector, is_real)
@@ -34,12 +39,12 @@ def _term_adder(ending: Ending, access: Access, number: int) -> device_function:
     return add_term if reading else device_function(lambda sums, term, place, row, first, is_real, has_channel: None)
 
 
-def storer(ending: Ending, access: Access, rows: int) -> device_function:
+def storer(ending: EpilogueConfig, access: Access, rows: int) -> device_function:
     vector_at = row_functions(access)[1]
     vector = access.vector
     in_row = access.pixels * access.channels // access.vector
     add_first, add_second = _term_adder(ending, access, 0), _term_adder(ending, access, 1)
-    activate = activation_function(ending.activation, ending.sum_type)
+    activate = activation_function(ending.activation, ending.accumulator_type)
 
     @device_function
     def store(sums: Any, output: Output, place: Any, room: Any) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from numba_gems.core.images import Strided
-from numba_gems.device.arithmetic import divide, divide_wide, i32, i64, inside, select, unrolled
+from numba_gems.device.arithmetic import divide, divide64, i32, i64, inside, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import lazy_load_if, registers, stepped
 from numba_gems.device.threads import block_index, thread_index
@@ -27,7 +27,7 @@ def placer(config: Sweeping) -> device_function:
 
 
 def locators(config: Sweeping) -> tuple[device_function, device_function]:
-    split, divides = divide_wide if config.wide else divide, config.divides
+    split, divides = divide64 if config.wide else divide, config.divides
 
     @device_function
     def tile_at(index: int, axes: Any) -> tuple[int, Any]:
@@ -91,7 +91,7 @@ def row_functions(access: Access) -> tuple[device_function, device_function, dev
 def sweeper(config: Sweeping, before_tap: device_function, meet: device_function) -> device_function:
     """`meet` gets each loaded value with its tap, its weight's number within that tap, and its pixel and channel."""
     down, across, transposed, mixes = config.down, config.across, config.transposed, config.mixes
-    sum_type = config.sum_type
+    accumulator_type = config.accumulator_type
     (index_of, _, load_row), (other_index, _, _) = row_functions(config.source), row_functions(config.other)
     outs, ins, row_size = config.blocking.outs, config.blocking.ins, config.source.pixels * config.source.channels
     held, other_row_size = down.tile * row_size, config.other.pixels * config.other.channels
@@ -107,7 +107,7 @@ def sweeper(config: Sweeping, before_tap: device_function, meet: device_function
     @device_function
     def sweep(state: Any, start: Any, source: Strided, at: Any, axes: Any) -> None:
         """The compiler loads a row once, though each row of the filter asks for it."""
-        values = registers(held, sum_type)
+        values = registers(held, accumulator_type)
         for r in unrolled(down.taps):
             for i in unrolled(down.tile):
                 y = met(down, i, r)

@@ -4,9 +4,9 @@ from typing import Any
 
 from numba_gems.device.arithmetic import divide, i32, unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.hopper import box_loader, tensor_map
+from numba_gems.device.hopper import tensor_map, tma_loader
 from numba_gems.device.memory import registers
-from numba_gems.device.views import offset_and_digits, offset_of
+from numba_gems.device.views import offset_and_coordinates, offset_of
 
 from ..boxes import Boxes
 from ..hopper_layout import Boxing
@@ -14,7 +14,7 @@ from ..hopper_layout import Boxing
 
 def loader(config: Boxing, number: int, sharers: int) -> device_function:
     """`sharers` blocks each load their part of the tile, for all of them."""
-    along_depth, rank, load_box = config.along_depth, config.rank, box_loader(config.rank, sharers > 1)
+    along_depth, rank, load_box = config.along_depth, config.rank, tma_loader(config.rank, sharers > 1)
     extent, count = config.extent // sharers, 1 if config.along_depth else config.extent // config.width // sharers
     box_rows, box_bytes = extent // count, config.bytes // sharers // count
 
@@ -32,8 +32,8 @@ def loader(config: Boxing, number: int, sharers: int) -> device_function:
             window = inner
             tap, channel = divide(row, boxes.channels)
         at, of_window, of_tap = registers(5, "int32"), registers(4, "int32"), registers(4, "int32")
-        offset_and_digits(boxes.windows, window, of_window)
-        offset_and_digits(boxes.taps, min(tap, boxes.last_tap), of_tap)
+        offset_and_coordinates(boxes.windows, window, of_window)
+        offset_and_coordinates(boxes.taps, min(tap, boxes.last_tap), of_tap)
         at[0], at[rank + 1] = offset_of(boxes.batch, batch) + channel, of_window[rank]
         for axis in unrolled(rank):
             at[axis + 1] = of_window[axis] * boxes.bounds[axis].stride - boxes.bounds[axis].before

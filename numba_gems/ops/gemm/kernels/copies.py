@@ -5,7 +5,7 @@ from typing import Any
 from numba import cuda
 
 from numba_gems.core.dtypes import compute_type
-from numba_gems.device.arithmetic import divide, divide_wide, i32, i64, select, unrolled
+from numba_gems.device.arithmetic import divide, divide64, i32, i64, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import load_if, misalignment, move, realign, registers, shared_memory, viewed_as
 from numba_gems.device.threads import block_index, sync_block, thread_index
@@ -16,7 +16,7 @@ from ..copies import THREADS, TILE, VECTORS, Copying, Job
 def _copier(config: Copying, wide: bool) -> device_function:
     dtype, _, per_vector, tile_rows, source_vector, realigns = config
     value_type = compute_type(dtype)
-    counted, split = (i64, divide_wide) if wide else (i32, divide)
+    counted, split = (i64, divide64) if wide else (i32, divide)
     tile_columns = TILE // (tile_rows or 1)
     loads, stores, held = TILE // THREADS // source_vector, TILE // THREADS // per_vector, TILE // THREADS
 

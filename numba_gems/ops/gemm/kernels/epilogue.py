@@ -8,18 +8,18 @@ from numba_gems.device.memory import move, registers
 from numba_gems.device.threads import sync_warp, thread_index
 from numba_gems.device.views import entry
 
-from ..epilogue import Ending, Output, Term
+from ..epilogue import EpilogueConfig, Output, Term
 from ..tiled import PATCH_ROWS
 from .activations import activation_function
 
 
-def _term_adder(ending: Ending, number: int) -> device_function:
-    vector, sum_type = ending.vector, ending.sum_type
+def _term_adder(ending: EpilogueConfig, number: int) -> device_function:
+    vector, accumulator_type = ending.vector, ending.accumulator_type
     as_vector = ending.terms[number : number + 1] == ("vector",)
 
     @device_function
     def add_term(extra: Any, term: Term, batch: int, row: int, column: int) -> None:
-        source, values = entry(term.view, batch, row, column), registers(vector, sum_type)
+        source, values = entry(term.view, batch, row, column), registers(vector, accumulator_type)
         if as_vector:
             move(values, source, vector)
         for i in unrolled(vector):
@@ -30,10 +30,10 @@ def _term_adder(ending: Ending, number: int) -> device_function:
     return add_term if number < len(ending.terms) else device_function(lambda extra, term, batch, row, column: None)
 
 
-def finishers(ending: Ending) -> tuple[device_function, device_function]:
+def finishers(ending: EpilogueConfig) -> tuple[device_function, device_function]:
     """Two steps, so that a thread can start the loads of many vectors before it stores any."""
     add_first, add_second = _term_adder(ending, 0), _term_adder(ending, 1)
-    activate = activation_function(ending.activation, ending.sum_type)
+    activate = activation_function(ending.activation, ending.accumulator_type)
     vector = ending.vector
     has_terms = bool(ending.terms)
 
@@ -68,8 +68,8 @@ def fill_patch(patch: Any, fragments: Any, width: int) -> None:
         move(patch + patch_place(lane // 4 + i % 2 * 8, i // 2 * 8 + lane % 4 * 2, width), fragments + 2 * i, 2)
 
 
-def patch_drainer(ending: Ending, width: int, spare_registers: int = 32) -> device_function:
-    (fetch_terms, finish), vector, sum_type = finishers(ending), ending.vector, ending.sum_type
+def patch_drainer(ending: EpilogueConfig, width: int, spare_registers: int = 32) -> device_function:
+    (fetch_terms, finish), vector, accumulator_type = finishers(ending), ending.vector, ending.accumulator_type
     across = min(32, width // vector)  # lanes
     in_row = width // (vector * across)
     turns = PATCH_ROWS * width // (32 * vector)
@@ -85,7 +85,7 @@ def patch_drainer(ending: Ending, width: int, spare_registers: int = 32) -> devi
     @device_function
     def drain(patch: Any, output: Output, batch: int, top: int, left: int) -> None:
         """Neighbouring lanes take neighbours in a row, whichever lanes computed them."""
-        extra, sums = registers(held, sum_type), registers(vector, sum_type)
+        extra, sums = registers(held, accumulator_type), registers(vector, accumulator_type)
         sync_warp()
         for first in range(i32(0), turns, at_once):
             for turn in unrolled(at_once):

@@ -11,7 +11,7 @@ from ..tiled import Gather, Tiled
 from .epilogue import patch_place
 
 
-def _reader(config: Gather, count: int, lanes: int, sum_type: str) -> tuple[device_function, device_function]:
+def _reader(config: Gather, count: int, lanes: int, accumulator_type: str) -> tuple[device_function, device_function]:
     """A lane's `count` rows are those for which its vectors meet no other lane's bank."""
     along_depth, pitch = config.along_depth, config.pitch
 
@@ -22,7 +22,7 @@ def _reader(config: Gather, count: int, lanes: int, sum_type: str) -> tuple[devi
     @device_function
     def read(values: Any, tile: Any, first: int, lane: int, depth: int) -> None:
         """Four depths of each row."""
-        four = registers(4, sum_type)
+        four = registers(4, accumulator_type)
         for i in unrolled(count):
             if along_depth:
                 move(values + 4 * i, tile + ((first + row_of(lane, i)) * pitch + depth), 4)
@@ -37,15 +37,19 @@ def _reader(config: Gather, count: int, lanes: int, sum_type: str) -> tuple[devi
 def arithmetic(config: Tiled, start_loads: device_function) -> tuple[device_function, device_function]:
     rows = config.warp_rows // 4
     columns = config.warp_columns // 8
-    depth, sum_type = config.depth, config.ending.sum_type
-    (row_of, read_left) = _reader(config.left, rows, 4, sum_type)
-    (column_of, read_right) = _reader(config.right, columns, 8, sum_type)
+    depth, accumulator_type = config.depth, config.ending.accumulator_type
+    (row_of, read_left) = _reader(config.left, rows, 4, accumulator_type)
+    (column_of, read_right) = _reader(config.right, columns, 8, accumulator_type)
     left_count, right_count, width = 4 * rows, 4 * columns, config.warp_columns
 
     @device_function
     def multiply(sums: Any, left: Any, right: Any, top: int, start: int, loading: Any) -> None:
         start_loads(loading, i32(0))
-        a, b, lane = registers(left_count, sum_type), registers(right_count, sum_type), thread_index() % 32
+        a, b, lane = (
+            registers(left_count, accumulator_type),
+            registers(right_count, accumulator_type),
+            thread_index() % 32,
+        )
         for quarter in unrolled(depth // 4):
             read_left(a, left, top, lane // 8, 4 * quarter)
             read_right(b, right, start, lane % 8, 4 * quarter)

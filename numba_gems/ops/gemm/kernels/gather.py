@@ -8,9 +8,9 @@ from typing import Any
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.device.arithmetic import i32, inside, select, unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.memory import START_COPY_IF, START_PARTIAL_COPY, load_if, move, pinned, registers, viewed_as
+from numba_gems.device.memory import CP_ASYNC_IF, CP_ASYNC_PARTIAL, load_if, move, pinned, registers, viewed_as
 from numba_gems.device.threads import thread_index
-from numba_gems.device.views import offset_and_digits, offset_of
+from numba_gems.device.views import offset_and_coordinates, offset_of
 
 from ..tiled import Gather, Source
 
@@ -23,7 +23,7 @@ def loaders(config: Gather, dtype: str, threads: int, shares: int) -> tuple[devi
     across = config.length // vector
     down, lines = threads // across, config.lines
     turns, bits = -(-lines // down), f"int{8 * itemsize}"
-    start_copy = (START_PARTIAL_COPY if config.is_ragged else START_COPY_IF)[max(vector * itemsize, 4)]
+    cp_async = (CP_ASYNC_PARTIAL if config.is_ragged else CP_ASYNC_IF)[max(vector * itemsize, 4)]
     taps_along_line = config.taps_along_line
 
     @device_function
@@ -42,12 +42,12 @@ def loaders(config: Gather, dtype: str, threads: int, shares: int) -> tuple[devi
         at, own_line = thread_index() % across * vector, thread_index() // across
         of_place, of_line = registers(4, "int32"), registers(4, "int32")
         data = source.view.data + offset_of(source.view.batch, batch)
-        data += offset_and_digits(source.view.columns, first + at, of_place)
+        data += offset_and_coordinates(source.view.columns, first + at, of_place)
         real_bytes = select(is_needed, max(min(source.length - (first + at), vector), 0) * itemsize, 0)
         for turn in unrolled(turns):
             if turn * shares // turns == share:
                 line = own_line + turn * down
-                place = data + offset_and_digits(source.view.rows, first_line + line, of_line)
+                place = data + offset_and_coordinates(source.view.rows, first_line + line, of_line)
                 if rank == 0 and len(source.view.rows.sizes) == 1:  # the same, in fewer instructions
                     place = (
                         pinned(data + (first_line + own_line) * source.view.rows.steps[0])
@@ -58,7 +58,7 @@ def loaders(config: Gather, dtype: str, threads: int, shares: int) -> tuple[devi
                 if not is_async:
                     load_if(held + turn, viewed_as(place, bits), 1, real & (real_bytes > 0))
                 elif lines >= down or line < lines:
-                    start_copy(
+                    cp_async(
                         pinned(tile + (own_line * pitch + at)) + turn * down * pitch,
                         place,
                         select(real, real_bytes, 0) if is_ragged else i32(real & (real_bytes > 0)),

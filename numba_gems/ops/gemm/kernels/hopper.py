@@ -10,7 +10,7 @@ from numba import cuda
 from numba_gems.device import hopper
 from numba_gems.device.arithmetic import divide, i32, select, unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.early import await_earlier_kernel, prefetch
+from numba_gems.device.dependent_launch import griddep_wait, prefetch
 from numba_gems.device.memory import registers, shared_address, shared_memory
 from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
 
@@ -57,18 +57,18 @@ def _producer(config: Warpgroups, side: int, load_residual: device_function) -> 
             matrix, batch, row, column, first, stop = work_at(item, schedule)
             top, left = (row * cluster + sharer) * rows, column * columns
             is_needed = (item == block_index() // cluster) | (place.per_stage > 0)
-            await_earlier_kernel()
+            griddep_wait()
             for step in range(first, stop):
                 outer, inner = divide(step, sources.inner_steps) if has_outer_depth else (i32(0), step)
                 tile = shared_memory("uint8") + 16 * _tile_at(place, stage, step)
-                hopper.await_phase(empty(stage), phase)
-                hopper.expect_bytes(full(stage), select(is_needed, i32(tile_bytes), 0))
+                hopper.mbarrier_wait(empty(stage), phase)
+                hopper.mbarrier_expect_tx(full(stage), select(is_needed, i32(tile_bytes), 0))
                 if is_needed:
                     load(tile, full(stage), factor, batch, left if side else top, outer, inner * depth, sharer)
                 stage, phase = next_position(stage, phase, sources.stages)
             for chunk in range(i32(residual_steps)):
-                hopper.await_phase(empty(stage), phase)
-                hopper.expect_bytes(full(stage), side * 2 * rows * residual_width)
+                hopper.mbarrier_wait(empty(stage), phase)
+                hopper.mbarrier_expect_tx(full(stage), side * 2 * rows * residual_width)
                 if side:
                     at = left + chunk * residual_width
                     load_residual(stage_memory(sources, stage), full(stage), sources.residual, matrix, top, at)
@@ -83,11 +83,11 @@ def _consumer(config: Warpgroups, way_out: hopper_epilogue.WayOut) -> device_fun
     alternates = config.alternates
     residual_steps = config.residual_steps
     factors = ((boxing.span, not boxing.along_depth) for boxing in (config.left, config.right))
-    multiply = hopper.warpgroup_product(config.dtype, columns, *factors)
+    multiply = hopper.wgmma_async(config.dtype, columns, *factors)
     count = slabs * columns // 2
     steps = config.left.bytes // rows // 32
     describe_left, describe_right = _descriptor(config.left), _descriptor(config.right)
-    await_products, release = hopper.products_awaiter(count), releaser(cluster)
+    await_products, release = hopper.wgmma_waiter(count), releaser(cluster)
 
     hands_over_early, hands_over_late = alternates and not residual_steps, alternates and residual_steps > 0
 
@@ -95,7 +95,7 @@ def _consumer(config: Warpgroups, way_out: hopper_epilogue.WayOut) -> device_fun
     def await_residual(stage: int, phase: int, stages: int) -> None:
         """A parity tells only two rounds apart, so the other team must not wait for a stage that is a round behind."""
         for _ in range(i32(residual_steps)):
-            hopper.await_phase(full(stage), phase)
+            hopper.mbarrier_wait(full(stage), phase)
             stage, phase = next_position(stage, phase, stages)
 
     @device_function
@@ -115,38 +115,38 @@ def _consumer(config: Warpgroups, way_out: hopper_epilogue.WayOut) -> device_fun
                 stage, phase = passed % stages, phase ^ passed // stages % 2
                 continue
             place = matrix, (row * cluster + block_index() % cluster) * rows + own_rows, column * columns
-            await_earlier_kernel()
+            griddep_wait()
             fetch_bias(bias, output, place)
             if alternates and turn > 1:
-                hopper.sync_threads(TURN + team, 256)
+                hopper.named_barrier_sync(TURN + team, 256)
 
             previous = stage
             for step in range(first, stop):
                 left_tile = origin + _tile_at(left_place, stage, step)
                 right_tile = origin + _tile_at(right_place, stage, step)
-                hopper.await_phase(full(stage), phase)
-                hopper.begin_products()
+                hopper.mbarrier_wait(full(stage), phase)
+                hopper.wgmma_fence()
                 for part in unrolled(steps):
                     right = describe_right(right_tile, i32(0), part)
                     for slab in unrolled(slabs):
                         left = describe_left(left_tile, own_rows + 64 * slab, part)
                         multiply(sums + slab * (columns // 2), left, right, (step > first) | (part > 0))
-                hopper.commit_products()
-                hopper.await_all_but_last_products()
+                hopper.wgmma_commit()
+                hopper.wgmma_wait_all_but_last()
                 if step > first:
                     release(previous)
                 previous = stage
                 stage, phase = next_position(stage, phase, stages)
             if hands_over_early and item + stride < schedule.items:
-                hopper.signal_threads(TURN + 1 - team, 256)
+                hopper.named_barrier_arrive(TURN + 1 - team, 256)
             share_bias(bias, output, team)
             await_products(sums)
             release(previous)
             if hands_over_late and item + stride < schedule.items:
                 await_residual(stage, phase, stages)
-                hopper.signal_threads(TURN + 1 - team, 256)
+                hopper.named_barrier_arrive(TURN + 1 - team, 256)
             stage, phase, flip = store(sums, bias, output, sources, place, team, (stage, phase, flip))
-        hopper.await_stores_read()
+        hopper.tma_store_wait_read()
 
     return consume
 
@@ -161,19 +161,19 @@ def gemm_warpgroups(config: Warpgroups) -> Any:
     def kernel(schedule: Schedule, sources: Sources, output: Output, spans: Any) -> None:
         warp = hopper.warp_index()
         if thread_index() < sources.stages:
-            hopper.init_barrier(full(thread_index()), 2)
-            hopper.init_barrier(empty(thread_index()), readers)
-            hopper.publish_barriers()
+            hopper.mbarrier_init(full(thread_index()), 2)
+            hopper.mbarrier_init(empty(thread_index()), readers)
+            hopper.fence_mbarrier_init()
         if warp == 1 and thread_index() % 32 < maps:
-            hopper.prefetch_map(hopper.tensor_map(thread_index() % 32))
+            hopper.prefetch_tensor_map(hopper.tensor_map(thread_index() % 32))
         sync_block()
         if cluster > 1:
             hopper.sync_cluster()
 
         if warp < 4:
-            if warp == 0 and hopper.is_elected():
+            if warp == 0 and hopper.elect_one():
                 produce_left(schedule, sources)
-            elif warp == 1 and hopper.is_elected():
+            elif warp == 1 and hopper.elect_one():
                 produce_right(schedule, sources)
             elif warp >= 2:
                 prefetch(spans, thread_index() % 64, 64)

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 from numba_gems.device.arithmetic import i32, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.hopper import (
-    STORE_MATRICES,
-    await_phase,
-    await_stores_read,
-    box_loader,
-    commit_stores,
+    STMATRIX,
+    fence_proxy_async,
     late_thread_index,
-    publish_shared,
-    store_box,
-    sync_threads,
+    mbarrier_wait,
+    named_barrier_sync,
     tensor_map,
+    tma_loader,
+    tma_store,
+    tma_store_commit,
+    tma_store_wait_read,
 )
 from numba_gems.device.memory import misalignment, move, realign, registers, shared_memory, viewed_as
 from numba_gems.device.threads import sync_warp, thread_index
@@ -62,7 +62,7 @@ def through_rows(config: Warpgroups) -> WayOut:
     """For rows at any address. Each is cut into aligned vectors of its own, and only its ends are stored singly."""
     assert config.packing
     fetch_bias, share_bias, scale_and_add = bias_functions(config)
-    pack_square, store_matrices = square_packer(config), STORE_MATRICES[False]
+    pack_square, store_matrices = square_packer(config), STMATRIX[False]
     columns, slabs, width = config.right.extent, config.slabs, config.packing.width
     column_bias = config.packing.bias_along == "columns"
 
@@ -106,7 +106,7 @@ def through_rows(config: Warpgroups) -> WayOut:
                 drain(staging, output, matrix, top + 64 * slab + 16 * warp, left + chunk * width)
                 sync_warp()
         if column_bias:  # before the next tile's overwrites it
-            sync_threads(1 + team, 128)
+            named_barrier_sync(1 + team, 128)
         return position
 
     return WayOut(nothing, fetch_bias, share_bias, store)
@@ -120,7 +120,7 @@ def through_boxes(config: Warpgroups) -> WayOut:
     transposed, width, has_residual = config.packing.transposed, config.packing.width, bool(config.residual_steps)
     rows, columns, slabs, shares_tile = config.left.extent, config.right.extent, config.slabs, not config.alternates
     box_bytes, line_bytes = 128 * width, 128 if transposed else 2 * width
-    load_box, store_matrices, release = box_loader(0, False), STORE_MATRICES[transposed], releaser(config.cluster)
+    load_box, store_matrices, release = tma_loader(0, False), STMATRIX[transposed], releaser(config.cluster)
 
     @device_function
     def find_box(at: Any, boxes: Boxes, matrix: int, row: int, column: int) -> None:
@@ -149,7 +149,7 @@ def through_boxes(config: Warpgroups) -> WayOut:
         shared, words, at = shared_memory("uint8"), registers(4, "int32"), registers(3, "int32")
         for chunk in unrolled(columns // width):
             if has_residual:
-                await_phase(full(stage), phase)
+                mbarrier_wait(full(stage), phase)
             for slab in unrolled(slabs):
                 staging = shared + (STAGING_PLACE + team * STAGING_BYTES + flip * (STAGING_BYTES // 2))
                 residual = stage_memory(sources, stage) + (slab + (team * slabs if shares_tile else 0)) * box_bytes
@@ -160,14 +160,14 @@ def through_boxes(config: Warpgroups) -> WayOut:
                 for square in unrolled(width // 16):
                     pack_square(words, own_sums + 8 * square, output)
                     store_matrices(staging + within_box(square), words)
-                publish_shared()
+                fence_proxy_async()
                 if thread == 0:
-                    await_stores_read()  # which frees the other half of the staging memory for the next box
-                sync_threads(1 + team, 128)
+                    tma_store_wait_read()  # which frees the other half of the staging memory for the next box
+                named_barrier_sync(1 + team, 128)
                 if thread == 0:
                     find_box(at, sources.out, matrix, top + 64 * slab, left + chunk * width)
-                    store_box(tensor_map(OUT_MAP), at, staging)
-                    commit_stores()
+                    tma_store(tensor_map(OUT_MAP), at, staging)
+                    tma_store_commit()
                 flip ^= 1
             if has_residual:
                 release(stage)

@@ -5,7 +5,7 @@ from typing import Any
 from numba_gems.device.arithmetic import unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.fragments import LOAD_MATRICES, PACK
-from numba_gems.device.hopper import UNPACK, sync_threads
+from numba_gems.device.hopper import UNPACK, named_barrier_sync
 from numba_gems.device.memory import move, registers, shared_memory, viewed_as
 from numba_gems.device.threads import thread_index
 from numba_gems.device.views import entry
@@ -46,7 +46,7 @@ def bias_functions(config: Warpgroups) -> tuple[device_function, device_function
             if column_bias:
                 of_columns(team)[128 * i + thread_index() % 128] = bias[i]
         if column_bias:
-            sync_threads(1 + team, 128)
+            named_barrier_sync(1 + team, 128)
 
     @device_function
     def scale_and_add(sums: Any, of_rows: Any, column: int, alpha: Any, team: int) -> None:

@@ -5,38 +5,42 @@ from typing import Any
 from numba import cuda
 
 from numba_gems.core.matrix import View
-from numba_gems.core.params import Divisor
-from numba_gems.device.arithmetic import divide_wide, i32, i64, unrolled
+from numba_gems.core.params import FastDivmod
+from numba_gems.device.arithmetic import divide64, i32, i64, unrolled
 from numba_gems.device.memory import load_if, move, registers, shared_memory
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, sync_block, thread_index
 from numba_gems.device.views import entry
 
-from ..epilogue import Ending, Output
+from ..epilogue import EpilogueConfig, Output
 from ..parts import THREADS
 from .epilogue import finishers
 
 _AT_ONCE = 8  # parts that a thread has in flight
 
 
-def sum_parts(config: tuple[Ending, int, bool]) -> Any:
+def sum_parts(config: tuple[EpilogueConfig, int, bool]) -> Any:
     ending, teams, compensates = config
-    (fetch_terms, finish), vector, sum_type = finishers(ending), ending.vector, ending.sum_type
+    (fetch_terms, finish), vector, accumulator_type = finishers(ending), ending.vector, ending.accumulator_type
     team_size, held = THREADS // teams, _AT_ONCE * vector
 
     @cuda.jit
     def kernel(
-        parts: View, count: int, part_step: int, output: Output, across: Divisor, down: Divisor, vectors: int
+        parts: View, count: int, part_step: int, output: Output, across: FastDivmod, down: FastDivmod, vectors: int
     ) -> None:
         team, member = thread_index() // team_size, thread_index() % team_size
         index = i64(block_index()) * team_size + member
-        line, column = divide_wide(min(index, vectors - 1), across)
-        batch, row = divide_wide(line, down)
+        line, column = divide64(min(index, vectors - 1), across)
+        batch, row = divide64(line, down)
         place = i32(batch), i32(row), i32(column) * vector
         source = entry(parts, *place)
-        sums, extra, loaded = registers(vector, sum_type), registers(vector, sum_type), registers(held, sum_type)
+        sums, extra, loaded = (
+            registers(vector, accumulator_type),
+            registers(vector, accumulator_type),
+            registers(held, accumulator_type),
+        )
         fetch_terms(extra, output, *place)
-        totals = registers(vector, sum_type)
+        totals = registers(vector, accumulator_type)
         for i in unrolled(vector):
             sums[i] = totals[i] = 0
         for first in range(team, count, _AT_ONCE * teams):
@@ -54,7 +58,7 @@ def sum_parts(config: tuple[Ending, int, bool]) -> Any:
         if compensates:
             move(sums, totals, vector)
         if teams > 1:
-            shared = shared_memory(sum_type)
+            shared = shared_memory(accumulator_type)
             move(shared + thread_index() * vector, sums, vector)
             sync_block()
             for other in unrolled(teams - 1):

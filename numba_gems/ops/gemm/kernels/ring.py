@@ -4,7 +4,7 @@ from typing import Any
 
 from numba_gems.device.arithmetic import select
 from numba_gems.device.declare import device_function
-from numba_gems.device.hopper import arrive, arrive_in_block
+from numba_gems.device.hopper import mbarrier_arrive, mbarrier_arrive_in_cluster
 from numba_gems.device.memory import shared_memory
 from numba_gems.device.threads import thread_index
 
@@ -41,8 +41,8 @@ def releaser(cluster: int) -> device_function:
         lane = thread_index() % 32
         if lane < cluster:
             if cluster > 1:
-                arrive_in_block(empty(stage), lane)
+                mbarrier_arrive_in_cluster(empty(stage), lane)
             else:
-                arrive(empty(stage))
+                mbarrier_arrive(empty(stage))
 
     return release

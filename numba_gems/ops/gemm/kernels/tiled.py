@@ -7,8 +7,8 @@ from numba import cuda
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.device.arithmetic import i32, select, unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.early import await_earlier_kernel, prefetch
-from numba_gems.device.memory import await_copies, commit_copies, copies_awaiter, registers, shared_memory
+from numba_gems.device.dependent_launch import griddep_wait, prefetch
+from numba_gems.device.memory import cp_async_commit, cp_async_wait_all, cp_async_waiter, registers, shared_memory
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, sync_block, thread_index
 
@@ -27,8 +27,12 @@ def gemm_tiled(config: Tiled) -> Any:
     start_left, land_left, left_turns = gather.loaders(config.left, config.dtype, config.threads, slices)
     start_right, land_right, right_turns = gather.loaders(config.right, config.dtype, config.threads, slices)
     drain = patch_drainer(config.ending, config.warp_columns, 4 if config.unrolls_epilogue else 32)
-    await_stage = copies_awaiter(config.stages - 2)
-    dtype, sum_type, bits = config.dtype, config.ending.sum_type, f"int{8 * DTYPES[config.dtype].itemsize}"
+    await_stage = cp_async_waiter(config.stages - 2)
+    dtype, accumulator_type, bits = (
+        config.dtype,
+        config.ending.accumulator_type,
+        f"int{8 * DTYPES[config.dtype].itemsize}",
+    )
     rows, columns, depth, stages = config.left.extent, config.right.extent, config.depth, config.stages
     warp_rows, warp_columns, threads = config.warp_rows, config.warp_columns, config.threads
     left_size, stage_size = config.left.size, config.left.size + config.right.size
@@ -43,7 +47,7 @@ def gemm_tiled(config: Tiled) -> Any:
 
     @device_function
     def end_loads(tiles: Any, held: Any) -> None:
-        commit_copies()
+        cp_async_commit()
         land_left(tiles, held[0])
         land_right(tiles + left_size, held[1])
 
@@ -57,15 +61,15 @@ def gemm_tiled(config: Tiled) -> Any:
         matrix, batch, row, column, first, stop = work_at(block_index(), schedule)
         warp = thread_index() // 32
         top, start = warp // (columns // warp_columns) * warp_rows, warp % (columns // warp_columns) * warp_columns
-        ring, sums = shared_memory(dtype), registers(count, sum_type)
+        ring, sums = shared_memory(dtype), registers(count, accumulator_type)
         held, tile = (registers(left_turns, bits), registers(right_turns, bits)), (batch, row, column)
-        totals = registers(count, sum_type)
+        totals = registers(count, accumulator_type)
         for i in unrolled(count if compensates else 0):
             totals[i] = 0
         for i in unrolled(count):
             sums[i] = 0
 
-        await_earlier_kernel()
+        griddep_wait()
         for stage in range(i32(stages - 1)):
             for share in unrolled(slices):
                 start_loads(
@@ -88,9 +92,9 @@ def gemm_tiled(config: Tiled) -> Any:
         for i in unrolled(count if compensates else 0):
             sums[i] += totals[i]
 
-        await_copies()
+        cp_async_wait_all()
         sync_block()
-        patch = shared_memory(sum_type) + warp * (PATCH_ROWS * warp_columns)
+        patch = shared_memory(accumulator_type) + warp * (PATCH_ROWS * warp_columns)
         for wanted in each_patch(i32(patches)):
             for each in unrolled(patches):
                 if each == wanted:

@@ -6,9 +6,9 @@ import numpy as np
 from numba import cuda
 
 from numba_gems.core.images import Strided, Walk
-from numba_gems.core.params import Divisor
+from numba_gems.core.params import FastDivmod
 from numba_gems.core.reduction import THREADS, Source, Team
-from numba_gems.device.arithmetic import divide, divide_wide, i64, select, unrolled
+from numba_gems.device.arithmetic import divide, divide64, i64, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, shared_memory
 from numba_gems.device.reduction import add_team, compensate, place_in_team, window_adder
@@ -21,25 +21,25 @@ from ..window_sums import Averaging, Ranges, Shares, Spreading
 @device_function
 def _window(number: int, axis: Ranges, low: int, high: int) -> tuple[int, int, int]:
     """Its first tap inside, how many there are, and how many count towards its divisor."""
-    start = divide_wide(number * axis.step.value, axis.per)[0] - axis.before
-    stop = divide_wide(number * axis.step.value + axis.reach, axis.per)[0] - axis.before
+    start = divide64(number * axis.step.value, axis.per)[0] - axis.before
+    stop = divide64(number * axis.step.value + axis.reach, axis.per)[0] - axis.before
     return max(start, 0), min(stop, axis.size) - max(start, 0), min(stop, high) - max(start, low)
 
 
 @device_function
 def _windows_reaching(position: int, axis: Ranges) -> tuple[int, int]:
     beyond = (position + axis.before + 1) * axis.per.value + axis.step.value - 1
-    return divide_wide(max(beyond - axis.reach, 0), axis.step)[0], min(divide_wide(beyond, axis.step)[0], axis.output)
+    return divide64(max(beyond - axis.reach, 0), axis.step)[0], min(divide64(beyond, axis.step)[0], axis.output)
 
 
 def average_general(config: Averaging) -> Any:
     loads, writes_parts, reads_parts = config.loads, config.writes_parts, config.reads_parts
-    sum_type, rank, channels = loads.sum_type, config.rank, loads.channels
-    place, add_window, zero = placer(rank), window_adder(loads), np.dtype(sum_type).type(0)
+    accumulator_type, rank, channels = loads.accumulator_type, config.rank, loads.channels
+    place, add_window, zero = placer(rank), window_adder(loads), np.dtype(accumulator_type).type(0)
 
     @cuda.jit
     def kernel(
-        source: Source, pooled: Strided, walk: Walk, team: Team, axes: Any, shares: Shares, parts: Divisor
+        source: Source, pooled: Strided, walk: Walk, team: Team, axes: Any, shares: Shares, parts: FastDivmod
     ) -> None:
         """The threads of one team, or of one for each part, take a window's loads in turn."""
         block, part = divide(block_index(), parts) if writes_parts else (block_index(), 0)
@@ -52,13 +52,13 @@ def average_general(config: Averaging) -> Any:
         if reads_parts:
             front, top, left, depth, height, width = z, y, x * parts.value, i64(1), i64(1), i64(parts.value)
 
-        totals, count, size = registers(channels, sum_type), registers(1, sum_type), team.size.value
+        totals, count, size = registers(channels, accumulator_type), registers(1, accumulator_type), team.size.value
         for i in unrolled(channels):
             totals[i] = 0
         corner = offset_in(source.image, batch, group * channels, front, top, left)
         stride = parts.value * size if writes_parts else size
         add_window(totals, source, corner, (depth, height, width), part * size + member, stride)
-        add_team(totals, channels, shared_memory(sum_type), team, member)
+        add_team(totals, channels, shared_memory(accumulator_type), team, member)
         if (member > 0) | (index >= walk.total):
             return
         if writes_parts:
@@ -73,8 +73,8 @@ def average_general(config: Averaging) -> Any:
 
 
 def average_backward_general(config: Spreading) -> Any:
-    sum_type, rank, channels, columns, compensates = config
-    place, vector, zero = placer(rank), channels * columns, np.dtype(sum_type).type(0)
+    accumulator_type, rank, channels, columns, compensates = config
+    place, vector, zero = placer(rank), channels * columns, np.dtype(accumulator_type).type(0)
 
     @cuda.jit
     def kernel(image: Strided, pooled: Strided, walk: Walk, axes: Any, shares: Shares) -> None:
@@ -85,8 +85,8 @@ def average_backward_general(config: Spreading) -> Any:
         front, back = _windows_reaching(z, axes[0]) if rank > 2 else (i64(0), i64(1))
         top, bottom = _windows_reaching(y, axes[1]) if rank > 1 else (i64(0), i64(1))
         left, right = _windows_reaching(x * columns, axes[2])
-        totals, sums = registers(channels, sum_type), registers(channels, sum_type)
-        values, count = registers(vector, sum_type), registers(1, sum_type)
+        totals, sums = registers(channels, accumulator_type), registers(channels, accumulator_type)
+        values, count = registers(vector, accumulator_type), registers(1, accumulator_type)
         for i in unrolled(channels):
             totals[i] = sums[i] = 0
         for out_z in range(front, back):

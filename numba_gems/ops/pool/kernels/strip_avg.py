@@ -33,16 +33,18 @@ def _counted(window: int, axis: Axis, low: int, high: int) -> int:
 
 
 def _divider(config: Strips) -> device_function:
-    axes, sum_type, lanes = config.axes, compute_type(config.dtype), config.lanes
-    zero, is_rough = np.dtype(sum_type).type(0), "16" in config.dtype
+    axes, accumulator_type, lanes = config.axes, compute_type(config.dtype), config.lanes
+    zero, is_rough = np.dtype(accumulator_type).type(0), "16" in config.dtype
     divided = (
-        _roughly_divided if is_rough and sum_type == "float32" else device_function(lambda value, count: value / count)
+        _roughly_divided
+        if is_rough and accumulator_type == "float32"
+        else device_function(lambda value, count: value / count)
     )
     first, middle, last = axes
 
     @device_function
     def divide_by_count(values: Any, z: int, y: int, x: int, shares: Shares) -> None:
-        count, low, high = registers(1, sum_type), shares.low, shares.high
+        count, low, high = registers(1, accumulator_type), shares.low, shares.high
         count[0] = _counted(z, first, low[0], high[0]) * (
             _counted(y, middle, low[1], high[1]) * _counted(x, last, low[2], high[2])
         )
@@ -53,16 +55,21 @@ def _divider(config: Strips) -> device_function:
 
 
 def average_strip(config: Strips) -> device_function:
-    (first, middle, last), windows, lanes, sum_type = config.axes, config.rows, config.lanes, compute_type(config.dtype)
+    (first, middle, last), windows, lanes, accumulator_type = (
+        config.axes,
+        config.rows,
+        config.lanes,
+        compute_type(config.dtype),
+    )
     rows, divide_by_count, has_middle_axis = len(first.inputs_of(windows)), _divider(config), config.has_middle_axis
-    row_values, minus_zero = rows * lanes, np.dtype(sum_type).type(-0.0)  # adding which is no instruction
+    row_values, minus_zero = rows * lanes, np.dtype(accumulator_type).type(-0.0)  # adding which is no instruction
 
     @device_function
     def pool_strip(
         image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, shares: Shares
     ) -> None:
         """A tap in the padding reads its nearest neighbour, which keeps the loads free of branches."""
-        row_sums, values = registers(row_values, sum_type), registers(lanes, sum_type)
+        row_sums, values = registers(row_values, accumulator_type), registers(lanes, accumulator_type)
         for row in unrolled(rows):
             z, sums = strip * windows * first.stride - first.before + row, row_sums + row * lanes
             for lane in unrolled(lanes):
@@ -96,21 +103,26 @@ def average_strip(config: Strips) -> device_function:
 
 
 def average_backward_strip(config: Strips) -> device_function:
-    (first, middle, last), windows, lanes, sum_type = config.axes, config.rows, config.lanes, compute_type(config.dtype)
+    (first, middle, last), windows, lanes, accumulator_type = (
+        config.axes,
+        config.rows,
+        config.lanes,
+        compute_type(config.dtype),
+    )
     depth, height, width = windows * first.stride, middle.stride, last.stride  # of the cell
     reach = [axis.outputs_of(size) for axis, size in zip(config.axes, (depth, height, width), strict=True)]
     (front, top, left), (layers, rows, columns) = [r.start for r in reach], map(len, reach)
     store_cell, layer_values = cell_storer(config), height * width * lanes
-    cell_values, minus_zero = depth * layer_values, np.dtype(sum_type).type(-0.0)
+    cell_values, minus_zero = depth * layer_values, np.dtype(accumulator_type).type(-0.0)
 
-    zero, one = map(np.dtype(sum_type).type, (0, 1))
-    reciprocal = _rough_reciprocal if sum_type == "float32" else device_function(lambda count: 1 / count)
+    zero, one = map(np.dtype(accumulator_type).type, (0, 1))
+    reciprocal = _rough_reciprocal if accumulator_type == "float32" else device_function(lambda count: 1 / count)
     layer_windows = rows * columns
 
     @device_function
     def share_along(number: int, axis: Axis, window: int, shares: Shares) -> Any:
         """A window's share is the product of one for each axis, which its neighbours have in common."""
-        count = registers(1, sum_type)
+        count = registers(1, accumulator_type)
         count[0] = max(_counted(window, axis, shares.low[number], shares.high[number]), 1)
         return reciprocal(select(shares.override != zero, shares.override if number == 0 else one, count[0]))
 
@@ -122,10 +134,14 @@ def average_backward_strip(config: Strips) -> device_function:
     def gather_strip(
         image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, shares: Shares
     ) -> None:
-        cell = registers(cell_values, sum_type)
-        sums = registers(layer_values, sum_type)
-        values = registers(lanes, sum_type)
-        own_shares, exists, output = registers(layer_windows, sum_type), registers(layer_windows, "int32"), shape.output
+        cell = registers(cell_values, accumulator_type)
+        sums = registers(layer_values, accumulator_type)
+        values = registers(lanes, accumulator_type)
+        own_shares, exists, output = (
+            registers(layer_windows, accumulator_type),
+            registers(layer_windows, "int32"),
+            shape.output,
+        )
         for i in unrolled(cell_values):
             cell[i] = 0
         for window in unrolled(layer_windows):  # all layers have these in common

@@ -7,7 +7,7 @@ from numba import cuda
 from numba_gems.core.images import Strided
 from numba_gems.device.arithmetic import divide, i32, i64
 from numba_gems.device.declare import device_function
-from numba_gems.device.memory import await_copies, shared_memory
+from numba_gems.device.memory import cp_async_wait_all, shared_memory
 from numba_gems.device.staging import mirror, run_copier
 from numba_gems.device.threads import block_index, sync_block, thread_index
 
@@ -118,7 +118,7 @@ def pool_staged_strips(config: Strips) -> Any:
             if with_indices:
                 copy_indices(index_copy, index_run, pooled_count)
             copy_in(pooled_copy, pooled_run, pooled_count)
-        await_copies()
+        cp_async_wait_all()
         sync_block()
 
         width = grid.middle.value * grid.last.value

@@ -5,9 +5,9 @@ from typing import Any
 from numba import cuda
 
 from numba_gems.core.images import Strided, Walk
-from numba_gems.core.params import Divisor
+from numba_gems.core.params import FastDivmod
 from numba_gems.core.program import Fault
-from numba_gems.device.arithmetic import divide_wide, i64, inside
+from numba_gems.device.arithmetic import divide64, i64, inside
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import ATOMIC_MAX
 from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
@@ -48,8 +48,8 @@ def unpool_anywhere(config: tuple[str, bool]) -> Any:
         image_walk: Walk,
         pooled_walk: Walk,
         planes: int,
-        channels: Divisor,
-        parts: Divisor,
+        channels: FastDivmod,
+        parts: FastDivmod,
         phases: tuple[int, int],
         strays: Any,
         fault: Fault,
@@ -58,8 +58,8 @@ def unpool_anywhere(config: tuple[str, bool]) -> Any:
             return
         size, step = _plane_size(image_walk), parts.value * THREADS
         for job in range(i64(block_index()), planes * parts.value, block_count()):
-            plane, part = divide_wide(job, parts)
-            batch, channel = divide_wide(plane, channels)
+            plane, part = divide64(job, parts)
+            batch, channel = divide64(plane, channels)
             winners, first = all_winners + plane * size, part * THREADS + thread_index()
             for phase in range(phases[0], phases[1] + 1):
                 if phase == CLEAR:

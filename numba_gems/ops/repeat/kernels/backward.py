@@ -45,7 +45,7 @@ def _run_adder(loads: Loads) -> device_function:
 
 def sum_repeats(config: Summing) -> Any:
     loads, chunk_loads, has_counts, writes_chunks = config
-    sum_type, channels, reads_chunks = loads.sum_type, loads.channels, chunk_loads is not None
+    accumulator_type, channels, reads_chunks = loads.accumulator_type, loads.channels, chunk_loads is not None
     place, add_copies, add_chunks = placer(1), _run_adder(loads), _run_adder(chunk_loads or loads)
 
     @cuda.jit
@@ -59,7 +59,7 @@ def sum_repeats(config: Summing) -> Any:
             start = min(runs.ends[run - 1], runs.total) if run else i64(0)
             stop = min(runs.ends[run], runs.total)
 
-        totals, own = registers(channels, sum_type), (batch, group * channels, member, team.size.value)
+        totals, own = registers(channels, accumulator_type), (batch, group * channels, member, team.size.value)
         for i in unrolled(channels):
             totals[i] = 0
         first, last = (start + CHUNK - 1) // CHUNK, stop // CHUNK
@@ -68,7 +68,7 @@ def sum_repeats(config: Summing) -> Any:
             add_chunks(totals, chunks, own, first, last)
             start = last * CHUNK
         add_copies(totals, copies, own, start, stop)
-        add_team(totals, channels, shared_memory(sum_type), team, member)
+        add_team(totals, channels, shared_memory(accumulator_type), team, member)
         if (member == 0) & (index < walk.total):
             move(element(result, batch, group * channels, 0, 0, run), totals, channels)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from numba import cuda
 
-from numba_gems.core.params import Divisor
-from numba_gems.device.arithmetic import divide, divide_wide, i32, i64, select, unrolled
+from numba_gems.core.params import FastDivmod
+from numba_gems.device.arithmetic import divide, divide64, i32, i64, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, shared_memory, viewed_as
 from numba_gems.device.threads import block_index, count_lanes, from_nearest_lower_lane, sync_block, thread_index
@@ -55,15 +55,15 @@ def _spread_marks(table: Any, rows: int) -> None:
 
 
 def _tabulator(config: Repeat) -> device_function:
-    narrowed, divide_in_tile = (i64, divide_wide) if config.wide else (i32, divide)
+    narrowed, divide_in_tile = (i64, divide64) if config.wide else (i32, divide)
     has_outer_axes, may_mark = config.has_outer_axes, not config.wide
 
     @device_function
-    def unwrapped(index: int, period: Divisor) -> tuple[int, int]:
+    def unwrapped(index: int, period: FastDivmod) -> tuple[int, int]:
         return divide_in_tile(index, period) if has_outer_axes else (narrowed(0), index)
 
     @device_function
-    def tabulate(table: Any, ends: Any, first: int, rows: int, total: Divisor, length: Divisor) -> None:
+    def tabulate(table: Any, ends: Any, first: int, rows: int, total: FastDivmod, length: FastDivmod) -> None:
         """For the `rows` from position `first`. Both kinds of row are numbered on across the outer axes."""
         bounds, warp = shared_memory("int64") + _BOUNDS, thread_index() // 32
         if warp < 2:
@@ -124,8 +124,8 @@ def repeat_by_counts(config: Repeat) -> Any:
     ) -> None:
         start = i64(block_index()) * tile
         count = i32(min(units - start, tile))
-        first_row, first_column = (start, i64(0)) if rows_are_units else divide_wide(start, row.of_tile)
-        first_outer, first_position = divide_wide(first_row, total.of_tile) if has_outer_axes else (i64(0), first_row)
+        first_row, first_column = (start, i64(0)) if rows_are_units else divide64(start, row.of_tile)
+        first_outer, first_position = divide64(first_row, total.of_tile) if has_outer_axes else (i64(0), first_row)
         rows = i32(row_and_column(narrowed(first_column) + count - 1, row)[0]) + 1
         table = shared_memory(index_type) + table_place
         tabulate(table, scan_here(counts, ends), narrowed(first_position), rows, total.in_tile, length.in_tile)

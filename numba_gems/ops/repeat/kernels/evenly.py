@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import cuda
 
-from numba_gems.device.arithmetic import divide, divide_wide, i32, i64, unrolled
+from numba_gems.device.arithmetic import divide, divide64, i32, i64, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, stepped
 from numba_gems.device.threads import block_index, thread_index
@@ -20,7 +20,7 @@ def locator(axes: int, words: int) -> device_function:
             return stepped(array.data + first * words, offset * words)
         index, place = first + offset, i64(0)
         for axis in unrolled(axes - 1):
-            index, position = divide_wide(index, array.sizes[axis])
+            index, position = divide64(index, array.sizes[axis])
             place += position * array.steps[axis]
         return array.data + (place + index * array.steps[axes - 1])
 
@@ -28,7 +28,7 @@ def locator(axes: int, words: int) -> device_function:
 
 
 def row_finder(config: Repeat) -> device_function:
-    rows_are_units, divide_in_tile = config.rows_are_units, divide_wide if config.wide else divide
+    rows_are_units, divide_in_tile = config.rows_are_units, divide64 if config.wide else divide
 
     @device_function
     def row_and_column(unit: int, row: Split) -> tuple[int, int]:
@@ -40,7 +40,7 @@ def row_finder(config: Repeat) -> device_function:
 def repeat_evenly(config: Repeat) -> Any:
     word, words, lanes, vectors = config.word, config.words, config.lanes, config.vectors
     in_source, in_target = locator(config.source_axes, words), locator(config.target_axes, words)
-    narrowed, divide_in_tile = (i64, divide_wide) if config.wide else (i32, divide)
+    narrowed, divide_in_tile = (i64, divide64) if config.wide else (i32, divide)
     row_and_column, rows_are_units = row_finder(config), config.rows_are_units
     vector_words, all_words, tile = lanes * words, vectors * lanes * words, THREADS * vectors * lanes
 
@@ -48,8 +48,8 @@ def repeat_evenly(config: Repeat) -> Any:
     def kernel(source: Units, target: Units, units: int, row: Split, repeats: Split) -> None:
         start = i64(block_index()) * tile
         count = i32(min(units - start, tile))
-        first_row, first_column = (start, i64(0)) if rows_are_units else divide_wide(start, row.of_tile)
-        source_row, first_copy = divide_wide(first_row, repeats.of_tile)
+        first_row, first_column = (start, i64(0)) if rows_are_units else divide64(start, row.of_tile)
+        source_row, first_copy = divide64(first_row, repeats.of_tile)
         source_start = source_row * row.of_tile.value
 
         def source_of(unit: int) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import cuda
 
-from numba_gems.device.arithmetic import divide, divide_wide, i32, i64, inside, select, unrolled
+from numba_gems.device.arithmetic import divide, divide64, i32, i64, inside, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import load_if, move, registers, stepped
 from numba_gems.device.reduction import compensate
@@ -14,7 +14,7 @@ from ..plan import THREADS, Counts, Folding, Line, Planes, Unfolding
 
 
 def _placer(channels: int, channels_inner: bool, wide: bool) -> device_function:
-    counted, split = (i64, divide_wide) if wide else (i32, divide)
+    counted, split = (i64, divide64) if wide else (i32, divide)
 
     @device_function
     def place(image: Planes, columns: Planes, counts: Counts) -> tuple[bool, int, Any, Any]:
@@ -38,7 +38,7 @@ def _placer(channels: int, channels_inner: bool, wide: bool) -> device_function:
 def unfold_windows(config: Unfolding) -> Any:
     value_type, rank, windows, channels, loads_vectors, stores_channels, at_once, wide = config
     place = _placer(channels, stores_channels, wide)
-    split = divide_wide if wide else divide
+    split = divide64 if wide else divide
     integer = "int64" if wide else "int32"
     each = windows * channels
     held = at_once * windows * channels
@@ -99,7 +99,7 @@ def unfold_windows(config: Unfolding) -> Any:
 
 def fold_windows(config: Folding) -> Any:
     value_type, channels, at_once, compensates, wide = config
-    place, split, held = _placer(channels, False, wide), divide_wide if wide else divide, at_once * channels
+    place, split, held = _placer(channels, False, wide), divide64 if wide else divide, at_once * channels
 
     @device_function
     def taps_reaching(position: int, line: Line) -> tuple[int, int]:

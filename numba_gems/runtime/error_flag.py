@@ -3,7 +3,7 @@
 import ctypes
 import threading
 
-from numba_gems.core.program import FAULTS, MAILBOX_BYTES
+from numba_gems.core.program import ERROR_FLAG_BYTES, FAULTS
 
 from . import captures, gpus
 from .gpus import driver
@@ -16,36 +16,36 @@ class DeviceFault(ValueError):
     """Bad data that a kernel found, which says nothing about the call that reports it."""
 
 
-class Mailbox:
+class ErrorFlag:
     def __init__(self, address: int, owner: object = None) -> None:
         self.address, self._owner = address, owner
         self.fault = ctypes.c_int32.from_address(address)
         self.answer = ctypes.c_int64.from_address(address + 8)
 
 
-class _ThreadsMailboxes(threading.local):
+class _ThreadsErrorFlags(threading.local):
     """Faults are raised in the thread that made the call."""
 
-    mapped: Mailbox | None = None
-    simulated: Mailbox | None = None
-    all: tuple[Mailbox, ...] = ()
+    mapped: ErrorFlag | None = None
+    simulated: ErrorFlag | None = None
+    all: tuple[ErrorFlag, ...] = ()
 
 
-mine = _ThreadsMailboxes()
+mine = _ThreadsErrorFlags()
 
 
-def mapped() -> Mailbox:
-    """Needs a current context. A mailbox is never reused, since a captured graph may outlive its thread."""
+def mapped() -> ErrorFlag:
+    """Needs a current context. A flag is never reused, since a captured graph may outlive its thread."""
     while mine.mapped is None:
         try:
-            mine.mapped = Mailbox(_unused.pop())
+            mine.mapped = ErrorFlag(_unused.pop())
             mine.all += (mine.mapped,)
         except IndexError:
             flags = driver.CU_MEMHOSTALLOC_DEVICEMAP | driver.CU_MEMHOSTALLOC_PORTABLE
             with captures.outside():
                 page = int(gpus.checked(driver.cuMemHostAlloc(_PAGE_BYTES, flags)))
             ctypes.memset(page, 0, _PAGE_BYTES)
-            _unused.extend(range(page, page + _PAGE_BYTES, MAILBOX_BYTES))
+            _unused.extend(range(page, page + _PAGE_BYTES, ERROR_FLAG_BYTES))
     return mine.mapped
 
 
@@ -57,19 +57,19 @@ def _forget_mapped() -> None:
 gpus.after_fork(_forget_mapped)  # the pages are not mapped in a child
 
 
-def simulated() -> Mailbox:
+def simulated() -> ErrorFlag:
     if mine.simulated is None:
-        words = (ctypes.c_int64 * (MAILBOX_BYTES // 8))()
-        mine.simulated = Mailbox(ctypes.addressof(words), words)
+        words = (ctypes.c_int64 * (ERROR_FLAG_BYTES // 8))()
+        mine.simulated = ErrorFlag(ctypes.addressof(words), words)
         mine.all += (mine.simulated,)
     return mine.simulated
 
 
 def raise_pending_fault() -> None:
-    for mailbox in mine.all:
-        if number := mailbox.fault.value:
+    for flag in mine.all:
+        if number := flag.fault.value:
             try:
                 gpus.wait_for_all_devices()  # or a kernel that is still running could report it again
             finally:
-                mailbox.fault.value = 0
+                flag.fault.value = 0
             raise DeviceFault(f"{FAULTS[number]}. The device found this in an earlier call, whose result is not valid.")

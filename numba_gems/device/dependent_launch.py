@@ -10,7 +10,7 @@ from .threads import block_index
 
 
 @ptx(if_supported(Feature.DEPENDENT_LAUNCH, "griddepcontrol.wait; griddepcontrol.launch_dependents;", ""))
-def await_earlier_kernel() -> None:
+def griddep_wait() -> None:
     """A kernel that never calls this waits at its very start."""
 
 

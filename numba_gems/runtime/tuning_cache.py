@@ -9,15 +9,15 @@ from pathlib import Path
 from . import cache
 
 VERSION = 1
-Winners = dict[str, dict[str, str]]
-_known: dict[Path, Winners] = {}
+Entries = dict[str, dict[str, str]]
+_known: dict[Path, Entries] = {}
 
 
 def path() -> Path:
     return cache.folder() / "tuning.json"
 
 
-def _parsed(text: bytes) -> Winners | None:
+def _parsed(text: bytes) -> Entries | None:
     """None for a later release's format."""
     content = json.loads(text)
     if content["version"] > VERSION:
@@ -27,7 +27,7 @@ def _parsed(text: bytes) -> Winners | None:
     return dict(content["gpus"])
 
 
-def _read(file: Path) -> Winners | None:
+def _read(file: Path) -> Entries | None:
     try:
         return _parsed(file.read_bytes())
     except OSError:
@@ -40,7 +40,7 @@ def _read(file: Path) -> Winners | None:
         return {}
 
 
-def _of_this_process() -> Winners:
+def _of_this_process() -> Entries:
     if (file := path()) not in _known:
         _known[file] = _read(file) or {}
     return _known[file]
