@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import numba_gems as ng
 from numba_gems import reference
-from numba_gems.api.repeat import sum_repeats
 from numba_gems.core.dtypes import DTYPES
+from tools.replay.internals import sum_repeats
 
 from .backends import assert_equal, assert_same
 from .strategies import FLOATS, arranged, layouts, seeds, small_integers

@@ -8,7 +8,7 @@ import numpy as np
 
 from .dtypes import DTYPES
 from .errors import ArgumentValueError
-from .params import Address, Span, ceil_div
+from .params import Address, Pointer, Span, ceil_div
 
 
 def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -55,6 +55,10 @@ class Array:
     @property
     def address(self) -> Address:
         return Address(self.buffer, self.offset, self.dtype.name)
+
+    @property
+    def pointer(self) -> Pointer:
+        return self.address.pointer
 
     @property
     def span(self) -> Span:

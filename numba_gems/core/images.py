@@ -1,10 +1,10 @@
 """Images in the standard order (batch, channels, *spatial), and how general kernels walk them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .array import Array
 from .formats import ImageFormat
-from .params import FastDivmod, Int64, fast_divmod64
+from .params import FastDivmod, Int64, Pointer, fast_divmod64
 
 
 def standard(image: Array, format: ImageFormat) -> Array:
@@ -19,7 +19,7 @@ def channels_are_innermost(image: Array) -> bool:
 class Strided(NamedTuple):
     """A standard image with three spatial axes, as a kernel receives it."""
 
-    data: Any
+    data: Pointer
     batch: int
     channel: int
     steps: tuple[int, ...]
@@ -27,7 +27,7 @@ class Strided(NamedTuple):
 
 def strided(image: Array) -> Strided:
     batch, channel, *spatial = image.element_strides
-    return Strided(image.address, Int64(batch), Int64(channel), tuple(map(Int64, [0] * (3 - len(spatial)) + spatial)))
+    return Strided(image.pointer, Int64(batch), Int64(channel), tuple(map(Int64, [0] * (3 - len(spatial)) + spatial)))
 
 
 class Walk(NamedTuple):

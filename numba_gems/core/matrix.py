@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .array import Array, dense_strides
-from .params import FastDivmod, Int64, fast_divmod
+from .params import FastDivmod, Int64, Pointer, fast_divmod
 from .window import Window
 
 Index = tuple[tuple[int, int], ...]  # the size and the step, in elements, of each axis, outermost first
@@ -61,7 +61,7 @@ def index_map(index: Index) -> IndexMap:
 class View(NamedTuple):
     """A `Matrix` as a kernel receives it."""
 
-    data: Any
+    data: Pointer
     batch: IndexMap
     rows: IndexMap
     columns: IndexMap
@@ -99,7 +99,7 @@ class Matrix:
 
     @property
     def view(self) -> View:
-        return View(self.origin.address, *(index_map(merged(index)) for index in self.indices))
+        return View(self.origin.pointer, *(index_map(merged(index)) for index in self.indices))
 
     def transposed(self) -> "Matrix":
         return replace(self, rows=self.columns, columns=self.rows)
@@ -174,7 +174,7 @@ class Patches:
     @property
     def view(self) -> View:
         matrix = self.unbounded
-        return View(matrix.origin.address, *map(index_map, matrix.indices))
+        return View(matrix.origin.pointer, *map(index_map, matrix.indices))
 
     @property
     def bounds(self) -> tuple[Bounds, ...]:

@@ -1,7 +1,7 @@
 """What a kernel can be passed: `int` (as i32), `Int64` (as i64), NumPy floats, `Address`, and tuples of these."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self, SupportsFloat, cast
 
 import numpy as np
 
@@ -14,12 +14,30 @@ class Int64(int):
     """An integer that the kernel receives as i64."""
 
 
+class Pointer(Protocol):
+    """Global or shared memory as a kernel sees it: `p + n` steps by elements, and `p[n]` reads or writes one."""
+
+    def __add__(self, count: int, /) -> Self: ...
+    def __sub__(self, count: int, /) -> Self: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+    def __setitem__(self, index: int, value: SupportsFloat, /) -> None: ...
+
+
+class Registers(Pointer, Protocol):
+    """A thread's private array, from `device.memory.registers`. Its indices must be constants."""
+
+
 class Address(NamedTuple):
     """A place in one of a call's buffers, which the kernel receives as a pointer."""
 
     buffer: int
     offset: int  # in bytes
     dtype: str
+
+    @property
+    def pointer(self) -> Pointer:
+        """Itself, as a field of a parameter, whose types are those that the kernel sees."""
+        return cast(Pointer, self)
 
 
 class Span(NamedTuple):

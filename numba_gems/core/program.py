@@ -1,9 +1,10 @@
 """A planned call: what to allocate and which kernels to launch."""
 
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+import importlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,18 +35,46 @@ class Fault(NamedTuple):
     number: int
 
 
-@dataclass(frozen=True)
-class Kernel:
-    """One compiled variant: the function `name` of `kernels.<family>` builds it from `config`."""
+class KernelFunction(Protocol):
+    """What `cuda.jit` makes."""
 
-    family: str
-    name: str
+    py_func: Callable[..., None]
+
+
+@dataclass(frozen=True, repr=False)
+class Kernel:
+    """One compiled variant, which `build` makes from `config`."""
+
+    build: Callable[..., KernelFunction]
     config: Hashable
     threads: int
     min_blocks: int = 0  # for each multiprocessor; caps the registers
     cluster: int = 1
     tensor_maps: int = 0
-    signature: tuple[Any, ...] = ()
+    signature: tuple[Hashable, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.build.__name__
+
+    def __repr__(self) -> str:
+        """The same in every process, since the disk cache is keyed by it."""
+        _, *others = (getattr(self, each.name) for each in fields(self))
+        return f"Kernel({self.build.__module__}.{self.name}, {others})"
+
+
+@dataclass(frozen=True)
+class ByName:
+    """Stands for a builder whose module still imports its planner."""
+
+    family: str
+    name: str
+
+    def __post_init__(self) -> None:
+        self.__dict__.update(__name__=self.name, __module__=f"numba_gems.ops.{self.family}")
+
+    def __call__(self, config: Hashable) -> KernelFunction:
+        return getattr(importlib.import_module(self.__module__), self.name)(config)
 
 
 class Binary(NamedTuple):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import os
 import pickle
 import subprocess
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from numba_gems.core.gpu import Target
-from numba_gems.core.program import Binary, Kernel
+from numba_gems.core.program import Binary, Kernel, KernelFunction
 from numba_gems.core.user_function import UserFunction
 from numba_gems.ops.gemm.epilogue import EpilogueConfig
 
@@ -25,10 +24,8 @@ _one_at_a_time = threading.RLock()
 
 
 @functools.lru_cache(256)
-def python_kernel(kernel: Kernel) -> Any:
-    """The `@cuda.jit` function."""
-    family = importlib.import_module(f"..ops.{kernel.family}", __package__)
-    return getattr(family, kernel.name)(kernel.config)
+def python_kernel(kernel: Kernel) -> KernelFunction:
+    return kernel.build(kernel.config)
 
 
 def install_command() -> str:

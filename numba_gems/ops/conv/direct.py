@@ -9,7 +9,7 @@ from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.matrix import IndexMap, index_map, merged
 from numba_gems.core.params import FastDivmod, ceil_div, fast_divmod
-from numba_gems.core.program import Candidate, Kernel, Program
+from numba_gems.core.program import ByName, Candidate, Kernel, Program
 from numba_gems.ops.gemm.epilogue import EpilogueConfig, Output, epilogue_config, output_for
 
 from . import direct_costs as costs
@@ -172,7 +172,7 @@ class DirectConfig:
             (sweeper.source.span, problem.weight.span),
         )
         config = Direct(sweeping, ending, _compensates(sweeper))
-        kernel = Kernel("conv.kernels.direct", "convolve_directly", config, THREADS, resident)
+        kernel = Kernel(ByName("conv.kernels.direct", "convolve_directly"), config, THREADS, resident)
         program.launch(kernel, slabs * stripes, *arguments, shared_bytes=slots * filters.pitch * itemsize)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, round_up
-from numba_gems.core.program import Candidate, Kernel, Program
+from numba_gems.core.program import ByName, Candidate, Kernel, Program
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us, soft_max
 from numba_gems.ops.gemm.epilogue import EpilogueConfig
 
@@ -178,7 +178,10 @@ class FewChannelsConfig:
         stripes = max(1, resident * program.gpu.multiprocessors // tiles.slabs.value)
         blocks = tiles.slabs.value * ceil_div(tiles.total, ceil_div(tiles.total, stripes))
         kernel = Kernel(
-            "conv.kernels.direct_mma", "convolve_few_channels", config._replace(ending=ending), self.threads, resident
+            ByName("conv.kernels.direct_mma", "convolve_few_channels"),
+            config._replace(ending=ending),
+            self.threads,
+            resident,
         )
         shared_bytes = 4 * (config.patch_place + config.planes * patch.plane_pitch)
         arguments = sweeper.strided(sweeper.source), filters, output, patch, tiles, (sweeper.source.span, weight.span)

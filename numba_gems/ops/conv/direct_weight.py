@@ -9,7 +9,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.params import FastDivmod, ceil_div, fast_divmod
-from numba_gems.core.program import Candidate, Kernel, Program
+from numba_gems.core.program import ByName, Candidate, Kernel, Program
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.gemm import parts
 from numba_gems.ops.gemm.costs import pass_us
@@ -103,8 +103,7 @@ class DirectWeightConfig:
         period = _period(blocking, ceil_div(threads.tiles, threads.stride), has_image)
         config = DirectWeight(sweeping, first.ending(accumulator_type, 1), has_image, period)
         kernel = Kernel(
-            "conv.kernels.direct_weight",
-            "correlate_directly",
+            ByName("conv.kernels.direct_weight", "correlate_directly"),
             config,
             THREADS,
             costs.blocks_at_once(_registers(sweeping)),

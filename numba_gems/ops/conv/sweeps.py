@@ -270,7 +270,7 @@ class Sweeper:
 
     def strided(self, image: Array) -> Any:
         batch, channel, *spatial = image.element_strides
-        return Strided(image.address, Int64(batch), self.number(channel), tuple(map(self.number, spatial)))
+        return Strided(image.pointer, Int64(batch), self.number(channel), tuple(map(self.number, spatial)))
 
 
 def slots_in_a_block(total: int, most: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from numba_gems.core.array import Array
 from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
-from numba_gems.core.program import Kernel, Program
+from numba_gems.core.program import ByName, Kernel, Program
 
 THREADS = 256
 VECTORS = 2  # that a thread copies
@@ -126,6 +126,6 @@ class Copies:
             shared_bytes = max(
                 8 * (TILE + 256) * bool(c.tile_rows) // (1 if c.dtype == "float64" else 2) for c in configs
             )
-            kernel = Kernel("gemm.kernels.copies", "copy_padded", (configs, wide), THREADS)
+            kernel = Kernel(ByName("gemm.kernels.copies", "copy_padded"), (configs, wide), THREADS)
             self.program.launch(kernel, sum(job.blocks for job in jobs), jobs[0], jobs[-1], shared_bytes=shared_bytes)
         self.jobs = []

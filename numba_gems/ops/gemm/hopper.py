@@ -7,7 +7,7 @@ from typing import NamedTuple
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, count, merged
 from numba_gems.core.params import TensorMap, ceil_div, fast_divmod, round_up
-from numba_gems.core.program import Kernel, Program
+from numba_gems.core.program import ByName, Kernel, Program
 
 from . import boxes
 from .boxes import Boxes, Mapped
@@ -216,7 +216,7 @@ class Loop:
         maps, found = self._maps(tile, config)
         inner_steps = fast_divmod(ceil_div(self.inner_depth, tile.depth))
         sources = Sources(tuple(found[:2]), found[2], found[3], inner_steps, stages, ring_place, stage_bytes, places)
-        kernel = Kernel("gemm.kernels.hopper", "gemm_warpgroups", config, 128 * (teams + 1), 1, tile.cluster)
+        kernel = Kernel(ByName("gemm.kernels.hopper", "gemm_warpgroups"), config, 128 * (teams + 1), 1, tile.cluster)
         arguments = order, sources, epilogue.output("float32"), product.spans
         program.launch(kernel, blocks, *arguments, shared_bytes=ring_place + stages * stage_bytes, tensor_maps=maps)
 

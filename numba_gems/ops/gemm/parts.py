@@ -8,7 +8,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import Matrix, dense_like
 from numba_gems.core.params import Int64, ceil_div, fast_divmod64, round_up
-from numba_gems.core.program import Kernel, Program
+from numba_gems.core.program import ByName, Kernel, Program
 
 from .epilogue import Epilogue
 
@@ -58,8 +58,7 @@ def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epi
     while teams < 32 and count > 8 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
         teams *= 2
     kernel = Kernel(
-        "gemm.kernels.parts",
-        "sum_parts",
+        ByName("gemm.kernels.parts", "sum_parts"),
         (epilogue.ending(accumulator_type, vector), teams, count > 32 * teams),
         THREADS,
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.matrix import Bounds, Operand, Patches, View
 from numba_gems.core.params import ceil_div
-from numba_gems.core.program import Kernel, Program
+from numba_gems.core.program import ByName, Kernel, Program
 
 from .epilogue import EpilogueConfig
 from .operands import lies_along_depth
@@ -141,7 +141,7 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     order = schedule(shape, tile, steps_of(product, tile), parts, blocks * gpu.multiprocessors)
     # Loads that wait in registers need more of them than the limit would leave.
     min_blocks = blocks if left.vector > 1 and right.vector > 1 and not (unrolls or config.compensates) else 1
-    kernel = Kernel("gemm.kernels.tiled", "gemm_tiled", config, threads, min_blocks)
+    kernel = Kernel(ByName("gemm.kernels.tiled", "gemm_tiled"), config, threads, min_blocks)
     output = product.epilogue.output(product.accumulator_type)
     shared_bytes = max(stages * stage_bytes, patch_bytes)
     program.launch(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import Box, clipped, lengths, meetings, part_of, pieces, store, accumulator_type
+from numba_gems.core.chunks import Box, accumulator_type, clipped, lengths, meetings, part_of, pieces, store
 from numba_gems.core.window import Axis
 
 Maxima = tuple[np.ndarray, np.ndarray | None]  # values, and their indices if those are wanted

@@ -9,7 +9,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.images import standard, strided, walk
 from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_divmod64
-from numba_gems.core.program import WORKSPACE, Kernel, Program
+from numba_gems.core.program import WORKSPACE, ByName, Kernel, Program
 from numba_gems.core.window import Window
 
 from . import plan_strips
@@ -34,7 +34,7 @@ def _launch_general(
     program: Program, name: str, config: GeneralPool, result: Array, window: Window, *arrays: Array
 ) -> None:
     program.algorithm, program.config = "general", config
-    kernel = Kernel("pool.kernels.max_general", name, config, THREADS)
+    kernel = Kernel(ByName("pool.kernels.max_general", name), config, THREADS)
     program.launch(kernel, ceil_div(result.size, THREADS), *map(strided, arrays), walk(result), window.at_run_time)
 
 
@@ -84,13 +84,13 @@ def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> N
     program.algorithm = "general"
     if strips:
         strays = program.scratch([1], np.dtype("int32")).address
-        program.launch(Kernel("pool.kernels.unpool", "clear_flag", None, 1), 1, strays)
+        program.launch(Kernel(ByName("pool.kernels.unpool", "clear_flag"), None, 1), 1, strays)
         strips.launch(program, strays)
 
     # A block can take a plane through all phases alone. A few large planes need more blocks, and so more launches.
     planes, resident = math.prod(shape[:2]), 8 * program.gpu.multiprocessors
     parts = max(1, min(resident // planes, math.prod(window.size) // (64 * THREADS)))
-    kernel = Kernel("pool.kernels.unpool", "unpool_anywhere", (winners.dtype.name, bool(strips)), THREADS)
+    kernel = Kernel(ByName("pool.kernels.unpool", "unpool_anywhere"), (winners.dtype.name, bool(strips)), THREADS)
     for phases in [(CLEAR, WRITE)] if parts == 1 else [(phase, phase) for phase in (CLEAR, CLAIM, WRITE)]:
         program.launch(
             kernel,

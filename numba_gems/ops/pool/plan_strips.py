@@ -13,7 +13,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.images import Strided, channels_are_innermost
 from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_divmod, round_up
-from numba_gems.core.program import WORKSPACE, Kernel, Program
+from numba_gems.core.program import WORKSPACE, ByName, Kernel, Program
 from numba_gems.core.window import Axis, Window
 
 from .strip_layout import Geometry, Grid, Pass, Stage, Strips
@@ -190,19 +190,19 @@ class StripPlan:
         batch, channels = problem.image.shape[:2]
         counts = (channels // lanes, ceil_div(problem.extents[0], rows), *problem.extents[1:])
         images = [
-            Strided(a.address, Int64(a.element_strides[0]), Int64(a.element_strides[1]), a.element_strides[2:])
+            Strided(a.pointer, Int64(a.element_strides[0]), Int64(a.element_strides[1]), a.element_strides[2:])
             for a in problem.arrays
         ]
         program.algorithm, program.config = "staged strips" if per_block else "strips", config
         if per_block:
             stages, shared_bytes = problem.stages(rows, per_block)
             grid = Grid(batch * channels * counts[1], *map(fast_divmod, counts))
-            kernel = Kernel("pool.kernels.strips", "pool_staged_strips", config, threads, MIN_BLOCKS)
+            kernel = Kernel(ByName("pool.kernels.strips", "pool_staged_strips"), config, threads, MIN_BLOCKS)
             arguments = (*images, geometry, grid, stages, per_block, extra)
             program.launch(kernel, ceil_div(grid.total, per_block), *arguments, shared_bytes=shared_bytes)
         else:
             grid = Grid(batch * math.prod(counts), *map(fast_divmod, counts))
-            kernel = Kernel("pool.kernels.strips", "pool_strips", config, threads, MIN_BLOCKS)
+            kernel = Kernel(ByName("pool.kernels.strips", "pool_strips"), config, threads, MIN_BLOCKS)
             program.launch(kernel, ceil_div(grid.total, threads), *images, geometry, grid, extra)
 
 

@@ -11,7 +11,7 @@ from numba_gems.core.array import Array, dense_strides
 from numba_gems.core.dtypes import DTYPES, compute_type
 from numba_gems.core.images import channels_are_innermost, strided, walk
 from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64
-from numba_gems.core.program import Kernel, Program
+from numba_gems.core.program import ByName, Kernel, Program
 from numba_gems.core.reduction import THREADS, Loads, Reduction
 from numba_gems.core.window import Window
 
@@ -122,7 +122,7 @@ def _average(program: Program, windows: Windows, image: Array, pooled: Array) ->
             *_geometry(windows, accumulator_type),
             fast_divmod(parts),
         )
-        kernel = Kernel("pool.kernels.avg_general", "average_general", config, THREADS)
+        kernel = Kernel(ByName("pool.kernels.avg_general", "average_general"), config, THREADS)
         program.launch(kernel, blocks, *arguments, shared_bytes=reduction.SHARED_BYTES)
 
     program.algorithm = "general in parts" if parts > 1 else "general"
@@ -148,7 +148,7 @@ def _spread(program: Program, windows: Windows, image: Array, pooled: Array) -> 
     program.config = Spreading(
         accumulator_type, len(windows.ranges), channels, columns, math.prod(windows.overlaps) > 16
     )
-    kernel = Kernel("pool.kernels.avg_general", "average_backward_general", program.config, THREADS)
+    kernel = Kernel(ByName("pool.kernels.avg_general", "average_backward_general"), program.config, THREADS)
     arguments = strided(image), strided(pooled), order, *_geometry(windows, accumulator_type)
     program.launch(kernel, ceil_div(order.total, THREADS), *arguments)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import pieces, store, accumulator_type
+from numba_gems.core.chunks import accumulator_type, pieces, store
 
 
 def _runs(counts: np.ndarray) -> Iterator[tuple[slice, np.ndarray, slice]]:

@@ -14,7 +14,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.params import Address, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
-from numba_gems.core.program import Fault, Kernel, Program
+from numba_gems.core.program import ByName, Fault, Kernel, Program
 
 from . import plan_backward
 from .spec import RepeatBackwardSpec, RepeatSpec, SumCountsSpec
@@ -108,7 +108,7 @@ def _segment_sums(program: Program, counts: Counts) -> tuple[Address, int, int]:
     segments = max(ceil_div(counts.length, per_segment), 1)
     sums = program.scratch([segments], np.dtype("int64")).address
     if segments > 1:
-        kernel = Kernel("repeat.kernels.prefix_sum", "sum_segments", None, THREADS)
+        kernel = Kernel(ByName("repeat.kernels.prefix_sum", "sum_segments"), None, THREADS)
         program.launch(kernel, segments, counts, Int64(per_segment), sums, shared_bytes=SCAN_SHARED_BYTES)
     return sums, per_segment, segments
 
@@ -117,7 +117,7 @@ def _prefix_sums(program: Program, counts: Counts, dtype: str) -> Address:
     """Where each count's copies end. Also checks the counts."""
     sums, per_segment, segments = _segment_sums(program, counts)
     ends = program.scratch([round_up(counts.length, SCAN_ITEMS)], DTYPES[dtype]).address
-    kernel = Kernel("repeat.kernels.prefix_sum", "scan_segments", None, THREADS)
+    kernel = Kernel(ByName("repeat.kernels.prefix_sum", "scan_segments"), None, THREADS)
     program.launch(kernel, segments, counts, Int64(per_segment), sums, ends, shared_bytes=SCAN_SHARED_BYTES)
     return ends
 
@@ -128,7 +128,7 @@ def sum_counts(program: Program, spec: SumCountsSpec[Array]) -> None:
     sums, _, segments = _segment_sums(program, described)
     if segments > 1:
         described = described._replace(data=sums, step=Int64(1), length=Int64(segments))
-    kernel = Kernel("repeat.kernels.prefix_sum", "sum_segments", None, THREADS)
+    kernel = Kernel(ByName("repeat.kernels.prefix_sum", "sum_segments"), None, THREADS)
     program.launch(kernel, 1, described, described.length, program.answer(), shared_bytes=SCAN_SHARED_BYTES)
 
 
@@ -162,7 +162,7 @@ def _expand(program: Program, input: Array | None, result: Array, axis: int, cou
     if isinstance(counts, int):
         program.algorithm, program.config = "one count", config
         program.launch(
-            Kernel("repeat.kernels.evenly", "repeat_evenly", config, THREADS), ceil_div(units, tile), *shared
+            Kernel(ByName("repeat.kernels.evenly", "repeat_evenly"), config, THREADS), ceil_div(units, tile), *shared
         )
         return
 
@@ -176,7 +176,7 @@ def _expand(program: Program, input: Array | None, result: Array, axis: int, cou
     config = config._replace(has_outer_axes=has_outer_axes, gives_indices=input is None, fused_items=items)
     ends = counts.fault.flag if items else _prefix_sums(program, counts, "int64" if wide else "int32")
     program.algorithm, program.config = "counts, scanned by each block" if items else "counts", config
-    kernel = Kernel("repeat.kernels.by_counts", "repeat_by_counts", config, THREADS)
+    kernel = Kernel(ByName("repeat.kernels.by_counts", "repeat_by_counts"), config, THREADS)
     shared_bytes = SCAN_SHARED_BYTES + 4 * THREADS * items + entry_bytes * table_rows
     program.launch(kernel, blocks, *shared, counts, _split(counts.length, wide), ends, tile, shared_bytes=shared_bytes)
 

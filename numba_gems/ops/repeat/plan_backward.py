@@ -8,7 +8,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES, compute_type
 from numba_gems.core.images import strided
 from numba_gems.core.params import Address, Int64
-from numba_gems.core.program import WORKSPACE, Kernel, Program
+from numba_gems.core.program import WORKSPACE, ByName, Kernel, Program
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.pool import window_sums
 from numba_gems.ops.pool.strip_layout import Pass
@@ -62,7 +62,7 @@ def launch(program: Program, repeated: Array, ends: Address | None, result: Arra
     runs = Runs(Int64(CHUNK * has_chunks), ends or Address(WORKSPACE, 0, "int64"), Int64(length), Int64(total))
 
     def start(plan: reduction.Reduction, config: Summing, sums: Array, earlier: reduction.Source) -> None:
-        kernel = Kernel("repeat.kernels.backward", "sum_repeats", config, reduction.THREADS)
+        kernel = Kernel(ByName("repeat.kernels.backward", "sum_repeats"), config, reduction.THREADS)
         arguments = plan.source, earlier, strided(sums), plan.walk, plan.team, runs
         program.launch(kernel, plan.blocks, *arguments, shared_bytes=reduction.SHARED_BYTES)
 

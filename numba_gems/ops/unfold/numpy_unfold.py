@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import boxes, clipped, meetings, part_of, piece_within, pieces, store, accumulator_type
+from numba_gems.core.chunks import accumulator_type, boxes, clipped, meetings, part_of, piece_within, pieces, store
 from numba_gems.core.window import Axis
 
 

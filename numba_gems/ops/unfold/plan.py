@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import compute_type
 from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64
-from numba_gems.core.program import Kernel, Program
+from numba_gems.core.program import ByName, Kernel, Program
 from numba_gems.core.window import Window
 
 from .spec import FoldSpec, UnfoldSpec
@@ -93,7 +93,7 @@ def _launch(
     planes[1] = planes[1]._replace(steps=tuple(map(number, columns.element_strides[2:4])))
     sizes = Counts(number(total), by(counts[0]), by(counts[1]), by(image.shape[0]), number(window.taps))
     program.launch(
-        Kernel("unfold.kernels.windows", name, config._replace(wide=wide), THREADS),
+        Kernel(ByName("unfold.kernels.windows", name), config._replace(wide=wide), THREADS),
         ceil_div(total, THREADS),
         *planes,
         lines[::-1],

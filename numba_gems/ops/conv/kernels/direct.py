@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-from numba import cuda
-
 from numba_gems.core.images import Strided
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.dependent_launch import griddep_wait, prefetch

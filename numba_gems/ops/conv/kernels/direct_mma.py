@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from numba import cuda
-
 from numba_gems.core.images import Strided
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, i64, inside, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.dependent_launch import griddep_wait, prefetch

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from numba import cuda
-
 from numba_gems.core.dtypes import compute_type
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, divide64, i32, i64, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import load_if, misalignment, move, realign, registers, shared_memory, viewed_as

@@ -5,9 +5,7 @@ The teams either share each tile's rows, or take tiles in turn, so that one stor
 
 from typing import Any
 
-from numba import cuda
-
-from numba_gems.device import hopper
+from numba_gems.device import cuda, hopper
 from numba_gems.device.arithmetic import divide, i32, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.dependent_launch import griddep_wait, prefetch

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from numba import cuda
-
 from numba_gems.core.matrix import View
 from numba_gems.core.params import FastDivmod
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide64, i32, i64, unrolled
 from numba_gems.device.memory import load_if, move, registers, shared_memory
 from numba_gems.device.reduction import compensate

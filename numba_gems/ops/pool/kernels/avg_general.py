@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from numba_gems.core.images import Strided, Walk
 from numba_gems.core.params import FastDivmod
 from numba_gems.core.reduction import THREADS, Source, Team
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, divide64, i64, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, shared_memory

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from numba_gems.core.dtypes import compute_type
 from numba_gems.core.images import Strided, Walk
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import i64
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import registers

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from numba import cuda
-
 from numba_gems.core.images import Strided
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, i64
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import cp_async_wait_all, shared_memory

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from numba import cuda
-
 from numba_gems.core.images import Strided, Walk
 from numba_gems.core.params import FastDivmod
 from numba_gems.core.program import Fault
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide64, i64, inside
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import ATOMIC_MAX

@@ -6,10 +6,9 @@ That spreads the work evenly, however uneven the counts.
 
 from typing import Any
 
-from numba import cuda
-
 from numba_gems.core.images import Strided, Walk
 from numba_gems.core.reduction import Loads, Source, Team
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import i64, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, shared_memory

@@ -5,9 +5,8 @@ A block first tabulates, in shared memory, the source row of each row in its til
 
 from typing import Any
 
-from numba import cuda
-
 from numba_gems.core.params import FastDivmod
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, divide64, i32, i64, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, shared_memory, viewed_as

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from numba import cuda
-
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, divide64, i32, i64, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, stepped

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from numba import cuda
-
+from numba_gems.device import cuda
 from numba_gems.device.arithmetic import i32, i64, inside, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, shared_memory
