@@ -4,8 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from numba_gems.runtime import gpus
-
-from . import backends
+from tests import backends
 
 settings.register_profile(
     "seeded",

@@ -24,7 +24,7 @@ from dataclasses import dataclass, field
 import pytest
 from cuda.bindings import driver
 
-from . import fake_cupy
+from tests import fake_cupy
 
 Result = driver.CUresult
 LEGACY, PER_THREAD = 1, 2

@@ -14,10 +14,9 @@ import pytest
 import torch
 
 import numba_gems as ng
+from tests.torch.test_models import device  # noqa: F401
 from tools.replay import internals
 from tools.replay.calls import Call, Operand
-
-from .test_torch_models import device  # noqa: F401
 
 DATA = Path(__file__).with_name("data") / "release-0.1.0"
 

@@ -8,8 +8,7 @@ import torch
 from skimage import io
 
 from examples.resnet import ResNet
-
-from .test_package import python
+from tests.test_package import python
 
 
 def test_pool_and_unpool_example(tmp_path):

@@ -15,11 +15,10 @@ from hypothesis import strategies as st
 
 import numba_gems as ng
 from numba_gems.runtime import dispatch, libraries
-
-from .. import backends, oracle
-from ..backends import assert_equal, assert_gaps_untouched, configs_of
-from ..strategies import FLOATS, arranged, seeds, small_integers
-from ..test_products import cut_from_nans
+from tests import backends, oracle
+from tests.backends import assert_equal, assert_gaps_untouched, configs_of
+from tests.ops.gemm.test_kernels import cut_from_nans
+from tests.strategies import FLOATS, arranged, seeds, small_integers
 
 SHARDS, EXAMPLES, GUARD = 16, int(os.environ.get("NUMBA_GEMS_TEST_EXAMPLES", 1250)), 256
 
