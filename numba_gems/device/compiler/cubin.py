@@ -30,7 +30,7 @@ with global_compiler_lock, _row_stack():
     cuda_target.typing_context.refresh()
     cuda_target.target_context.refresh()
 
-from . import emitters, kernel_types, loops  # noqa: E402, F401  (importing them registers our types)
+from . import emitters, kernel_types, loops, pipeline  # noqa: E402, F401  (importing them registers our types)
 
 _SCALARS = {"i32": kernel_types.int32, "i64": kernel_types.int64, "f32": types.float32, "f64": types.float64}
 
@@ -56,7 +56,7 @@ def _compiling_for(target: Target) -> Iterator[None]:
 
 def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
     signature = tuple(_numba_type(described) for described in kernel.signature)
-    with _compiling_for(target):
+    with _compiling_for(target), pipeline.shortened():
         bounds = (kernel.threads, kernel.min_blocks) if kernel.min_blocks else kernel.threads
         library, _ = compiler._compile_pyfunc_with_fixup(
             function.py_func,
