@@ -29,7 +29,7 @@ def _load_matrices(transposed: bool) -> Assembly:
     return load_matrices
 
 
-LOAD_MATRICES = {transposed: _load_matrices(transposed) for transposed in (False, True)}
+LDMATRIX = {transposed: _load_matrices(transposed) for transposed in (False, True)}
 
 
 def _product(dtype: str, offers: list[Any]) -> np.ndarray:
@@ -59,7 +59,7 @@ _IN_FOUR_PARTS = "".join(
     f" {{$sums{s}, $sums{s + 1}}};"
     for s, a, b in [(0, 0, 0), (2, 1, 0), (0, 2, 1), (2, 3, 1)]
 )
-MULTIPLY_ADD = {
+MMA_SYNC = {
     "float16": _multiply_add("float16", _MMA.format("m16n8k16", "f32.f16.f16.f32")),
     "bfloat16": _multiply_add("bfloat16", _MMA.format("m16n8k16", "f32.bf16.bf16.f32")),
     "float32": _multiply_add("float32", _MMA.format("m16n8k8", "f32.tf32.tf32.f32")),

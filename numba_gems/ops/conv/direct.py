@@ -10,7 +10,7 @@ from numba_gems.core.gpu import Gpu
 from numba_gems.core.matrix import IndexMap, index_map, merged
 from numba_gems.core.params import FastDivmod, ceil_div, fast_divmod
 from numba_gems.core.program import ByName, Candidate, Kernel, Program
-from numba_gems.ops.gemm.epilogue import EpilogueConfig, Output, epilogue_config, output_for
+from numba_gems.ops.gemm.epilogue import EpilogueConfig, EpilogueParams, epilogue_config, epilogue_params
 
 from . import direct_costs as costs
 from .problem import Convolution, with_channels_exchanged
@@ -87,13 +87,13 @@ def crew(sweeper: Sweeper, blocking: Blocking, all_slots: int, slots: int, strip
     return Crew(slabs, slots, lanes, fast_divmod(inner), all_slots, per_group, sweeper.channels[2], *counts)
 
 
-def way_out(sweeper: Sweeper, access: Access) -> tuple[EpilogueConfig, Output]:
+def way_out(sweeper: Sweeper, access: Access) -> tuple[EpilogueConfig, EpilogueParams]:
     problem, reads, views = sweeper.problem, [], []
     for term, scale in ((ungrouped(term), scale) for term, scale in problem.terms):
         fits = most_in_a_vector(term, access.along_channels) >= access.vector
         reads.append("bias" if not any(term.element_strides[2:]) else "vector" if fits else "scalars")
         views.append((sweeper.strided(term), scale))
-    output = output_for(
+    output = epilogue_params(
         problem.accumulator_type, sweeper.strided(sweeper.other), (0, 0), problem.alpha, views, problem.activation
     )
     return epilogue_config(problem.accumulator_type, access.vector, tuple(reads), problem.activation), output

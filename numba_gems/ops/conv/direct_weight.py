@@ -11,7 +11,7 @@ from numba_gems.core.gpu import Gpu
 from numba_gems.core.params import FastDivmod, ceil_div, fast_divmod
 from numba_gems.core.program import ByName, Candidate, Kernel, Program
 from numba_gems.core.window import Axis, Window
-from numba_gems.ops.gemm import parts
+from numba_gems.ops.gemm import split_k
 from numba_gems.ops.gemm.costs import pass_us
 from numba_gems.ops.gemm.epilogue import Epilogue, EpilogueConfig
 
@@ -69,7 +69,7 @@ def _period(blocking: Blocking, tiles: int, has_image: bool) -> int:
 
 
 def _partial_shape(problem: Convolution, count: int) -> tuple[int, ...]:
-    return parts.partial_shape(by_filters(problem.weight).shape, count)
+    return split_k.partial_shape(by_filters(problem.weight).shape, count)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class DirectWeightConfig:
         first = epilogue
         if self.parts > 1:
             partials = program.scratch(_partial_shape(problem, self.parts), DTYPES[accumulator_type])
-            first = Epilogue(parts.as_matrix(partials))
+            first = Epilogue(split_k.as_matrix(partials))
         (groups, _, ins), slots = sweeper.channels, _slots(sweeper, sweeping)
         threads = crew(sweeper, blocking, _all_slots(sweeper, blocking), slots, self.parts)
         digits = Slots(
@@ -101,7 +101,7 @@ class DirectWeightConfig:
             tuple(a.kernel for a in sweeper.axes),
         )
         period = _period(blocking, ceil_div(threads.tiles, threads.stride), has_image)
-        config = DirectWeight(sweeping, first.ending(accumulator_type, 1), has_image, period)
+        config = DirectWeight(sweeping, first.config(accumulator_type, 1), has_image, period)
         kernel = Kernel(
             ByName("conv.kernels.direct_weight", "correlate_directly"),
             config,
@@ -110,13 +110,13 @@ class DirectWeightConfig:
         )
         arguments = (
             *map(sweeper.strided, (sweeper.source, sweeper.other)),
-            first.output(accumulator_type),
+            first.params(accumulator_type),
             sweeper.origins(blocking),
         )
         shared_bytes = THREADS * (sweeping.taps * sweeping.mixes | 1) * DTYPES[accumulator_type].itemsize
         program.launch(kernel, threads.slabs.value * self.parts, *arguments, threads, digits, shared_bytes=shared_bytes)
         if self.parts > 1:
-            parts.add_partials(program, partials, (0, 0), epilogue, accumulator_type)
+            split_k.add_partials(program, partials, (0, 0), epilogue, accumulator_type)
 
 
 @functools.lru_cache(64)
@@ -159,6 +159,6 @@ def sum_channels(program: Program, image: Array, result: Array, workspace_limit:
     problem = Convolution(pixels, grouped(weight, WEIGHT, channels), pixels, WEIGHT, window, image.dtype)
     program.algorithm = "direct"
     if image.size == 0:
-        parts.finish_zeros(program, problem.epilogue(by_filters), problem.accumulator_type)
+        split_k.finish_zeros(program, problem.epilogue(by_filters), problem.accumulator_type)
     else:
         options(program.gpu, problem, None, workspace_limit)[0].config.launch(program, problem, has_image=False)

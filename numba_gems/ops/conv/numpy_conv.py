@@ -12,7 +12,7 @@ import numpy as np
 from numba_gems.core import chunks
 from numba_gems.core.chunks import Box, boxes, clipped, lengths, part_of, piece_within, pieces, store
 from numba_gems.core.window import Axis
-from numba_gems.ops.gemm.numpy_epilogue import Epilogue, finish
+from numba_gems.ops.gemm.numpy_epilogue import NumpyEpilogue, finish
 from numba_gems.ops.gemm.numpy_gemm import product
 from numba_gems.ops.unfold.numpy_unfold import add_patches, extent, patches, zeros
 
@@ -104,7 +104,12 @@ def _added(sums: np.ndarray | None, part: np.ndarray) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def conv(
-    image: np.ndarray, weight: np.ndarray, axes: Sequence[Axis], groups: int, epilogue: Epilogue, result: np.ndarray
+    image: np.ndarray,
+    weight: np.ndarray,
+    axes: Sequence[Axis],
+    groups: int,
+    epilogue: NumpyEpilogue,
+    result: np.ndarray,
 ) -> None:
     epilogue = epilogue.viewed(result, lambda array: _grouped_image(array, groups))
     image, weight, result = (
@@ -134,7 +139,12 @@ def conv(
 
 @np.errstate(all="ignore")
 def conv_weight(
-    image: np.ndarray, output: np.ndarray, axes: Sequence[Axis], groups: int, epilogue: Epilogue, result: np.ndarray
+    image: np.ndarray,
+    output: np.ndarray,
+    axes: Sequence[Axis],
+    groups: int,
+    epilogue: NumpyEpilogue,
+    result: np.ndarray,
 ) -> None:
     """The gradient of the weight, from that of the `output`."""
     epilogue = epilogue.viewed(result, lambda array: _grouped_weight(array, groups))
@@ -162,7 +172,12 @@ def conv_weight(
 
 @np.errstate(all="ignore")
 def conv_input(
-    output: np.ndarray, weight: np.ndarray, axes: Sequence[Axis], groups: int, epilogue: Epilogue, result: np.ndarray
+    output: np.ndarray,
+    weight: np.ndarray,
+    axes: Sequence[Axis],
+    groups: int,
+    epilogue: NumpyEpilogue,
+    result: np.ndarray,
 ) -> None:
     """The gradient of the image, from that of the `output`. This is transposed convolution too."""
     epilogue = epilogue.viewed(result, lambda array: _grouped_image(array, groups))

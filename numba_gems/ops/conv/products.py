@@ -12,7 +12,7 @@ from numba_gems.ops.gemm.choosing import Limits
 from numba_gems.ops.gemm.copies import Copies
 from numba_gems.ops.gemm.costs import copy_us
 from numba_gems.ops.gemm.pieces import Pieces
-from numba_gems.ops.gemm.problem import Config, Product
+from numba_gems.ops.gemm.problem import Gemm, GemmConfig
 
 from . import phases
 from .problem import Convolution, by_filters, by_pixels, with_channels_exchanged
@@ -24,7 +24,7 @@ from .sweeps import ungrouped
 class AsProducts:
     algorithm: str
     form: str
-    config: Config
+    config: GemmConfig
 
     @property
     def kind(self) -> tuple[object, ...]:
@@ -49,16 +49,16 @@ def _by_images(image: Array) -> Matrix:
     return Matrix.of(image, (0, 1), range(2, image.ndim - 1), (-1,))
 
 
-def _forms(problem: Convolution) -> dict[str, Product]:
+def _forms(problem: Convolution) -> dict[str, Gemm]:
     """Of a forward pass or a weight gradient."""
     pixels, names = _single_pixels(problem), problem.names
-    product = functools.partial(Product, dtype=problem.dtype, tf32=problem.tf32)
+    product = functools.partial(Gemm, dtype=problem.dtype, tf32=problem.tf32)
     sources: dict[str, Operand] = {}
     if pixels:
         sources["pixels"] = flat = replace(
             by_pixels(pixels), columns=by_filters(problem.weight).columns[:-1] + by_pixels(pixels).columns
         )
-    if not pixels or (len(merged(flat.rows)) > 1 and operands.lies_along_depth(flat)):
+    if not pixels or (len(merged(flat.rows)) > 1 and operands.is_k_major(flat)):
         sources["patches"] = Patches(problem.image, problem.window)
     if problem.computes == WEIGHT:
         gradient, epilogue = by_pixels(problem.output).transposed(), problem.epilogue(by_filters)
@@ -73,7 +73,7 @@ def _forms(problem: Convolution) -> dict[str, Product]:
         form: product(source, weight, epilogue, names=(names[IMAGE], names[WEIGHT])).with_merged_depth()
         for form, source in sources.items()
     }
-    if pixels and pixels.shape[1] > 1 and not operands.lies_along_depth(flat):
+    if pixels and pixels.shape[1] > 1 and not operands.is_k_major(flat):
         shared = Matrix(weight.origin, (*weight.batch, (pixels.shape[1], 0)), weight.rows, weight.columns[-1:])
         forms["images"] = product(
             _by_images(pixels), shared, problem.epilogue(_by_images), names=(names[IMAGE], names[WEIGHT])
@@ -81,7 +81,7 @@ def _forms(problem: Convolution) -> dict[str, Product]:
     return forms
 
 
-def _as_blocks(problem: Convolution) -> Product | None:
+def _as_blocks(problem: Convolution) -> Gemm | None:
     """A data gradient whose windows tile the image is one product, with a column for each tap and channel."""
     axes, rank = problem.window.axes, len(problem.window.axes)
     if problem.window.taps == 1 or any(
@@ -96,14 +96,14 @@ def _as_blocks(problem: Convolution) -> Product | None:
 
     weight = Matrix.of(with_channels_exchanged(problem.weight), (0,), (*range(2, 2 + rank), 1), (-1,))
     names = problem.names[OUTPUT], problem.names[WEIGHT]
-    return Product(by_pixels(problem.output), weight, problem.epilogue(by_blocks), problem.dtype, problem.tf32, names)
+    return Gemm(by_pixels(problem.output), weight, problem.epilogue(by_blocks), problem.dtype, problem.tf32, names)
 
 
-def _empty_sums(problem: Convolution) -> Product:
+def _empty_sums(problem: Convolution) -> Gemm:
     epilogue = problem.epilogue(by_filters if problem.computes == WEIGHT else by_pixels)
     batch, rows, columns = epilogue.out.indices
     left, right = (Matrix(problem.result, batch, index, ((0, 0),)) for index in (rows, columns))
-    return Product(left, right, epilogue, problem.dtype, False, ("", ""))
+    return Gemm(left, right, epilogue, problem.dtype, False, ("", ""))
 
 
 def _staged(empty: Program, problem: Convolution, workspace_limit: int) -> Array | None:
@@ -133,8 +133,8 @@ class Products:
 
     def __init__(self, program: Program, problem: Convolution, most_parts: int | None, workspace_limit: int) -> None:
         self.program, self.most_parts, self.workspace_limit = program, most_parts, workspace_limit
-        self.forms: dict[str, list[Product]] = {}
-        self.empty: list[Product] = []
+        self.forms: dict[str, list[Gemm]] = {}
+        self.empty: list[Gemm] = []
         self.result, self.staged = problem.result, _staged(Program(program.gpu, 0), problem, workspace_limit)
         self.staged_bytes = round_up(self.staged.size * self.staged.itemsize, 256) if self.staged else 0
         if self.staged:
@@ -155,7 +155,7 @@ class Products:
                 for form in (each[0] if each else ())
             }
 
-    def _pieces(self, product: Product, algorithm: str) -> Pieces:
+    def _pieces(self, product: Gemm, algorithm: str) -> Pieces:
         return Pieces(self.program, product, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
 
     def options(self, algorithm: str) -> list[Candidate]:

@@ -13,10 +13,10 @@ from numba_gems.core.matrix import Patches, merged
 from numba_gems.core.params import ceil_div, round_up
 from numba_gems.core.program import Candidate, Program
 
-from . import costs, hopper, im2col, operands, parts, tiled
+from . import costs, hopper, im2col, operands, split_k, tiled
 from .copies import Copies
 from .epilogue import Epilogue
-from .problem import Config, Product, Tile
+from .problem import Gemm, GemmConfig, Tile
 
 
 class Limits(NamedTuple):
@@ -27,7 +27,7 @@ class Limits(NamedTuple):
     unfolds: bool = False
 
 
-def _copy_choices(product: Product, pad: bool | None, for_boxes: bool) -> Iterator[tuple[str, str]]:
+def _copy_choices(product: Gemm, pad: bool | None, for_boxes: bool) -> Iterator[tuple[str, str]]:
     """With the fewest and cheapest copies first. A cast is a copy, whatever `pad` says."""
     each = []
     for factor in product.factors:
@@ -63,7 +63,7 @@ def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int
     return {ceil_div(steps, ceil_div(steps, min(count, most or count))) for count in wanted if count}
 
 
-def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxes: bool) -> Iterator[Candidate]:
+def _options(gpu: Gpu, product: Gemm, swapped: bool, limits: Limits, for_boxes: bool) -> Iterator[Candidate]:
     for kinds in _copy_choices(product, limits.pad, for_boxes):
         trial = Program(gpu, 0)
         ready = operands.with_copies(Copies(trial, plans_only=True), product, kinds)
@@ -74,16 +74,16 @@ def _options(gpu: Gpu, product: Product, swapped: bool, limits: Limits, for_boxe
         copy_us = costs.copy_us(gpu, copied) if copied else 0
         for tile in _worthwhile(loop.tiles() if loop else tiled.tiles(gpu, product), estimator.shape):
             for count in _splits(estimator, tile, limits.parts):
-                partials = math.prod(parts.partial_shape(estimator.shape, count)) * hopper.has_partials(loop, count)
+                partials = math.prod(split_k.partial_shape(estimator.shape, count)) * hopper.has_partials(loop, count)
                 workspace = copied + (partials and 256 + partials * DTYPES[product.accumulator_type].itemsize)
                 yield Candidate(
-                    copy_us + estimator.microseconds(tile, count), Config(tile, swapped, kinds, count), workspace
+                    copy_us + estimator.microseconds(tile, count), GemmConfig(tile, swapped, kinds, count), workspace
                 )
         if for_boxes:
             return
 
 
-def _unfolding_options(gpu: Gpu, product: Product, limits: Limits, by_planes: bool) -> Iterator[Candidate]:
+def _unfolding_options(gpu: Gpu, product: Gemm, limits: Limits, by_planes: bool) -> Iterator[Candidate]:
     trial = Program(gpu, 0)
     options = _ranked(gpu, im2col.unfolded(trial, product, by_planes), limits)
     size = round_up(trial.workspace_bytes, 256)
@@ -99,7 +99,7 @@ def _cheapest_first(options: Iterable[Candidate]) -> list[Candidate]:
 
 
 @functools.lru_cache(256)
-def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Candidate]:
+def _ranked(gpu: Gpu, product: Gemm, limits: Limits) -> list[Candidate]:
     _, rows, columns, _ = product.shape
     if limits.unfolds and product.has_patches:
         ways = (False, True)[: 1 + im2col.can_go_by_planes(product)]
@@ -114,11 +114,11 @@ def _ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Candidate]:
     )
 
 
-def ranked(gpu: Gpu, product: Product, limits: Limits) -> list[Candidate]:
+def ranked(gpu: Gpu, product: Gemm, limits: Limits) -> list[Candidate]:
     return _ranked(gpu, replace(product, epilogue=product.epilogue.without_values()), limits)
 
 
-def launch(program: Program, product: Product, config: Config) -> None:
+def launch(program: Program, product: Gemm, config: GemmConfig) -> None:
     if config.unfolds:
         product = im2col.unfolded(program, product, config.by_planes)
     copies = Copies(program)
@@ -128,18 +128,18 @@ def launch(program: Program, product: Product, config: Config) -> None:
         _launch_loop(program, product, config)
 
 
-def _launch_loop(program: Program, product: Product, config: Config) -> None:
+def _launch_loop(program: Program, product: Gemm, config: GemmConfig) -> None:
     loop = hopper.Loop.of(product) if config.loop == "wgmma" else None
     epilogue, is_split = product.epilogue, hopper.has_partials(loop, config.parts)
     if is_split:
-        shape = parts.partial_shape(loop.shape if loop else product.shape, config.parts)
+        shape = split_k.partial_shape(loop.shape if loop else product.shape, config.parts)
         partials = program.scratch(shape, DTYPES[product.accumulator_type])
-        product = replace(product, epilogue=Epilogue(parts.as_matrix(partials)))
+        product = replace(product, epilogue=Epilogue(split_k.as_matrix(partials)))
     if loop:
         replace(loop, product=product).launch(program, config.tile, config.parts)
     else:
         tiled.launch(program, product, config.tile, config.parts)
     if is_split:
-        parts.add_partials(
+        split_k.add_partials(
             program, partials, loop.channel_pitches if loop else (0, 0), epilogue, product.accumulator_type
         )

@@ -8,8 +8,8 @@ from numba_gems.core.params import ceil_div
 
 from . import hopper, tiled
 from .epilogue import Epilogue
-from .operands import lies_along_depth
-from .problem import Product, Tile
+from .operands import is_k_major
+from .problem import Gemm, Tile
 
 CYCLES_PER_US = 1700
 LAUNCH_US = 1.5
@@ -55,14 +55,14 @@ def _store_cycles(epilogue: Epilogue, step: int) -> float:
 class Estimator:
     """For one product, whose factors are as the main loop will read them."""
 
-    def __init__(self, gpu: Gpu, product: Product, loop: hopper.Loop | None) -> None:
+    def __init__(self, gpu: Gpu, product: Gemm, loop: hopper.Loop | None) -> None:
         self.gpu, self.product, self.loop = gpu, product, loop
         self.shape = loop.shape if loop else product.shape[:3]
         self.itemsize, epilogue = product.dtype.itemsize, product.epilogue
         stored = [*product.factors, epilogue.out, *(term for term, _ in epilogue.terms)]
         self.bytes = sum(m.array.size * m.itemsize for m in stored)
-        self.along_depth = list(map(lies_along_depth, product.factors))
-        self.vectors = [(f if lies_along_depth(f) else f.transposed()).vector(partial=True) for f in product.factors]
+        self.along_depth = list(map(is_k_major, product.factors))
+        self.vectors = [(f if is_k_major(f) else f.transposed()).vector(partial=True) for f in product.factors]
         self.are_patches = [isinstance(factor, Patches) for factor in product.factors]
         self.straddling = list(map(_straddling, product.factors))
         step = abs(merged(epilogue.out.columns)[-1][1])

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, cast
 
 import numpy as np
+from typing_extensions import TypeVar
 
-from numba_gems.core.matrix import Matrix, merged
+from numba_gems.core.matrix import Matrix, View, merged
 from numba_gems.core.user_function import UserFunction
 
 from .options import Activation
+
+ViewT = TypeVar("ViewT", default=View)  # the direct convolution kernels have their own
 
 
 class EpilogueConfig(NamedTuple):
@@ -22,20 +25,20 @@ class EpilogueConfig(NamedTuple):
     activation: str | UserFunction | None
 
 
-class Term(NamedTuple):
-    view: Any  # a View, or for the direct kernels a Strided
-    scale: Any
+class Term(NamedTuple, Generic[ViewT]):
+    view: ViewT
+    scale: float
 
 
-class Output(NamedTuple):
+class EpilogueParams(NamedTuple, Generic[ViewT]):
     """An `Epilogue` as a kernel receives it."""
 
-    view: Any  # a View, or for the direct kernels a Strided
+    view: ViewT
     rows: int
     columns: int
-    alpha: Any
-    parameters: tuple[Any, Any]  # the activation's
-    terms: tuple[Any, Any]  # each a Term, or 0
+    alpha: float
+    parameters: tuple[float, float]  # the activation's
+    terms: tuple[Term[ViewT], Term[ViewT]]  # one that the config does not list is 0
 
 
 def epilogue_config(
@@ -45,19 +48,20 @@ def epilogue_config(
     return EpilogueConfig(accumulator_type, vector, reads, UserFunction.of(kind) if callable(kind) else kind)
 
 
-def output_for(
+def epilogue_params(
     accumulator_type: str,
-    view: Any,
+    view: ViewT,
     shape: tuple[int, int],
     alpha: float,
-    terms: list[tuple[Any, float]],
+    terms: list[tuple[ViewT, float]],
     activation: Activation,
-) -> Output:
+) -> EpilogueParams[ViewT]:
     number = np.dtype(accumulator_type).type
     with np.errstate(over="ignore"):
-        first, second, *_ = *(Term(term, number(scale)) for term, scale in terms), 0, 0
+        absent = cast(Term[ViewT], 0)
+        first, second, *_ = *(Term(term, number(scale)) for term, scale in terms), absent, absent
         low, high = map(number, activation.parameters)
-        return Output(view, *shape, number(alpha), (low, high), (first, second))
+        return EpilogueParams(view, *shape, number(alpha), (low, high), (first, second))
 
 
 @dataclass(frozen=True)
@@ -77,10 +81,10 @@ class Epilogue:
     def vector(self, most: int = 4) -> int:
         return math.gcd(most, self.out.vector(), *(merged(term.columns)[-1][0] for term, _ in self.terms))
 
-    def ending(self, accumulator_type: str, vector: int) -> EpilogueConfig:
+    def config(self, accumulator_type: str, vector: int) -> EpilogueConfig:
         reads = tuple("vector" if term.vector() >= vector else "scalars" for term, _ in self.terms)
         return epilogue_config(accumulator_type, vector, reads, self.activation)
 
-    def output(self, accumulator_type: str) -> Output:
+    def params(self, accumulator_type: str) -> EpilogueParams:
         terms = [(term.view, scale) for term, scale in self.terms]
-        return output_for(accumulator_type, self.out.view, self.out.shape[1:], self.alpha, terms, self.activation)
+        return epilogue_params(accumulator_type, self.out.view, self.out.shape[1:], self.alpha, terms, self.activation)

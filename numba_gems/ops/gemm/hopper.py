@@ -13,7 +13,7 @@ from . import boxes
 from .boxes import Boxes, Mapped
 from .epilogue import Epilogue
 from .hopper_layout import MAX_STAGES, STAGING_BYTES, STAGING_PLACE, Boxing, Packing, Place, Sources, Warpgroups
-from .problem import Product, Tile, schedule
+from .problem import Gemm, Tile, schedule
 
 _LEAST_RING_BYTES = 65536  # in flight, to hide the memory's latency
 
@@ -74,12 +74,12 @@ def _packed_way_out(epilogue: Epilogue) -> tuple[Packing, list[Mapped]] | None:
 class Loop:
     """A product whose factors the copy engine can load."""
 
-    product: Product
+    product: Gemm
     sides: tuple[Side, Side]
     inner_depth: int  # a step never crosses the end of this axis
 
     @classmethod
-    def of(cls, product: Product) -> "Loop | None":
+    def of(cls, product: Gemm) -> "Loop | None":
         sums_windows = any(isinstance(factor, Patches) and factor.is_transposed for factor in product.factors)
         left, right = (_side(factor, sums_windows) for factor in product.factors)
         if not (left and right) or (product.tf32 and not (left.along_depth and right.along_depth)):
@@ -189,7 +189,7 @@ class Loop:
     def launch(self, program: Program, tile: Tile, parts: int) -> None:
         product, gpu, epilogue, packing = self.product, program.gpu, self.product.epilogue, self.packing(tile)
         teams = 2 if tile.alternates else tile.rows // tile.warp_rows
-        ending = epilogue.ending("float32", 1 if packing else epilogue.vector())
+        ending = epilogue.config("float32", 1 if packing else epilogue.vector())
         left, right = self.boxing(0, tile), self.boxing(1, tile)
         sharing = teams, tile.warp_rows // 64, tile.alternates, tile.cluster
         config = Warpgroups(
@@ -217,7 +217,7 @@ class Loop:
         inner_steps = fast_divmod(ceil_div(self.inner_depth, tile.depth))
         sources = Sources(tuple(found[:2]), found[2], found[3], inner_steps, stages, ring_place, stage_bytes, places)
         kernel = Kernel(ByName("gemm.kernels.hopper", "gemm_warpgroups"), config, 128 * (teams + 1), 1, tile.cluster)
-        arguments = order, sources, epilogue.output("float32"), product.spans
+        arguments = order, sources, epilogue.params("float32"), product.spans
         program.launch(kernel, blocks, *arguments, shared_bytes=ring_place + stages * stage_bytes, tensor_maps=maps)
 
     def _maps(self, tile: Tile, config: Warpgroups) -> tuple[tuple[TensorMap, ...], list[Boxes]]:

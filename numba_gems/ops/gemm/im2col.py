@@ -8,8 +8,8 @@ from numba_gems.core.program import Program
 from numba_gems.ops.unfold.plan import launch_unfold
 
 from .copies import Copies, padded_shape
-from .operands import is_aligned, lies_along_depth
-from .problem import Product
+from .operands import is_aligned, is_k_major
+from .problem import Gemm
 
 
 def _has_channels_outermost(taps_and_channels: Index) -> bool:
@@ -21,7 +21,7 @@ def _with_channels_first(matrix: Matrix) -> Matrix:
     return replace(matrix, columns=matrix.columns[-1:] + matrix.columns[:-1])
 
 
-def can_go_by_planes(product: Product) -> bool:
+def can_go_by_planes(product: Gemm) -> bool:
     """Whether it is a weight gradient with a channels-first result, which can be computed in that order."""
     return (
         isinstance(product.right, Patches)
@@ -30,11 +30,11 @@ def can_go_by_planes(product: Product) -> bool:
     )
 
 
-def _stored(program: Program, patches: Patches, product: Product, channels_first: bool) -> Matrix:
+def _stored(program: Program, patches: Patches, product: Gemm, channels_first: bool) -> Matrix:
     """Its aligned rows run along channels if those make vectors, and else along windows."""
     image, window, dtype = patches.image, patches.window, product.dtype
     groups, batch, channels, pixels = *image.shape[:2], image.shape[-1], math.prod(window.output)
-    along_channels = lies_along_depth(patches) != patches.is_transposed and channels % 4 == 0
+    along_channels = is_k_major(patches) != patches.is_transposed and channels % 4 == 0
     lines, length = (batch * pixels, window.taps * channels)[:: 1 if along_channels else -1]
     shape = padded_shape((groups, lines, length), dtype)
     stored = program.scratch(shape, dtype).sliced(2, 0, length)
@@ -55,9 +55,9 @@ def _stored(program: Program, patches: Patches, product: Product, channels_first
     return _with_channels_first(matrix) if channels_first else matrix
 
 
-def _with_planes_joined(program: Program, gradient: Matrix, product: Product) -> Matrix:
+def _with_planes_joined(program: Program, gradient: Matrix, product: Gemm) -> Matrix:
     """Planes that are not aligned would each be padded, and so would the patches, which are many times as large."""
-    if len(merged(gradient.columns)) == 1 or is_aligned(gradient) or not lies_along_depth(gradient):
+    if len(merged(gradient.columns)) == 1 or is_aligned(gradient) or not is_k_major(gradient):
         return gradient
     shape = padded_shape(gradient.shape, product.dtype)
     rows = program.scratch(shape, product.dtype)
@@ -69,7 +69,7 @@ def _with_planes_joined(program: Program, gradient: Matrix, product: Product) ->
     return Matrix(rows, *map(dense_like, gradient.indices, rows.element_strides))
 
 
-def unfolded(program: Program, product: Product, by_planes: bool) -> Product:
+def unfolded(program: Program, product: Gemm, by_planes: bool) -> Gemm:
     """`by_planes` puts a channel's taps side by side, and the planes of all images end to end."""
     left, right = product.factors
     if isinstance(left, Patches):

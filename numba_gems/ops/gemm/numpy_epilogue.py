@@ -12,7 +12,7 @@ from numba_gems.core.chunks import Box, pieces, store
 from .numpy_user_function import UserActivation, apply
 
 
-class Epilogue(NamedTuple):
+class NumpyEpilogue(NamedTuple):
     """`activation(alpha * sums + scaled terms)`. A term broadcasts to the result, and may be the result itself.
 
     A user's function can fail when part of the result has been written.
@@ -23,7 +23,7 @@ class Epilogue(NamedTuple):
     activation: str | UserActivation | None = None
     parameters: tuple[float, float] = (0.0, 0.0)
 
-    def viewed(self, result: np.ndarray, view: Callable[[np.ndarray], np.ndarray]) -> "Epilogue":
+    def viewed(self, result: np.ndarray, view: Callable[[np.ndarray], np.ndarray]) -> "NumpyEpilogue":
         """The epilogue of `view(result)`."""
         terms = tuple((view(np.broadcast_to(term, result.shape)), scale) for term, scale in self.terms if scale != 0)
         return self._replace(terms=terms)
@@ -47,10 +47,10 @@ _ACTIVATIONS: dict[str | None, Callable[[np.ndarray, float, float], np.ndarray]]
 }
 
 
-def finish(sums: np.ndarray | None, epilogue: Epilogue, result: np.ndarray, box: Box = ()) -> None:
+def finish(sums: np.ndarray | None, epilogue: NumpyEpilogue, result: np.ndarray, box: Box = ()) -> None:
     """Writes `result[box]` and spoils `sums`. None stands for sums of nothing, which `alpha` does not scale.
 
-    The epilogue's terms have the result's shape, as `Epilogue.viewed` leaves them.
+    The epilogue's terms have the result's shape, as `NumpyEpilogue.viewed` leaves them.
     """
     target, activation = result[box], epilogue.activation
     for part in pieces(target.shape, chunks.PIECE // 2 + 1, sums):

@@ -7,7 +7,7 @@ import numpy as np
 from numba_gems.core import chunks
 from numba_gems.core.chunks import Box, boxes, piece_within
 
-from .numpy_epilogue import Epilogue, finish
+from .numpy_epilogue import NumpyEpilogue, finish
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -38,7 +38,7 @@ def _piece(factor: np.ndarray, box: Box) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def matmul(left: np.ndarray, right: np.ndarray, epilogue: Epilogue, result: np.ndarray) -> None:
+def matmul(left: np.ndarray, right: np.ndarray, epilogue: NumpyEpilogue, result: np.ndarray) -> None:
     """`left @ right`, by NumPy's rules for vectors and batches."""
     missing = (..., None if left.ndim == 1 else slice(None), None if right.ndim == 1 else slice(None))
     epilogue, result = epilogue.viewed(result, lambda array: array[missing]), result[missing]

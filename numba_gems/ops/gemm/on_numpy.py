@@ -5,18 +5,20 @@ import numpy as np
 from numba_gems.core.errors import ArgumentValueError
 
 from . import numpy_gemm
-from .numpy_epilogue import Epilogue
+from .numpy_epilogue import NumpyEpilogue
 from .options import MathOptions
 from .spec import GemmSpec
 
 
-def epilogue_of(math: MathOptions, *terms: tuple[np.ndarray | None, float]) -> Epilogue:
+def epilogue_of(math: MathOptions, *terms: tuple[np.ndarray | None, float]) -> NumpyEpilogue:
     """Each term comes with its scale."""
     if math.config is not None:
         raise ArgumentValueError(
             f"config must be None for arrays on the host, where there are no candidates; got {math.config!r}"
         )
-    return Epilogue(math.alpha, tuple((term, scale) for term, scale in terms if term is not None), *math.activation)
+    return NumpyEpilogue(
+        math.alpha, tuple((term, scale) for term, scale in terms if term is not None), *math.activation
+    )
 
 
 def gemm(spec: GemmSpec[np.ndarray], result: np.ndarray) -> None:

@@ -6,10 +6,10 @@ from numba_gems.core.array import Array
 from numba_gems.core.matrix import Matrix, Operand, Patches, merged
 
 from .copies import Copies
-from .problem import Product
+from .problem import Gemm
 
 
-def lies_along_depth(factor: Operand) -> bool:
+def is_k_major(factor: Operand) -> bool:
     """Whether neighbours in depth are nearer in memory than neighbours in rows."""
     if isinstance(factor, Patches):
         *_, last, channel = (abs(step) or 2**62 for step in factor.image.element_strides)
@@ -19,17 +19,17 @@ def lies_along_depth(factor: Operand) -> bool:
 
 
 def is_aligned(factor: Operand) -> bool:
-    return (factor if lies_along_depth(factor) else factor.transposed()).vector(partial=True) * factor.itemsize == 16
+    return (factor if is_k_major(factor) else factor.transposed()).vector(partial=True) * factor.itemsize == 16
 
 
 def copy_kinds(factor: Operand) -> tuple[str, ...]:
     """The cheaper one first."""
     if isinstance(factor, Patches):
         return ("rows" if factor.is_transposed else "depth",)
-    return ("depth", "rows") if lies_along_depth(factor) else ("rows", "depth")
+    return ("depth", "rows") if is_k_major(factor) else ("rows", "depth")
 
 
-def _copied_matrix(copies: Copies, name: str, matrix: Matrix, product: Product, flat_columns: bool) -> Matrix:
+def _copied_matrix(copies: Copies, name: str, matrix: Matrix, product: Gemm, flat_columns: bool) -> Matrix:
     columns = merged(matrix.columns) if flat_columns else matrix.columns
     axes = [*((size if step else 1, step) for size, step in matrix.batch), *matrix.rows, *columns]
     shape, strides = zip(*((size, step * matrix.itemsize) for size, step in axes), strict=True)
@@ -41,7 +41,7 @@ def _copied_matrix(copies: Copies, name: str, matrix: Matrix, product: Product, 
     return Matrix(copy, batch, rows, columns)
 
 
-def _copied_image(copies: Copies, name: str, image: Array, product: Product) -> Array:
+def _copied_image(copies: Copies, name: str, image: Array, product: Gemm) -> Array:
     """To channels-last memory. A group's channels fill whole boxes, or the next group's NaNs would leak in."""
     last = image.ndim - 1
     multiple = 1 if image.shape[0] == 1 else 32 // product.dtype.itemsize
@@ -49,7 +49,7 @@ def _copied_image(copies: Copies, name: str, image: Array, product: Product) -> 
     return copy.transposed((last - 1, *range(last - 1), last))
 
 
-def with_copies(copies: Copies, product: Product, kinds: tuple[str, str]) -> Product:
+def with_copies(copies: Copies, product: Gemm, kinds: tuple[str, str]) -> Gemm:
     factors: list[Operand] = []
     for name, factor, kind in zip(product.names, product.factors, kinds, strict=True):
         if not kind:

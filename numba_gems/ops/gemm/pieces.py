@@ -11,21 +11,21 @@ from numba_gems.core.matrix import Index, Matrix, indices_of
 from numba_gems.core.params import ceil_div, round_up
 from numba_gems.core.program import Candidate, Program
 
-from . import choosing, parts
+from . import choosing, split_k
 from .choosing import Limits
 from .epilogue import Epilogue
-from .problem import BATCH, COLUMNS, DEPTH, ROWS, Config, Product
+from .problem import BATCH, COLUMNS, DEPTH, ROWS, Gemm, GemmConfig
 
 LARGEST_INDEX = 2**30
 MOST_PIECES = 4096
 _WORTH_A_PIECE = 2**24  # bytes of copies; below this, doing without them beats more launches
 
 
-def _axes(product: Product, index: int) -> Index:
+def _axes(product: Gemm, index: int) -> Index:
     return indices_of(product.left)[2] if index == DEPTH else product.epilogue.out.indices[index]
 
 
-def _halves(product: Product, index: int) -> Iterator[Product]:
+def _halves(product: Gemm, index: int) -> Iterator[Gemm]:
     """Along the outermost axis that can be cut, keeping the alignment if it is long."""
     axis, size = next((axis, size) for axis, (size, _) in enumerate(_axes(product, index)) if size > 1)
     half = round_up(ceil_div(size, 2), 8 if size > 16 else 1)
@@ -38,14 +38,14 @@ class Pieces:
     """A product with the caller's limits. Its options are those of its first piece."""
 
     program: Program
-    product: Product
+    product: Gemm
     limits: Limits
     workspace_limit: int = 2**62
 
     def __post_init__(self) -> None:
         self._planned = 0
 
-    def _options(self, piece: Product, room: int) -> tuple[list[Candidate], int | None]:
+    def _options(self, piece: Gemm, room: int) -> tuple[list[Candidate], int | None]:
         """Those that fit, or else the index along which to cut."""
         shape = piece.shape
         if max(shape) > LARGEST_INDEX or math.prod(ceil_div(n, 32) for n in shape[1:3]) * shape[0] > LARGEST_INDEX:
@@ -67,7 +67,7 @@ class Pieces:
         return [], longest
 
     @staticmethod
-    def _sum_bytes(piece: Product) -> int:
+    def _sum_bytes(piece: Gemm) -> int:
         return round_up(math.prod(piece.shape[:3]) * DTYPES[piece.accumulator_type].itemsize, 256)
 
     def options(self) -> list[Candidate]:
@@ -79,16 +79,16 @@ class Pieces:
             room -= self._sum_bytes(piece) * (index == DEPTH and room == self.workspace_limit)
             piece, share = next(_halves(piece, index)), 2 * share
 
-    def launch(self, config: Config | None, keeps_copies: bool = False) -> None:
+    def launch(self, config: GemmConfig | None, keeps_copies: bool = False) -> None:
         """A piece for which `config` is not legal takes its own best. Copies that are kept serve later products."""
         with contextlib.nullcontext() if keeps_copies else self.program.lending_scratch():
             self._launch(self.product, config, self.workspace_limit, is_accumulating=False)
 
-    def _launch(self, piece: Product, config: Config | None, room: int, is_accumulating: bool) -> None:
+    def _launch(self, piece: Gemm, config: GemmConfig | None, room: int, is_accumulating: bool) -> None:
         if 0 in piece.shape[:3]:
             return
         if piece.shape[DEPTH] == 0 and max(piece.shape) <= LARGEST_INDEX:
-            parts.finish_zeros(self.program, piece.epilogue, piece.accumulator_type)
+            split_k.finish_zeros(self.program, piece.epilogue, piece.accumulator_type)
             return
         options, index = self._options(piece, room)
         if index is None:
@@ -104,11 +104,11 @@ class Pieces:
         else:
             self._accumulate(piece, config, room)
 
-    def _accumulate(self, piece: Product, config: Config | None, room: int) -> None:
+    def _accumulate(self, piece: Gemm, config: GemmConfig | None, room: int) -> None:
         """The pieces of the depth add to sums in the workspace, so that the result is still rounded once."""
         indices = piece.epilogue.out.indices
         sums = self.program.scratch([size for index in indices for size, _ in index], DTYPES[piece.accumulator_type])
         steps = iter(sums.element_strides)
         matrix = Matrix(sums, *(tuple((size, next(steps)) for size, _ in index) for index in indices))
         self._launch(replace(piece, epilogue=Epilogue(matrix)), config, room - self._sum_bytes(piece), True)
-        parts.add_up(self.program, matrix, 1, 0, piece.epilogue, piece.accumulator_type)
+        split_k.add_up(self.program, matrix, 1, 0, piece.epilogue, piece.accumulator_type)

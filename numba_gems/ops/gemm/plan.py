@@ -8,7 +8,7 @@ from numba_gems.core.program import Program
 from .choosing import Limits
 from .epilogue import Epilogue
 from .pieces import Pieces
-from .problem import Product
+from .problem import Gemm
 from .spec import GemmSpec
 
 
@@ -37,7 +37,7 @@ def gemm(program: Program, spec: GemmSpec[Array], result: Array) -> None:
     first, second, out, *terms = _matrices(spec.a, b, [result, *addends])
     alpha = math.alpha if spec.a.shape[-1] else 1.0  # an empty sum is not scaled
     epilogue = Epilogue(out, alpha, tuple((term, math.beta) for term in terms), math.activation)
-    product = Product(first, second, epilogue, DTYPES[math.dtype], math.tf32, (variant.a, variant.b))
+    product = Gemm(first, second, epilogue, DTYPES[math.dtype], math.tf32, (variant.a, variant.b))
     pieces = Pieces(program, product, Limits(spec.pad, math.split_k))
     problem = f"{variant.name} result={math.out_dtype} tf32={math.tf32} terms={len(terms)}"
     problem += f" pad={spec.pad} split_k={math.split_k}"

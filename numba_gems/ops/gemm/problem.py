@@ -16,7 +16,7 @@ BATCH, ROWS, COLUMNS, DEPTH = range(4)
 
 
 @dataclass(frozen=True)
-class Product:
+class Gemm:
     """`left @ right.T` for each matrix of a batch. An index has the same axes wherever it appears."""
 
     left: Operand
@@ -53,17 +53,17 @@ class Product:
     def spans(self) -> tuple[Span, ...]:
         return tuple(factor.array.span for factor in self.factors)
 
-    def swapped(self) -> "Product":
+    def swapped(self) -> "Gemm":
         epilogue = self.epilogue.changed(Matrix.transposed)
-        return Product(self.right, self.left, epilogue, self.dtype, self.tf32, (self.names[1], self.names[0]))
+        return Gemm(self.right, self.left, epilogue, self.dtype, self.tf32, (self.names[1], self.names[0]))
 
-    def with_merged_depth(self) -> "Product":
+    def with_merged_depth(self) -> "Gemm":
         if not (isinstance(self.left, Matrix) and isinstance(self.right, Matrix)):
             return self
         left, right = merged_alike(self.left.columns, self.right.columns)
         return replace(self, left=replace(self.left, columns=left), right=replace(self.right, columns=right))
 
-    def sliced(self, index: int, *part: int) -> "Product":
+    def sliced(self, index: int, *part: int) -> "Gemm":
         """`part` is an axis of that index, a start and a size."""
         left = self.left if index == COLUMNS else self.left.sliced(min(index, 2), *part)
         right = self.right if index == ROWS else self.right.sliced(max(index - 1, 0), *part)
@@ -89,7 +89,7 @@ class Tile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Config:
+class GemmConfig:
     """Its `str` names it in the tuning file."""
 
     tile: Tile

@@ -8,8 +8,8 @@ from numba_gems.core.params import ceil_div
 from numba_gems.core.program import ByName, Kernel, Program
 
 from .epilogue import EpilogueConfig
-from .operands import lies_along_depth
-from .problem import Product, Tile, schedule
+from .operands import is_k_major
+from .problem import Gemm, Tile, schedule
 
 PATCH_ROWS = 16
 NO_BOUNDS = (Bounds(0, 0, 0, 0),)
@@ -72,7 +72,7 @@ class Tiled(NamedTuple):
     compensates: bool
 
 
-def tiles(gpu: Gpu, product: Product) -> list[Tile]:
+def tiles(gpu: Gpu, product: Gemm) -> list[Tile]:
     itemsize = product.dtype.itemsize
     loops = ["mma", "fma"] if gpu.has(Feature.MMA_SYNC) and (itemsize != 4 or product.tf32) else ["fma"]
     found = []
@@ -91,23 +91,23 @@ def threads_of(tile: Tile) -> int:
     return 32 * (tile.rows // tile.warp_rows) * (tile.columns // tile.warp_columns)
 
 
-def blocks_at_once(tile: Tile, product: Product) -> int:
+def blocks_at_once(tile: Tile, product: Gemm) -> int:
     """On one multiprocessor, going by the registers that the sums need."""
     sums = tile.warp_rows * tile.warp_columns // 32 * (2 if product.accumulator_type == "float64" else 1)
     return max(1, 65536 // (threads_of(tile) * (256 if sums >= 128 or (sums == 64 and tile.loop == "fma") else 128)))
 
 
-def steps_of(product: Product, tile: Tile) -> int:
+def steps_of(product: Gemm, tile: Tile) -> int:
     return ceil_div(product.shape[3], tile.depth)
 
 
-def compensates(product: Product, tile: Tile) -> bool:
+def compensates(product: Gemm, tile: Tile) -> bool:
     """Only the smallest tile has the registers for a second set of sums."""
     return product.shape[3] > product.longest_sum and tile.rows == tile.columns == 32
 
 
 def _gather(gpu: Gpu, factor: Operand, tile: Tile, extent: int) -> tuple[Gather, Source]:
-    along_depth = lies_along_depth(factor)
+    along_depth = is_k_major(factor)
     lined = factor if along_depth else factor.transposed()
     vector = lined.vector(partial=True) if gpu.has(Feature.CP_ASYNC) else 1
     is_async = gpu.has(Feature.CP_ASYNC) and vector * factor.itemsize >= 4
@@ -124,7 +124,7 @@ def _gather(gpu: Gpu, factor: Operand, tile: Tile, extent: int) -> tuple[Gather,
     return config, Source(lined.view, lined.shape[2], lined.shape[1], bounds or NO_BOUNDS)
 
 
-def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
+def launch(program: Program, product: Gemm, tile: Tile, parts: int) -> None:
     gpu, threads, blocks = program.gpu, threads_of(tile), blocks_at_once(tile, product)
     left, left_source = _gather(gpu, product.left, tile, tile.rows)
     right, right_source = _gather(gpu, product.right, tile, tile.columns)
@@ -132,7 +132,7 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     stages = (
         max(2, min(4, (gpu.shared_bytes // blocks - 1024) // stage_bytes)) if left.is_async or right.is_async else 2
     )
-    ending = product.epilogue.ending(product.accumulator_type, product.epilogue.vector())
+    ending = product.epilogue.config(product.accumulator_type, product.epilogue.vector())
     patch_bytes = threads // 32 * PATCH_ROWS * tile.warp_columns * (8 if product.accumulator_type == "float64" else 4)
     unrolls = tile.loop == "mma" and "mma" not in gpu.arch.large_warp_tiles
     sizes = tile.depth, stages, threads, tile.warp_rows, tile.warp_columns
@@ -142,7 +142,7 @@ def launch(program: Program, product: Product, tile: Tile, parts: int) -> None:
     # Loads that wait in registers need more of them than the limit would leave.
     min_blocks = blocks if left.vector > 1 and right.vector > 1 and not (unrolls or config.compensates) else 1
     kernel = Kernel(ByName("gemm.kernels.tiled", "gemm_tiled"), config, threads, min_blocks)
-    output = product.epilogue.output(product.accumulator_type)
+    output = product.epilogue.params(product.accumulator_type)
     shared_bytes = max(stages * stage_bytes, patch_bytes)
     program.launch(
         kernel, order.items, order, left_source, right_source, output, product.spans, shared_bytes=shared_bytes

@@ -12,7 +12,7 @@ from numba_gems.device.memory import load_if, move, registers, shared_memory
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import sync_block, thread_index
 from numba_gems.device.views import offset_of
-from numba_gems.ops.gemm.epilogue import Output
+from numba_gems.ops.gemm.epilogue import EpilogueParams
 
 from ..direct import Crew, Direct, Filters
 from ..sweeps import THREADS, Sweeping
@@ -81,7 +81,7 @@ def convolve_directly(config: Direct) -> Any:
     sweep = sweeper(sweeping, fetch_weights, meet)
 
     @cuda.jit
-    def kernel(source: Strided, filters: Filters, output: Output, axes: Any, crew: Crew, spans: Any) -> None:
+    def kernel(source: Strided, filters: Filters, output: EpilogueParams, axes: Any, crew: Crew, spans: Any) -> None:
         prefetch(spans, thread_index(), THREADS)
         first_slot, _, first_tile, slot, lane = place_thread(crew)
         is_needed = (slot < crew.slots) & (lane < crew.lanes) & (first_slot + slot < crew.all_slots)

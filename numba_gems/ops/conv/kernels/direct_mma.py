@@ -7,10 +7,10 @@ from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, i64, inside, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.dependent_launch import griddep_wait, prefetch
-from numba_gems.device.fragments import LOAD_MATRICES, MULTIPLY_ADD
+from numba_gems.device.fragments import LDMATRIX, MMA_SYNC
 from numba_gems.device.memory import load_if, registers, shared_memory, stepped, viewed_as
 from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
-from numba_gems.ops.gemm.epilogue import Output
+from numba_gems.ops.gemm.epilogue import EpilogueParams
 
 from ..direct_mma import FewChannels, Patch, Tiles
 from .epilogue import storer
@@ -115,7 +115,7 @@ def _patch_stager(config: FewChannels) -> device_function:
 
 def _segment_multiplier(config: FewChannels) -> device_function:
     steps, widths, heights, stride, run = config.steps, config.widths, config.heights, config.stride, config.run.pixels
-    words, whole_words, multiply_add = config.words, config.whole_words, MULTIPLY_ADD[config.dtype]
+    words, whole_words, multiply_add = config.words, config.whole_words, MMA_SYNC[config.dtype]
     store, index_of = storer(config.ending, config.run, 1), row_functions(config.run)[0]
     count, run_size = 4 * heights * widths, 2 * run * widths
 
@@ -125,7 +125,7 @@ def _segment_multiplier(config: FewChannels) -> device_function:
         return number // run * 8 * run + number % run
 
     @device_function
-    def multiply(first: Any, offsets: Any, fragments: Any, output: Output, place: Any, room: Any) -> None:
+    def multiply(first: Any, offsets: Any, fragments: Any, output: EpilogueParams, place: Any, room: Any) -> None:
         """`first` is the word at which this lane's first window begins, and `offsets` are in bytes."""
         sums, pixels, finished = registers(count, "float32"), registers(4, "int32"), registers(run_size, "float32")
         for i in unrolled(count):
@@ -160,10 +160,10 @@ def convolve_few_channels(config: FewChannels) -> Any:
     team_warps = config.threads // 32 // teams
     segment = 16 * config.heights
     stride, run = config.stride, config.run.pixels
-    halves_of_steps, matrices, load_matrices = 2 * steps, -(-steps * widths // 2) * 4, LOAD_MATRICES[False]
+    halves_of_steps, matrices, load_matrices = 2 * steps, -(-steps * widths // 2) * 4, LDMATRIX[False]
 
     @cuda.jit
-    def kernel(image: Strided, filters: Any, output: Output, patch: Patch, tiles: Tiles, spans: Any) -> None:
+    def kernel(image: Strided, filters: Any, output: EpilogueParams, patch: Patch, tiles: Tiles, spans: Any) -> None:
         prefetch(spans, thread_index(), threads)
         first_tile, slab = divide(block_index(), tiles.slabs)
         (group, slab), tile_step = divide(slab, tiles.slabs_in_group), divide(block_count(), tiles.slabs)[0]

@@ -9,8 +9,8 @@ from numba_gems.device.declare import device_function
 from numba_gems.device.memory import registers, shared_memory
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import sync_block, thread_index
-from numba_gems.ops.gemm.epilogue import Output
-from numba_gems.ops.gemm.kernels.epilogue import finishers
+from numba_gems.ops.gemm.epilogue import EpilogueParams
+from numba_gems.ops.gemm.kernels.epilogue import epilogue_steps
 
 from ..direct import Crew
 from ..direct_weight import DirectWeight, Slots
@@ -22,7 +22,7 @@ def correlate_directly(config: DirectWeight) -> Any:
     sweeping, has_image, period = config.sweeping, config.has_image, config.period
     place_thread = placer(sweeping)
     (tile_at, origin_of) = locators(sweeping)
-    (fetch_terms, finish) = finishers(config.ending)
+    (fetch_terms, finish) = epilogue_steps(config.ending)
     (rows, columns, _, groups, outs, ins), load_gradient = sweeping.blocking, row_functions(sweeping.other)[2]
     mixes = sweeping.mixes
     count = sweeping.taps * sweeping.mixes
@@ -48,7 +48,7 @@ def correlate_directly(config: DirectWeight) -> Any:
         return step, group_block * groups, out_block * outs, in_block * ins
 
     @device_function
-    def add_up(output: Output, axes: Any, crew: Crew, slots: Slots, first_slot: int, part: int) -> None:
+    def add_up(output: EpilogueParams, axes: Any, crew: Crew, slots: Slots, first_slot: int, part: int) -> None:
         total, extra = registers(4, accumulator_type), registers(1, accumulator_type)
         for entry in range(thread_index(), min(crew.slots, crew.all_slots - first_slot) * count, THREADS):
             slot, tap, mix = entry // count, entry % count // mixes, entry % mixes
@@ -74,7 +74,7 @@ def correlate_directly(config: DirectWeight) -> Any:
             finish(total, extra, output, *place)
 
     @cuda.jit
-    def kernel(image: Strided, gradient: Strided, output: Output, axes: Any, crew: Crew, slots: Slots) -> None:
+    def kernel(image: Strided, gradient: Strided, output: EpilogueParams, axes: Any, crew: Crew, slots: Slots) -> None:
         first_slot, part, first_tile, slot, lane = place_thread(crew)
         step, group, out, first_in = slot_at(first_slot + slot, crew, slots)
         sums, gradients = registers(count, accumulator_type), registers(held, accumulator_type)

@@ -5,7 +5,7 @@ from typing import Any
 from numba_gems.device.arithmetic import unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import lazy_load_if, load_if, move, registers
-from numba_gems.ops.gemm.epilogue import EpilogueConfig, Output, Term
+from numba_gems.ops.gemm.epilogue import EpilogueConfig, EpilogueParams, Term
 from numba_gems.ops.gemm.kernels.activations import activation_function
 
 from ..sweeps import Access
@@ -47,7 +47,7 @@ def storer(ending: EpilogueConfig, access: Access, rows: int) -> device_function
     activate = activation_function(ending.activation, ending.accumulator_type)
 
     @device_function
-    def store(sums: Any, output: Output, place: Any, room: Any) -> None:
+    def store(sums: Any, output: EpilogueParams, place: Any, room: Any) -> None:
         """`room` counts the rows, columns and channels that exist. All loads come first, so that they overlap."""
         start = corner(output.view, *place)
         for is_storing in unrolled(2):

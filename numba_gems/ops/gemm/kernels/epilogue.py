@@ -8,7 +8,7 @@ from numba_gems.device.memory import move, registers
 from numba_gems.device.threads import sync_warp, thread_index
 from numba_gems.device.views import entry
 
-from ..epilogue import EpilogueConfig, Output, Term
+from ..epilogue import EpilogueConfig, EpilogueParams, Term
 from ..tiled import PATCH_ROWS
 from .activations import activation_function
 
@@ -30,7 +30,7 @@ def _term_adder(ending: EpilogueConfig, number: int) -> device_function:
     return add_term if number < len(ending.terms) else device_function(lambda extra, term, batch, row, column: None)
 
 
-def finishers(ending: EpilogueConfig) -> tuple[device_function, device_function]:
+def epilogue_steps(ending: EpilogueConfig) -> tuple[device_function, device_function]:
     """Two steps, so that a thread can start the loads of many vectors before it stores any."""
     add_first, add_second = _term_adder(ending, 0), _term_adder(ending, 1)
     activate = activation_function(ending.activation, ending.accumulator_type)
@@ -38,13 +38,13 @@ def finishers(ending: EpilogueConfig) -> tuple[device_function, device_function]
     has_terms = bool(ending.terms)
 
     @device_function
-    def fetch_terms(extra: Any, output: Output, batch: int, row: int, column: int) -> None:
+    def fetch_terms(extra: Any, output: EpilogueParams, batch: int, row: int, column: int) -> None:
         row, column = min(row, output.rows - 1), min(column, output.columns - vector)
         add_first(extra, output.terms[0], batch, row, column)
         add_second(extra, output.terms[1], batch, row, column)
 
     @device_function
-    def finish(sums: Any, extra: Any, output: Output, batch: int, row: int, column: int) -> None:
+    def finish(sums: Any, extra: Any, output: EpilogueParams, batch: int, row: int, column: int) -> None:
         for i in unrolled(vector):
             value = output.alpha * sums[i] + extra[i] if has_terms else output.alpha * sums[i]
             sums[i] = activate(value, output.parameters[0], output.parameters[1])
@@ -69,7 +69,7 @@ def fill_patch(patch: Any, fragments: Any, width: int) -> None:
 
 
 def patch_drainer(ending: EpilogueConfig, width: int, spare_registers: int = 32) -> device_function:
-    (fetch_terms, finish), vector, accumulator_type = finishers(ending), ending.vector, ending.accumulator_type
+    (fetch_terms, finish), vector, accumulator_type = epilogue_steps(ending), ending.vector, ending.accumulator_type
     across = min(32, width // vector)  # lanes
     in_row = width // (vector * across)
     turns = PATCH_ROWS * width // (32 * vector)
@@ -83,7 +83,7 @@ def patch_drainer(ending: EpilogueConfig, width: int, spare_registers: int = 32)
         return row, (turn % in_row * across + lane % across) * vector
 
     @device_function
-    def drain(patch: Any, output: Output, batch: int, top: int, left: int) -> None:
+    def drain(patch: Any, output: EpilogueParams, batch: int, top: int, left: int) -> None:
         """Neighbouring lanes take neighbours in a row, whichever lanes computed them."""
         extra, sums = registers(held, accumulator_type), registers(vector, accumulator_type)
         sync_warp()

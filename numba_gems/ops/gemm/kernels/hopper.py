@@ -12,7 +12,7 @@ from numba_gems.device.dependent_launch import griddep_wait, prefetch
 from numba_gems.device.memory import registers, shared_address, shared_memory
 from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
 
-from ..epilogue import Output
+from ..epilogue import EpilogueParams
 from ..hopper_layout import Boxing, Place, Sources, Warpgroups
 from ..problem import Schedule
 from . import boxes, hopper_epilogue
@@ -97,7 +97,7 @@ def _consumer(config: Warpgroups, way_out: hopper_epilogue.WayOut) -> device_fun
             stage, phase = next_position(stage, phase, stages)
 
     @device_function
-    def consume(schedule: Schedule, sources: Sources, output: Output, team: int) -> None:
+    def consume(schedule: Schedule, sources: Sources, output: EpilogueParams, team: int) -> None:
         sums, bias = registers(count, "float32"), registers(4, "float32")
         for i in unrolled(count):
             sums[i] = 0
@@ -156,7 +156,7 @@ def gemm_warpgroups(config: Warpgroups) -> Any:
     readers = 4 * cluster * (1 if config.alternates else config.teams)
 
     @cuda.jit
-    def kernel(schedule: Schedule, sources: Sources, output: Output, spans: Any) -> None:
+    def kernel(schedule: Schedule, sources: Sources, output: EpilogueParams, spans: Any) -> None:
         warp = hopper.warp_index()
         if thread_index() < sources.stages:
             hopper.mbarrier_init(full(thread_index()), 2)

@@ -21,7 +21,7 @@ from numba_gems.device.threads import sync_warp, thread_index
 from numba_gems.device.views import entry, offset_of
 
 from ..boxes import Boxes
-from ..epilogue import Output
+from ..epilogue import EpilogueParams
 from ..hopper_layout import OUT_MAP, RESIDUAL_MAP, STAGING_BYTES, STAGING_PLACE, Sources, Warpgroups
 from ..tiled import PATCH_ROWS
 from .epilogue import fill_patch, patch_drainer
@@ -42,7 +42,9 @@ def through_patches(config: Warpgroups) -> WayOut:
     patches = config.slabs * columns // width
 
     @device_function
-    def store(sums: Any, bias: Any, output: Output, sources: Sources, place: Any, team: int, position: Any) -> Any:
+    def store(
+        sums: Any, bias: Any, output: EpilogueParams, sources: Sources, place: Any, team: int, position: Any
+    ) -> Any:
         (matrix, top, left), warp = place, thread_index() // 32 % 4
         patch = viewed_as(shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES), "float32") + warp * (
             PATCH_ROWS * width
@@ -71,7 +73,7 @@ def through_rows(config: Warpgroups) -> WayOut:
         return staging + (row * 128 + (unit % 16 ^ row % 8) * 8)
 
     @device_function
-    def drain(staging: Any, output: Output, matrix: int, top: int, left: int) -> None:
+    def drain(staging: Any, output: EpilogueParams, matrix: int, top: int, left: int) -> None:
         words, lane = registers(8, "int32"), late_thread_index() % 32
         unit = lane % 16
         for row in range(lane // 16, 16, 2):
@@ -89,7 +91,9 @@ def through_rows(config: Warpgroups) -> WayOut:
                 target[single] = unit_at(staging, row, single // 8)[single % 8]
 
     @device_function
-    def store(sums: Any, bias: Any, output: Output, sources: Sources, place: Any, team: int, position: Any) -> Any:
+    def store(
+        sums: Any, bias: Any, output: EpilogueParams, sources: Sources, place: Any, team: int, position: Any
+    ) -> Any:
         (matrix, top, left), lane, warp = place, late_thread_index() % 32, late_thread_index() // 32 % 4
         staging = viewed_as(
             shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES + warp * (STAGING_BYTES // 4)), "int16"
@@ -144,7 +148,9 @@ def through_boxes(config: Warpgroups) -> WayOut:
         return line * line_bytes + (unit ^ lane % 8 * line_bytes // 128) * 16
 
     @device_function
-    def store(sums: Any, bias: Any, output: Output, sources: Sources, place: Any, team: int, position: Any) -> Any:
+    def store(
+        sums: Any, bias: Any, output: EpilogueParams, sources: Sources, place: Any, team: int, position: Any
+    ) -> Any:
         (matrix, top, left), (stage, phase, flip), thread = place, position, thread_index() % 128
         shared, words, at = shared_memory("uint8"), registers(4, "int32"), registers(3, "int32")
         for chunk in unrolled(columns // width):

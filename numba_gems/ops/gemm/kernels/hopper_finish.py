@@ -4,13 +4,13 @@ from typing import Any
 
 from numba_gems.device.arithmetic import unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.fragments import LOAD_MATRICES, PACK
+from numba_gems.device.fragments import LDMATRIX, PACK
 from numba_gems.device.hopper import UNPACK, named_barrier_sync
 from numba_gems.device.memory import move, registers, shared_memory, viewed_as
 from numba_gems.device.threads import thread_index
 from numba_gems.device.views import entry
 
-from ..epilogue import Output
+from ..epilogue import EpilogueParams
 from ..hopper_layout import BIAS_PLACE, Packing, Warpgroups
 from .activations import activation_function
 
@@ -32,7 +32,7 @@ def bias_functions(config: Warpgroups) -> tuple[device_function, device_function
         return viewed_as(shared_memory("uint8") + BIAS_PLACE, "float32") + team * 256
 
     @device_function
-    def fetch(bias: Any, output: Output, place: Any) -> None:
+    def fetch(bias: Any, output: EpilogueParams, place: Any) -> None:
         (matrix, top, left), thread, term = place, thread_index() % 128, output.terms[0]
         for i in unrolled(count):
             row = top + i // 2 * 64 + i % 2 * 8 + thread // 32 * 16 + thread % 32 // 4
@@ -40,7 +40,7 @@ def bias_functions(config: Warpgroups) -> tuple[device_function, device_function
             bias[i] = entry(term.view, matrix, min(row, output.rows - 1), min(column, output.columns - 1))[0]
 
     @device_function
-    def share(bias: Any, output: Output, team: int) -> None:
+    def share(bias: Any, output: EpilogueParams, team: int) -> None:
         for i in unrolled(count):
             bias[i] *= output.terms[0].scale
             if column_bias:
@@ -69,7 +69,7 @@ def square_packer(config: Warpgroups) -> device_function:
     activate = activation_function(config.ending.activation, "float32", for_16_bits=True)
 
     @device_function
-    def pack_square(words: Any, sums: Any, output: Output) -> None:
+    def pack_square(words: Any, sums: Any, output: EpilogueParams) -> None:
         """A warp's 16 x 16 sums, as four 8 x 8 matrices of the 16-bit result."""
         for i in unrolled(4):
             words[i] = pack(activate(sums[2 * i], *output.parameters), activate(sums[2 * i + 1], *output.parameters))
@@ -78,11 +78,11 @@ def square_packer(config: Warpgroups) -> device_function:
 
 
 def residual_adder(packing: Packing) -> device_function:
-    unpack, load_matrices = UNPACK[packing.residual_dtype or packing.dtype], LOAD_MATRICES[packing.transposed]
+    unpack, load_matrices = UNPACK[packing.residual_dtype or packing.dtype], LDMATRIX[packing.transposed]
     term = int(bool(packing.bias_along))
 
     @device_function
-    def add_residual(sums: Any, square: Any, output: Output) -> None:
+    def add_residual(sums: Any, square: Any, output: EpilogueParams) -> None:
         words, pair = registers(4, "int32"), registers(2, "float32")
         load_matrices(words, square)
         for i in unrolled(8):

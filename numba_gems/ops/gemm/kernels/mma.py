@@ -4,7 +4,7 @@ from typing import Any
 
 from numba_gems.device.arithmetic import unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.fragments import LOAD_MATRICES, MULTIPLY_ADD, as_tf32
+from numba_gems.device.fragments import LDMATRIX, MMA_SYNC, as_tf32
 from numba_gems.device.memory import pinned, registers
 from numba_gems.device.threads import thread_index
 
@@ -14,7 +14,7 @@ from .epilogue import fill_patch
 
 def _reader(config: Gather, dtype: str, is_left: bool) -> device_function:
     """Reads 16 rows for one instruction's depth, in four quarters. Those of the right factor make two fragments."""
-    along_depth, load_matrices = config.along_depth, LOAD_MATRICES[not config.along_depth]
+    along_depth, load_matrices = config.along_depth, LDMATRIX[not config.along_depth]
     row_step, depth_step = (config.pitch, 1) if along_depth else (1, config.pitch)
     as_word = as_tf32 if dtype == "float32" else device_function(lambda value: value)
 
@@ -52,7 +52,7 @@ def arithmetic(config: Tiled, start_loads: device_function) -> tuple[device_func
     read_left = _reader(config.left, dtype, True)
     read_right = _reader(config.right, dtype, False)
     left_step, right_step = (side.pitch if side.along_depth else 1 for side in (config.left, config.right))
-    multiply_add = MULTIPLY_ADD[dtype]
+    multiply_add = MMA_SYNC[dtype]
     rows, columns, steps = config.warp_rows // 16, width // 8, slices_of(config)
     word, left_words, right_words = "float64" if dtype == "float64" else "int32", 4 * rows, 2 * columns
 

@@ -11,7 +11,7 @@ from numba_gems.device.memory import cp_async_commit, cp_async_wait_all, cp_asyn
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, sync_block, thread_index
 
-from ..epilogue import Output
+from ..epilogue import EpilogueParams
 from ..problem import Schedule
 from ..tiled import PATCH_ROWS, Source, Tiled
 from . import fma, gather, mma
@@ -55,7 +55,7 @@ def gemm_tiled(config: Tiled) -> Any:
     each_patch: Any = unrolled if config.unrolls_epilogue else range
 
     @cuda.jit
-    def kernel(schedule: Schedule, left: Source, right: Source, output: Output, spans: Any) -> None:
+    def kernel(schedule: Schedule, left: Source, right: Source, output: EpilogueParams, spans: Any) -> None:
         prefetch(spans, thread_index(), threads)
         matrix, batch, row, column, first, stop = work_at(block_index(), schedule)
         warp = thread_index() // 32

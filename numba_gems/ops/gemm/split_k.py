@@ -58,15 +58,15 @@ def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epi
     while teams < 32 and count > 8 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
         teams *= 2
     kernel = Kernel(
-        ByName("gemm.kernels.parts", "sum_parts"),
-        (epilogue.ending(accumulator_type, vector), teams, count > 32 * teams),
+        ByName("gemm.kernels.split_k", "sum_parts"),
+        (epilogue.config(accumulator_type, vector), teams, count > 32 * teams),
         THREADS,
     )
     arguments = (
         first.view,
         count,
         Int64(step),
-        epilogue.output(accumulator_type),
+        epilogue.params(accumulator_type),
         fast_divmod64(columns // vector),
         fast_divmod64(rows),
     )

@@ -11,21 +11,27 @@ from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, sync_block, thread_index
 from numba_gems.device.views import entry
 
-from ..epilogue import EpilogueConfig, Output
-from ..parts import THREADS
-from .epilogue import finishers
+from ..epilogue import EpilogueConfig, EpilogueParams
+from ..split_k import THREADS
+from .epilogue import epilogue_steps
 
 _AT_ONCE = 8  # parts that a thread has in flight
 
 
 def sum_parts(config: tuple[EpilogueConfig, int, bool]) -> Any:
     ending, teams, compensates = config
-    (fetch_terms, finish), vector, accumulator_type = finishers(ending), ending.vector, ending.accumulator_type
+    (fetch_terms, finish), vector, accumulator_type = epilogue_steps(ending), ending.vector, ending.accumulator_type
     team_size, held = THREADS // teams, _AT_ONCE * vector
 
     @cuda.jit
     def kernel(
-        parts: View, count: int, part_step: int, output: Output, across: FastDivmod, down: FastDivmod, vectors: int
+        parts: View,
+        count: int,
+        part_step: int,
+        output: EpilogueParams,
+        across: FastDivmod,
+        down: FastDivmod,
+        vectors: int,
     ) -> None:
         team, member = thread_index() // team_size, thread_index() % team_size
         index = i64(block_index()) * team_size + member
