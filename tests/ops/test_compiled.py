@@ -157,7 +157,7 @@ MULTIPLYING = {
     ),
     "depthwise": call(
         ng.conv2d, empty(64, 96, 56, 56, channels_last=True), empty(96, 1, 3, 3), empty(96), 1, 1, 1, 96
-    ).reaches("convolve_directly", sweeping__source__along_channels=True),
+    ).reaches("convolve_directly", tile__source__along_channels=True),
     "grouped gradient": call(
         ng.conv2d_weight, empty(8, 128, 56, 56), (128, 4, 3, 3), empty(8, 128, 56, 56), 1, 1, 1, 32, split_k=1
     ).reaches("correlate_directly"),

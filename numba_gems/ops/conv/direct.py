@@ -1,137 +1,97 @@
-"""Plans the direct kernel for the forward pass and the data gradient."""
+"""Plans the direct kernel for fprop and dgrad."""
 
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.matrix import IndexMap, index_map, merged
-from numba_gems.core.params import FastDivmod, ceil_div, fast_divmod
-from numba_gems.core.program import ByName, Candidate, Kernel, Program
+from numba_gems.core.matrix import index_map, merged
+from numba_gems.core.params import ceil_div, fast_divmod
+from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.ops.gemm.epilogue import EpilogueConfig, EpilogueParams, epilogue_config, epilogue_params
 
 from . import direct_costs as costs
+from .direct_problem import DirectProblem, lies_along_channels, most_in_a_vector, slots_in_a_block, ungrouped
+from .kernels.direct import DirectKernelConfig, StagedWeights, convolve_directly
+from .kernels.direct_tile import THREADS, DirectThreadMap, DirectTile, RowAccess, TileShape
 from .problem import Convolution, with_channels_exchanged
-from .sweeps import (
-    THREADS,
-    Access,
-    Blocking,
-    Sweeper,
-    Sweeping,
-    lies_along_channels,
-    most_in_a_vector,
-    slots_in_a_block,
-    ungrouped,
-)
 
 _WEIGHT_BYTES = 32768  # of shared memory
 _LONGEST_SUM = 4096  # without compensation, which takes a second set of registers
+_MULTIPLICATIONS_PER_STAGED_WEIGHT = 300  # that a thread does before staging has paid for itself
+# These put the estimates on the scale of the GEMMs' estimates.
+_TO_GEMM_SCALE = 1.25
+_TO_GEMM_OFFSET_US = 0.9
 
 
-class Filters(NamedTuple):
-    """The weights, and how a block keeps those of its slots in shared memory, `round_steps` of them at a time."""
-
-    data: object
-    slots: IndexMap
-    steps: IndexMap
-    within: tuple[int, ...]  # the steps of an unrolled row and column, of a group, an out channel and an in channel
-    step_count: int
-    round_steps: int
-    round_size: FastDivmod
-    pitch: int
+def _slots_and_steps(direct: DirectProblem, shape: TileShape) -> tuple[int, int]:
+    groups, outs, ins = direct.channels
+    return groups // shape.groups * (outs // shape.outs), ins // shape.ins * math.prod(direct.looped_taps(shape))
 
 
-class Crew(NamedTuple):
-    """A slot is one thread's set of channels. A block takes a slab of slots, with `lanes` threads on each."""
-
-    slabs: FastDivmod
-    slots: int
-    lanes: int
-    inner: FastDivmod  # of these two, the one along which neighbouring threads lie
-    all_slots: int
-    slots_in_group: FastDivmod
-    group_ins: int
-    tiles: int
-    stride: int  # between the tiles of one thread
+def _compensates(direct: DirectProblem) -> bool:
+    problem = direct.problem
+    return problem.accumulator_type == "float32" and direct.channels[2] * problem.window.taps > _LONGEST_SUM
 
 
-class Direct(NamedTuple):
-    sweeping: Sweeping
-    ending: EpilogueConfig
-    compensates: bool
+def _registers(direct: DirectProblem, tile: DirectTile) -> int:
+    sums = math.prod(tile.shape[:2]) * tile.other.channels
+    return costs.registers(tile, sums * (1 + _compensates(direct)), tile.weights_per_tap)
 
 
-def _slots_and_steps(sweeper: Sweeper, blocking: Blocking) -> tuple[int, int]:
-    groups, outs, ins = sweeper.channels
-    return groups // blocking.groups * (outs // blocking.outs), ins // blocking.ins * math.prod(
-        sweeper.looped_taps(blocking)
-    )
+def thread_map(direct: DirectProblem, shape: TileShape, all_slots: int, slots: int, stripes: int) -> DirectThreadMap:
+    lanes, inner = THREADS // slots, slots if lies_along_channels(direct.other) else THREADS // slots
+    slabs, per_group = fast_divmod(ceil_div(all_slots, slots)), fast_divmod(direct.channels[1] // shape.outs)
+    counts = map(direct.number, (direct.tiles(shape), stripes * lanes))
+    return DirectThreadMap(slabs, slots, lanes, fast_divmod(inner), all_slots, per_group, direct.channels[2], *counts)
 
 
-def _compensates(sweeper: Sweeper) -> bool:
-    problem = sweeper.problem
-    return problem.accumulator_type == "float32" and sweeper.channels[2] * problem.window.taps > _LONGEST_SUM
-
-
-def _registers(sweeper: Sweeper, sweeping: Sweeping) -> int:
-    sums = math.prod(sweeping.blocking[:2]) * sweeping.other.channels
-    return costs.registers(sweeping, sums * (1 + _compensates(sweeper)), sweeping.mixes)
-
-
-def crew(sweeper: Sweeper, blocking: Blocking, all_slots: int, slots: int, stripes: int) -> Crew:
-    lanes, inner = THREADS // slots, slots if lies_along_channels(sweeper.other) else THREADS // slots
-    slabs, per_group = fast_divmod(ceil_div(all_slots, slots)), fast_divmod(sweeper.channels[1] // blocking.outs)
-    counts = map(sweeper.number, (sweeper.tiles(blocking), stripes * lanes))
-    return Crew(slabs, slots, lanes, fast_divmod(inner), all_slots, per_group, sweeper.channels[2], *counts)
-
-
-def way_out(sweeper: Sweeper, access: Access) -> tuple[EpilogueConfig, EpilogueParams]:
-    problem, reads, views = sweeper.problem, [], []
+def plan_epilogue(direct: DirectProblem, access: RowAccess) -> tuple[EpilogueConfig, EpilogueParams]:
+    problem, reads, views = direct.problem, [], []
     for term, scale in ((ungrouped(term), scale) for term, scale in problem.terms):
         fits = most_in_a_vector(term, access.along_channels) >= access.vector
         reads.append("bias" if not any(term.element_strides[2:]) else "vector" if fits else "scalars")
-        views.append((sweeper.strided(term), scale))
+        views.append((direct.strided(term), scale))
     output = epilogue_params(
-        problem.accumulator_type, sweeper.strided(sweeper.other), (0, 0), problem.alpha, views, problem.activation
+        problem.accumulator_type, direct.strided(direct.other), (0, 0), problem.alpha, views, problem.activation
     )
     return epilogue_config(problem.accumulator_type, access.vector, tuple(reads), problem.activation), output
 
 
 @dataclass(frozen=True)
 class DirectConfig:
-    blocking: Blocking
+    shape: TileShape
     algorithm = "direct"
 
     @property
     def kind(self) -> tuple[object, ...]:
-        return self.algorithm, self.blocking[2:]
+        return self.algorithm, self.shape[2:]
 
     def __str__(self) -> str:
-        return f"direct {self.blocking}"
+        return f"direct {self.shape}"
 
-    def _filters(self, sweeper: Sweeper, sweeping: Sweeping, slots: int) -> Filters:
-        blocking, (groups, outs, ins), weight = self.blocking, sweeper.channels, sweeper.problem.weight
-        weight = with_channels_exchanged(weight) if sweeper.transposed else weight
+    def _filters(self, direct: DirectProblem, tile: DirectTile, slots: int) -> StagedWeights:
+        shape, (groups, outs, ins), weight = self.shape, direct.channels, direct.problem.weight
+        weight = with_channels_exchanged(weight) if direct.transposed else weight
         weight = weight.viewed_as("uint8") if weight.dtype.kind == "b" else weight
         group_step, out_step, *tap_steps, in_step = weight.element_strides
         tap_steps = [0] * (3 - len(tap_steps)) + tap_steps
         of_slot = (
-            (groups // blocking.groups, group_step * blocking.groups),
-            (outs // blocking.outs, out_step * blocking.outs),
+            (groups // shape.groups, group_step * shape.groups),
+            (outs // shape.outs, out_step * shape.outs),
         )
         of_step = (
-            (ins // blocking.ins, in_step * blocking.ins),
-            *zip(sweeper.looped_taps(blocking), tap_steps, strict=True),
+            (ins // shape.ins, in_step * shape.ins),
+            *zip(direct.looped_taps(shape), tap_steps, strict=True),
         )
-        count, size = _slots_and_steps(sweeper, blocking)[1], sweeping.taps * sweeping.mixes
-        round_steps = max(1, min(count, _WEIGHT_BYTES // (slots * size * DTYPES[sweeping.accumulator_type].itemsize)))
-        vector = math.gcd(sweeping.mixes, 4)
+        count, size = _slots_and_steps(direct, shape)[1], tile.taps * tile.weights_per_tap
+        round_steps = max(1, min(count, _WEIGHT_BYTES // (slots * size * DTYPES[tile.accumulator_type].itemsize)))
+        vector = math.gcd(tile.weights_per_tap, 4)
         pitch = (round_steps * size // vector | 1) * vector  # so that slots begin on different banks
         within = index_map(tuple((1, step) for step in (in_step, out_step, group_step, *tap_steps[:0:-1]))).steps
-        return Filters(
-            weight.address,
+        return StagedWeights(
+            weight.pointer,
             index_map(merged(of_slot)),
             index_map(merged(of_step)),
             within,
@@ -142,48 +102,48 @@ class DirectConfig:
         )
 
     def launch(self, program: Program, problem: Convolution) -> None:
-        sweeper, blocking = Sweeper(problem), self.blocking
-        sweeping = sweeper.sweeping(blocking)[0]
-        (all_slots, steps) = _slots_and_steps(sweeper, blocking)
-        tiles = sweeper.tiles(blocking)
-        weights, itemsize = sweeping.taps * sweeping.mixes, DTYPES[sweeping.accumulator_type].itemsize
+        direct, shape = DirectProblem(problem), self.shape
+        tile = direct.tile(shape)[0]
+        (all_slots, steps) = _slots_and_steps(direct, shape)
+        tiles = direct.tiles(shape)
+        weights, itemsize = tile.taps * tile.weights_per_tap, DTYPES[tile.accumulator_type].itemsize
         # Enough slots for a warp to fill cache lines, or for the threads that the tiles would leave idle.
-        wanted = (256 if sweeper.channels[0] > 1 else 64) // (sweeping.other.channels * sweeper.other.itemsize)
-        most = max(wanted if sweeping.other.along_channels else 1, THREADS // tiles, 1)
+        wanted = (256 if direct.channels[0] > 1 else 64) // (tile.other.channels * direct.other.itemsize)
+        most = max(wanted if tile.other.along_channels else 1, THREADS // tiles, 1)
         slots = slots_in_a_block(all_slots, max(1, min(most, 64, _WEIGHT_BYTES // (steps * weights * itemsize))))
         slabs = ceil_div(all_slots, slots)
-        resident = costs.blocks_at_once(_registers(sweeper, sweeping))
+        resident = costs.resident_blocks(_registers(direct, tile))
         stripes = ceil_div(tiles, THREADS // slots)
 
         # A block takes enough tiles to pay for staging its weights.
-        turns = 1 + ceil_div(300 * slots * weights // THREADS, sweeping.multiplications)
+        iterations = 1 + ceil_div(_MULTIPLICATIONS_PER_STAGED_WEIGHT * slots * weights // THREADS, tile.multiplications)
         capacity = resident * program.gpu.multiprocessors
-        if slabs * stripes < 4 * capacity * turns:
-            turns = ceil_div(stripes, max(1, capacity // slabs)) if turns > 2 else 1
-        stripes = ceil_div(stripes, turns)
+        if slabs * stripes < 4 * capacity * iterations:
+            iterations = ceil_div(stripes, max(1, capacity // slabs)) if iterations > 2 else 1
+        stripes = ceil_div(stripes, iterations)
 
-        filters, (ending, output) = self._filters(sweeper, sweeping, slots), way_out(sweeper, sweeping.other)
+        filters, (epilogue, output) = self._filters(direct, tile, slots), plan_epilogue(direct, tile.other)
         arguments = (
-            sweeper.strided(sweeper.source),
+            direct.strided(direct.source),
             filters,
             output,
-            sweeper.origins(blocking),
-            crew(sweeper, blocking, all_slots, slots, stripes),
-            (sweeper.source.span, problem.weight.span),
+            direct.origins(shape),
+            thread_map(direct, shape, all_slots, slots, stripes),
+            (direct.source.span, problem.weight.span),
         )
-        config = Direct(sweeping, ending, _compensates(sweeper))
-        kernel = Kernel(ByName("conv.kernels.direct", "convolve_directly"), config, THREADS, resident)
+        config = DirectKernelConfig(tile, epilogue, _compensates(direct))
+        kernel = Kernel(convolve_directly, config, THREADS, resident)
         program.launch(kernel, slabs * stripes, *arguments, shared_bytes=slots * filters.pitch * itemsize)
 
 
 @functools.lru_cache(64)
 def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Candidate]:
-    sweeper, found = Sweeper(problem), []
-    for sweeping in sweeper.sweepings():
-        if (registers := _registers(sweeper, sweeping)) <= costs.MOST_REGISTERS:
-            slots, steps = _slots_and_steps(sweeper, sweeping.blocking)
-            weights = sweeping.taps * sweeping.mixes / math.gcd(sweeping.mixes, 4)
-            time = costs.microseconds(gpu, sweeper, sweeping, slots, steps, costs.blocks_at_once(registers), weights)
-            time = 1.25 * time - 0.9  # onto the scale of the products' estimates
-            found.append(Candidate(time, DirectConfig(sweeping.blocking)))
+    direct, found = DirectProblem(problem), []
+    for tile in direct.direct_tiles():
+        if (registers := _registers(direct, tile)) <= costs.MOST_REGISTERS:
+            slots, steps = _slots_and_steps(direct, tile.shape)
+            weights = tile.taps * tile.weights_per_tap / math.gcd(tile.weights_per_tap, 4)
+            time = costs.microseconds(gpu, direct, tile, slots, steps, costs.resident_blocks(registers), weights)
+            time = _TO_GEMM_SCALE * time - _TO_GEMM_OFFSET_US
+            found.append(Candidate(time, DirectConfig(tile.shape)))
     return costs.best_few(found)

@@ -7,62 +7,86 @@ from numba_gems.core.params import ceil_div
 from numba_gems.core.program import Candidate
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, soft_max
 
-from .sweeps import THREADS, Access, Sweeper, Sweeping
+from .direct_problem import DirectProblem
+from .kernels.direct_tile import THREADS, DirectTile, RowAccess
 
 MOST_REGISTERS = 200
 OFFERED = 10
+REGISTERS_PER_SM = 65536
+WARP_INSTRUCTIONS_PER_CYCLE = 3.3  # of a multiprocessor
+
+# Fitted to timings on Hopper. Instructions are a thread's.
+_BASE_REGISTERS = 32
+_SPARE_REGISTERS = 24
+_MOST_RESIDENT_BLOCKS = 6
+_CHANNEL_ACCESS_INSTRUCTIONS = 3.5  # for each vector, with its address and bounds
+_PIXEL_ACCESS_INSTRUCTIONS = 2.5
+_STEP_INSTRUCTIONS = 30
+_TILE_INSTRUCTIONS = 60
+_STORE_INSTRUCTION_FACTOR = 1.5  # against a load
+_STORE_WAVEFRONT_FACTOR = 2
+_TILE_LATENCY_CYCLES = 700
+_STEP_LATENCY_CYCLES = 400
+_PENALTY_FACTOR = 1.15
+_PROLOGUE_US = 1
+_CYCLES_PER_EXPOSED_CYCLE = 20  # one in so many does not overlap with memory traffic
 
 
-def registers(sweeping: Sweeping, sums: int, held: int) -> int:
-    rows = min(sweeping.down.loaded, sweeping.down.tile + (sweeping.down.taps > 1))
-    values = sums + held + rows * sweeping.source.pixels * sweeping.source.channels
-    return 32 + values * (2 if sweeping.accumulator_type == "float64" else 1)
+def registers(tile: DirectTile, sums: int, held: int) -> int:
+    rows = min(tile.down.loaded, tile.down.tile + (tile.down.taps > 1))
+    values = sums + held + rows * tile.source.pixels * tile.source.channels
+    return _BASE_REGISTERS + values * (2 if tile.accumulator_type == "float64" else 1)
 
 
-def blocks_at_once(registers: int) -> int:
-    return min(65536 // (THREADS * min(registers + 24, 255)), 6)
+def resident_blocks(registers: int) -> int:
+    return min(REGISTERS_PER_SM // (THREADS * min(registers + _SPARE_REGISTERS, 255)), _MOST_RESIDENT_BLOCKS)
 
 
-def _accesses(access: Access, rows: int, itemsize: int, lane_bytes: float) -> tuple[float, float]:
-    """Instructions, and turns of the L1 cache, when neighbouring lanes are `lane_bytes` apart."""
+def _accesses(access: RowAccess, rows: int, itemsize: int, lane_bytes: float) -> tuple[float, float]:
+    """Instructions, and wavefronts of the L1 cache, when neighbouring lanes are `lane_bytes` apart."""
     values = rows * access.pixels * access.channels
     vectors = values / access.vector
-    return vectors * (3.5 if access.along_channels else 2.5) + values * (itemsize < 4), vectors * min(
-        32, max(1, lane_bytes / 4)
-    )
+    each = _CHANNEL_ACCESS_INSTRUCTIONS if access.along_channels else _PIXEL_ACCESS_INSTRUCTIONS
+    return vectors * each + values * (itemsize < 4), vectors * min(32, max(1, lane_bytes / 4))
 
 
 def microseconds(
-    gpu: Gpu, sweeper: Sweeper, sweeping: Sweeping, slots: int, steps: int, resident: int, weights: float
+    gpu: Gpu, direct: DirectProblem, tile: DirectTile, slots: int, steps: int, resident: int, weights: float
 ) -> float:
-    """For `slots` threads on each tile, each taking `steps` sweeps that read `weights` vectors of shared memory."""
-    (source, other), blocking = (sweeper.source, sweeper.other), sweeping.blocking
-    advance = blocking.columns * (sweeping.across.stride ** (-1 if sweeping.transposed else 1))
+    """For `slots` threads on each tile, each taking `steps` steps that read `weights` vectors of shared memory."""
+    (source, other), shape = (direct.source, direct.other), tile.shape
+    advance = shape.columns * (tile.across.stride ** (-1 if tile.transposed else 1))
     spread = (
-        sweeping.source.channels * (2 if steps > 1 else 1)
-        if sweeping.source.along_channels
+        tile.source.channels * (2 if steps > 1 else 1)
+        if tile.source.along_channels
         else advance * max(source.element_strides[4], 1)
     )
-    loads, load_turns = _accesses(sweeping.source, sweeping.down.loaded, source.itemsize, spread * source.itemsize)
-    spread = sweeping.other.channels if sweeping.other.along_channels else blocking.columns
-    stores, store_turns = _accesses(sweeping.other, blocking.rows, other.itemsize, spread * other.itemsize)
-    instructions = steps * (sweeping.multiplications + loads + weights + 30) + 1.5 * stores + 60
-    turns = (
-        steps * (load_turns + weights * (min(sweeping.mixes, 4) if sweeping.source.along_channels else 1))
-        + 2 * store_turns
+    loads, load_wavefronts = _accesses(tile.source, tile.down.loaded, source.itemsize, spread * source.itemsize)
+    spread = tile.other.channels if tile.other.along_channels else shape.columns
+    stores, store_wavefronts = _accesses(tile.other, shape.rows, other.itemsize, spread * other.itemsize)
+    instructions = (
+        steps * (tile.multiplications + loads + weights + _STEP_INSTRUCTIONS)
+        + _STORE_INSTRUCTION_FACTOR * stores
+        + _TILE_INSTRUCTIONS
     )
-    warps = sweeper.tiles(blocking) * slots / 32 / gpu.multiprocessors
-    waiting = ceil_div(math.ceil(warps), 4 * resident) * (700 + 400 * steps + instructions)
-    cycles = soft_max(warps * instructions / 3.3, warps * turns, waiting)
+    wavefronts = (
+        steps * (load_wavefronts + weights * (min(tile.weights_per_tap, 4) if tile.source.along_channels else 1))
+        + _STORE_WAVEFRONT_FACTOR * store_wavefronts
+    )
+    warps = direct.tiles(shape) * slots / 32 / gpu.multiprocessors
+    waiting = ceil_div(math.ceil(warps), 4 * resident) * (
+        _TILE_LATENCY_CYCLES + _STEP_LATENCY_CYCLES * steps + instructions
+    )
+    cycles = soft_max(warps * instructions / WARP_INSTRUCTIONS_PER_CYCLE, warps * wavefronts, waiting)
     # Measured: tall tiles run short of registers, looped rows wait for each load, and wide lanes store half sectors.
-    cycles *= 1.15 ** ((blocking.rows > 4) + 2 * (blocking.unrolled_axes < 2) + (spread * other.itemsize > 16))
+    cycles *= _PENALTY_FACTOR ** ((shape.rows > 4) + 2 * (shape.unrolled_axes < 2) + (spread * other.itemsize > 16))
     return (
         LAUNCH_US
-        + 1
-        + soft_max(cycles / CYCLES_PER_US, memory_us(gpu, sweeper.problem.moved_bytes))
-        + cycles / CYCLES_PER_US / 20
+        + _PROLOGUE_US
+        + soft_max(cycles / CYCLES_PER_US, memory_us(gpu, direct.problem.moved_bytes))
+        + cycles / CYCLES_PER_US / _CYCLES_PER_EXPOSED_CYCLE
     )
 
 
 def best_few(options: list[Candidate]) -> list[Candidate]:
-    return sorted(options, key=lambda option: (option.microseconds, option.config.blocking))[:OFFERED]
+    return sorted(options, key=lambda option: (option.microseconds, option.config.shape))[:OFFERED]

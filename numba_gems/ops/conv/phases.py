@@ -16,7 +16,7 @@ from .spec import OUTPUT
 
 
 class Phase(NamedTuple):
-    """The positions `first + m * stride` of one axis. They meet the taps from `last_tap` down, `tap_step` apart."""
+    """The positions `first + m * stride` of one axis. They use the taps from `last_tap` down, `tap_step` apart."""
 
     first: int
     last_tap: int
@@ -25,7 +25,7 @@ class Phase(NamedTuple):
 
 
 def phases_of(axis: Axis) -> list[Phase]:
-    """Those that some tap reaches."""
+    """The phases that some tap reaches."""
     common, found = math.gcd(axis.stride, axis.dilation), []
     tap_step = axis.stride // common
     for lowest in range(min(axis.kernel, tap_step)):

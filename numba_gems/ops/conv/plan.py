@@ -10,8 +10,8 @@ from numba_gems.core.program import Candidate, Program
 from numba_gems.ops.gemm.options import Activation
 
 from . import direct, direct_mma, direct_weight
+from .as_gemm import AsGemmConfig, ConvGemms
 from .problem import Convolution, grouped
-from .products import AsProducts, Products
 from .spec import WEIGHT, BiasGradientSpec, ConvSpec
 
 
@@ -42,19 +42,19 @@ def _problem(spec: ConvSpec[Array], result: Array) -> Convolution:
 
 
 def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None:
-    products, options = Products(program, problem, spec.math.split_k, spec.workspace_limit), list[Candidate]()
-    if products.forms:
+    gemms, options = ConvGemms(program, problem, spec.math.split_k, spec.workspace_limit), list[Candidate]()
+    if gemms.forms:
         plain = replace(problem, alpha=1.0, activation=Activation())  # so that calls share the estimates
         if spec.algorithm in ("auto", "direct"):
             family = direct_weight if problem.computes == WEIGHT else direct
             options += family.options(program.gpu, plain, spec.math.split_k, spec.workspace_limit)
             options += direct_mma.options(program.gpu, plain)
         if spec.algorithm in ("im2col", "implicit_gemm"):
-            options += products.options(spec.algorithm)
+            options += gemms.options(spec.algorithm)
         elif spec.algorithm == "auto":
-            for algorithm in ("implicit_gemm", "im2col")[: 1 + ("patches" in products.forms)]:
+            for algorithm in ("implicit_gemm", "im2col")[: 1 + ("patches" in gemms.forms)]:
                 with contextlib.suppress(ValueError):  # it needs more workspace
-                    options += products.options(algorithm)
+                    options += gemms.options(algorithm)
     window = ",".join(f"{axis.stride}:{axis.before}:{axis.dilation}:{axis.output}" for axis in problem.window.axes)
     described = (
         f"conv computes={problem.computes} groups={problem.image.shape[0]} window={window} tf32={problem.tf32}"
@@ -63,8 +63,8 @@ def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None
     )
     chosen = program.choose(described, sorted(options, key=lambda option: option.microseconds), spec.math.config)
     program.algorithm = chosen.algorithm if chosen else "none"
-    if chosen is None or isinstance(chosen, AsProducts):
-        products.launch(chosen)
+    if chosen is None or isinstance(chosen, AsGemmConfig):
+        gemms.launch(chosen)
     else:
         chosen.launch(program, problem)
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -59,8 +58,9 @@ class Convolution:
 
     def with_result(self, change: Callable[[Array], Array]) -> "Convolution":
         """The same change to the result and to each term."""
-        changed: dict[str, Any] = {("image", "weight", "output")[self.computes]: change(self.result)}
-        return replace(self, terms=tuple((change(term), scale) for term, scale in self.terms), **changed)
+        image, weight, output = (change(a) if role == self.computes else a for role, a in enumerate(self.arrays))
+        terms = tuple((change(term), scale) for term, scale in self.terms)
+        return replace(self, image=image, weight=weight, output=output, terms=terms)
 
     def epilogue(self, as_matrix: Callable[[Array], Matrix]) -> Epilogue:
         terms = tuple((as_matrix(term), scale) for term, scale in self.terms)
@@ -68,7 +68,7 @@ class Convolution:
 
 
 def grouped(array: Array, role: int, groups: int) -> Array:
-    """From the standard order."""
+    """Splits the groups off an array in the standard order."""
     split = array.split(0 if role == WEIGHT else 1, groups)
     return split.transposed((*((0, 1) if role == WEIGHT else (1, 0)), *range(3, split.ndim), 2))
 

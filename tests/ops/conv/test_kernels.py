@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems.ops.conv import direct, sweeps
+from numba_gems.ops.conv import direct, direct_problem
 from numba_gems.runtime import dispatch
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, configs_of
@@ -138,7 +138,7 @@ def test_no_workspace_at_all(kernels, computes, algorithm):
 def test_direct_with_64_bit_positions_and_weights_in_rounds(kernels, computes):
     case = case_of((1, 6, 5, 5), (6, 6, 3, 3), "float32", "contiguous", stride=2, padding=1)
     with (
-        mock.patch.object(sweeps, "INT32_MAX", 0),
+        mock.patch.object(direct_problem, "INT32_MAX", 0),
         mock.patch.object(direct, "_WEIGHT_BYTES", 64),
         mock.patch.dict(dispatch.prepared_calls, clear=True),
     ):

@@ -1,30 +1,30 @@
-"""The way out of the direct kernels, for a thread's tile of pixels and channels."""
+"""The epilogue of the direct kernels, for a thread's tile of pixels and channels."""
 
-from typing import Any
-
+from numba_gems.core.params import Registers
 from numba_gems.device.arithmetic import unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import lazy_load_if, load_if, move, registers
 from numba_gems.ops.gemm.epilogue import EpilogueConfig, EpilogueParams, Term
 from numba_gems.ops.gemm.kernels.activations import activation_function
 
-from ..sweeps import Access
-from .sweeps import corner, row_functions
+from .direct_tile import RowAccess, TileOrigin, address_of, row_functions
 
 
-def _term_adder(ending: EpilogueConfig, access: Access, number: int) -> device_function:
-    vector_at, reading = row_functions(access._replace(vector=1))[1], (*ending.terms, "", "")[number]
+def _term_adder(epilogue: EpilogueConfig, access: RowAccess, number: int) -> device_function:
+    vector_at, reading = row_functions(access._replace(vector=1))[1], (*epilogue.terms, "", "")[number]
     is_bias, is_vector, vector, accumulator_type = (
         reading == "bias",
         reading == "vector",
         access.vector,
-        ending.accumulator_type,
+        epilogue.accumulator_type,
     )
     channel_step, pixel_step = (1, 0) if access.along_channels else (0, 1)
 
     @device_function
-    def add_term(sums: Any, term: Term, place: Any, row: int, first: int, is_real: bool, has_channel: bool) -> None:
-        start, values, steps = corner(term.view, *place), registers(vector, accumulator_type), term.view.steps
+    def add_term(
+        sums: Registers, term: Term, place: TileOrigin, row: int, first: int, is_real: bool, has_channel: bool
+    ) -> None:
+        start, values, steps = address_of(term.view, *place), registers(vector, accumulator_type), term.view.steps
         address, x, channel = vector_at(start, term.view, row, first)
         if is_vector:
             load_if(values, address, vector, is_real)
@@ -39,17 +39,17 @@ def _term_adder(ending: EpilogueConfig, access: Access, number: int) -> device_f
     return add_term if reading else device_function(lambda sums, term, place, row, first, is_real, has_channel: None)
 
 
-def storer(ending: EpilogueConfig, access: Access, rows: int) -> device_function:
+def tile_storer(epilogue: EpilogueConfig, access: RowAccess, rows: int) -> device_function:
     vector_at = row_functions(access)[1]
     vector = access.vector
     in_row = access.pixels * access.channels // access.vector
-    add_first, add_second = _term_adder(ending, access, 0), _term_adder(ending, access, 1)
-    activate = activation_function(ending.activation, ending.accumulator_type)
+    add_first, add_second = _term_adder(epilogue, access, 0), _term_adder(epilogue, access, 1)
+    activate = activation_function(epilogue.activation, epilogue.accumulator_type)
 
     @device_function
-    def store(sums: Any, output: EpilogueParams, place: Any, room: Any) -> None:
+    def store(sums: Registers, output: EpilogueParams, place: TileOrigin, room: tuple[int, int, int]) -> None:
         """`room` counts the rows, columns and channels that exist. All loads come first, so that they overlap."""
-        start = corner(output.view, *place)
+        start = address_of(output.view, *place)
         for is_storing in unrolled(2):
             for i in unrolled(rows * in_row):
                 row, first, own = i // in_row, i % in_row * vector, sums + i * vector

@@ -1,4 +1,4 @@
-"""Each pass of convolution as matrix products, in the few forms that can be best."""
+"""Each pass of convolution as GEMMs, in the few forms that can be best."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -15,13 +15,16 @@ from numba_gems.ops.gemm.pieces import Pieces
 from numba_gems.ops.gemm.problem import Gemm, GemmConfig
 
 from . import phases
+from .direct_problem import ungrouped
 from .problem import Convolution, by_filters, by_pixels, with_channels_exchanged
 from .spec import IMAGE, OUTPUT, WEIGHT
-from .sweeps import ungrouped
+
+_EMPTY_GEMM_US = 2
+_PHASE_FIXED_SHARE = 0.4  # of a phase's time, which does not shrink with its K
 
 
 @dataclass(frozen=True)
-class AsProducts:
+class AsGemmConfig:
     algorithm: str
     form: str
     config: GemmConfig
@@ -50,9 +53,9 @@ def _by_images(image: Array) -> Matrix:
 
 
 def _forms(problem: Convolution) -> dict[str, Gemm]:
-    """Of a forward pass or a weight gradient."""
+    """The GEMMs, by form, that compute an fprop or a wgrad."""
     pixels, names = _single_pixels(problem), problem.names
-    product = functools.partial(Gemm, dtype=problem.dtype, tf32=problem.tf32)
+    gemm = functools.partial(Gemm, dtype=problem.dtype, tf32=problem.tf32)
     sources: dict[str, Operand] = {}
     if pixels:
         sources["pixels"] = flat = replace(
@@ -63,26 +66,24 @@ def _forms(problem: Convolution) -> dict[str, Gemm]:
     if problem.computes == WEIGHT:
         gradient, epilogue = by_pixels(problem.output).transposed(), problem.epilogue(by_filters)
         return {
-            form: product(
-                gradient, source.transposed(), epilogue, names=(names[OUTPUT], names[IMAGE])
-            ).with_merged_depth()
+            form: gemm(gradient, source.transposed(), epilogue, names=(names[OUTPUT], names[IMAGE])).with_merged_depth()
             for form, source in sources.items()
         }
     weight, epilogue = by_filters(problem.weight), problem.epilogue(by_pixels)
     forms = {
-        form: product(source, weight, epilogue, names=(names[IMAGE], names[WEIGHT])).with_merged_depth()
+        form: gemm(source, weight, epilogue, names=(names[IMAGE], names[WEIGHT])).with_merged_depth()
         for form, source in sources.items()
     }
     if pixels and pixels.shape[1] > 1 and not operands.is_k_major(flat):
         shared = Matrix(weight.origin, (*weight.batch, (pixels.shape[1], 0)), weight.rows, weight.columns[-1:])
-        forms["images"] = product(
+        forms["images"] = gemm(
             _by_images(pixels), shared, problem.epilogue(_by_images), names=(names[IMAGE], names[WEIGHT])
         )
     return forms
 
 
 def _as_blocks(problem: Convolution) -> Gemm | None:
-    """A data gradient whose windows tile the image is one product, with a column for each tap and channel."""
+    """A data gradient whose windows tile the image is one GEMM, with a column for each tap and channel."""
     axes, rank = problem.window.axes, len(problem.window.axes)
     if problem.window.taps == 1 or any(
         a.kernel != a.stride or a.before or a.span * a.output != a.size or a.span != a.kernel for a in axes
@@ -99,7 +100,7 @@ def _as_blocks(problem: Convolution) -> Gemm | None:
     return Gemm(by_pixels(problem.output), weight, problem.epilogue(by_blocks), problem.dtype, problem.tf32, names)
 
 
-def _empty_sums(problem: Convolution) -> Gemm:
+def _empty_gemm(problem: Convolution) -> Gemm:
     epilogue = problem.epilogue(by_filters if problem.computes == WEIGHT else by_pixels)
     batch, rows, columns = epilogue.out.indices
     left, right = (Matrix(problem.result, batch, index, ((0, 0),)) for index in (rows, columns))
@@ -128,8 +129,8 @@ def _staged(empty: Program, problem: Convolution, workspace_limit: int) -> Array
     return staged.transposed((last - 1, *range(last - 1), last))
 
 
-class Products:
-    """Those of one problem, by form. A form's options are those of its deepest product."""
+class ConvGemms:
+    """The GEMMs of one problem, by form. A form's options are those of the GEMM with the longest K."""
 
     def __init__(self, program: Program, problem: Convolution, most_parts: int | None, workspace_limit: int) -> None:
         self.program, self.most_parts, self.workspace_limit = program, most_parts, workspace_limit
@@ -140,13 +141,13 @@ class Products:
         if self.staged:
             problem, self.workspace_limit = replace(problem, image=self.staged), workspace_limit - self.staged_bytes
         if problem.multiplications == 0:
-            self.empty = [_empty_sums(replace(problem, alpha=1.0))]  # an empty sum is not scaled
+            self.empty = [_empty_gemm(replace(problem, alpha=1.0))]  # an empty sum is not scaled
         elif problem.computes != IMAGE:
-            self.forms = {form: [product] for form, product in _forms(problem).items()}
+            self.forms = {form: [gemm] for form, gemm in _forms(problem).items()}
         elif blocks := _as_blocks(problem):
             self.forms = {"blocks": [blocks]}
         else:
-            self.empty = list(map(_empty_sums, phases.untouched_parts(problem)))
+            self.empty = list(map(_empty_gemm, phases.untouched_parts(problem)))
             each = sorted(
                 map(_forms, phases.forward_passes(problem)), key=lambda forms: -next(iter(forms.values())).shape[3]
             )
@@ -155,30 +156,30 @@ class Products:
                 for form in (each[0] if each else ())
             }
 
-    def _pieces(self, product: Gemm, algorithm: str) -> Pieces:
-        return Pieces(self.program, product, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
+    def _pieces(self, gemm: Gemm, algorithm: str) -> Pieces:
+        return Pieces(self.program, gemm, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
 
     def options(self, algorithm: str) -> list[Candidate]:
         found = []
-        more = 2 * len(self.empty) + (copy_us(self.program.gpu, self.staged_bytes) if self.staged else 0)
-        for form, products in self.forms.items():
-            depth = products[0].shape[3]
-            share = sum(0.4 + 0.6 * product.shape[3] / depth for product in products)
-            for time, config, workspace in self._pieces(products[0], algorithm).options():
-                found.append(Candidate(share * time + more, AsProducts(algorithm, form, config), workspace))
+        more = _EMPTY_GEMM_US * len(self.empty) + (copy_us(self.program.gpu, self.staged_bytes) if self.staged else 0)
+        for form, gemms in self.forms.items():
+            depth = gemms[0].shape[3]
+            share = sum(_PHASE_FIXED_SHARE + (1 - _PHASE_FIXED_SHARE) * gemm.shape[3] / depth for gemm in gemms)
+            for time, config, workspace in self._pieces(gemms[0], algorithm).options():
+                found.append(Candidate(share * time + more, AsGemmConfig(algorithm, form, config), workspace))
         return found
 
-    def launch(self, chosen: AsProducts | None) -> None:
+    def launch(self, chosen: AsGemmConfig | None) -> None:
         if self.staged:
             self.program.scratch([self.staged.size], self.staged.dtype)
-        for product in self.empty:
-            self._pieces(product, "").launch(None)
+        for gemm in self.empty:
+            self._pieces(gemm, "").launch(None)
         if chosen:
-            products = self.forms[chosen.form]
+            gemms = self.forms[chosen.form]
             workspace = next(o.workspace_bytes for o in self.program.options if o.config == chosen)
-            shares_copies = 2 * len(products) * workspace <= self.workspace_limit and chosen.algorithm != "im2col"
-            for product in products:
-                self._pieces(product, chosen.algorithm).launch(chosen.config, keeps_copies=shares_copies)
+            shares_copies = 2 * len(gemms) * workspace <= self.workspace_limit and chosen.algorithm != "im2col"
+            for gemm in gemms:
+                self._pieces(gemm, chosen.algorithm).launch(chosen.config, keeps_copies=shares_copies)
         if self.staged:
             copies = Copies(self.program)
             copies.add_into(*(ungrouped(image).merged(2) for image in (self.staged, self.result)))

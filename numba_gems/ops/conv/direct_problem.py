@@ -1,100 +1,24 @@
-"""What the direct kernels share: a thread's tile of pixels and channels, and how it loads them."""
+"""A convolution as the direct kernels see it, and the tiles of pixels and channels that a thread can take."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 from numba_gems.core.array import Array
 from numba_gems.core.images import Strided
-from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
+from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.window import Axis
 
+from .kernels.direct_tile import THREADS, AxisOrigin, AxisTile, DirectTile, RowAccess, TileShape
 from .problem import Convolution
 from .spec import IMAGE
 
-THREADS = 128
 MOST_UNROLLED = 1800  # multiplications, which bounds the time to compile
 
 
-class Blocking(NamedTuple):
-    """A thread's tile. The taps of an axis that is not unrolled are a loop, and its tile is one pixel."""
-
-    rows: int
-    columns: int
-    unrolled_axes: int  # how many of the last two
-    groups: int
-    outs: int  # channels of a group that it computes
-    ins: int  # channels of a group that it reads at a time
-
-    def __str__(self) -> str:
-        return "{}x{} unrolling {}, channels {}x{}x{}".format(*self)
-
-
-class Sweep(NamedTuple):
-    """Along one axis, which of the `loaded` positions each of `tile` pixels meets at each of `taps`."""
-
-    tile: int = 1
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    shift: int = 0
-    loaded: int = 1
-
-
-class Origin(NamedTuple):
-    """Tile `i` at the loop's tap `t` loads from `(i * tile_step + t * tap_step + start) / stride`."""
-
-    tile_step: int
-    tap_step: int
-    start: int
-    stride: FastDivmod
-    size: int
-    tiles: FastDivmod
-    taps: FastDivmod
-    results: int
-
-
-class Access(NamedTuple):
-    """How a row of a tile, `pixels` of `channels` each, is cut into vectors."""
-
-    pixels: int
-    channels: int
-    along_channels: bool
-    vector: int
-
-
-class Sweeping(NamedTuple):
-    """What both direct kernels are compiled for."""
-
-    blocking: Blocking
-    down: Sweep
-    across: Sweep
-    source: Access
-    other: Access  # the result, or the output's gradient
-    transposed: bool
-    divides: tuple[bool, ...]  # for each axis, whether its origin needs the division
-    wide: bool
-    accumulator_type: str
-
-    @property
-    def mixes(self) -> int:
-        """Weights at each tap."""
-        return math.prod(self.blocking[3:])
-
-    @property
-    def taps(self) -> int:
-        return self.down.taps * self.across.taps
-
-    @property
-    def multiplications(self) -> int:
-        each = self.down.tile * self.across.tile * self.taps * self.mixes
-        return each // (self.down.stride * self.across.stride if self.transposed else 1)
-
-
 def ungrouped(image: Array) -> Array:
-    """(batch, channels, z, y, x)."""
+    """A grouped image as (batch, channels, z, y, x)."""
     image = image.transposed((1, 0, -1, *range(2, image.ndim - 1))).merged(1, 3)
     while image.ndim < 5:
         image = image.with_axis(2)
@@ -109,8 +33,8 @@ def most_in_a_vector(image: Array, along_channels: bool) -> int:
     return image.vector(1 if along_channels else 4)
 
 
-def _sweep(axis: Axis, tile: int, vector: int, transposed: bool) -> tuple[Sweep, int, int]:
-    """With its `tile_step` and `start`, which are multiples of `vector`."""
+def _axis_tile(axis: Axis, tile: int, vector: int, transposed: bool) -> tuple[AxisTile, int, int]:
+    """The tile, with its `tile_step` and `start`, which are multiples of `vector`."""
     if transposed:
         start = (axis.before - axis.span + 1) // axis.stride // vector * vector
         shift, advance = axis.before - start * axis.stride, tile // axis.stride
@@ -119,7 +43,7 @@ def _sweep(axis: Axis, tile: int, vector: int, transposed: bool) -> tuple[Sweep,
         start = -axis.before // vector * vector
         shift, advance = -axis.before - start, tile * axis.stride
         count = (tile - 1) * axis.stride + axis.span + shift
-    return Sweep(tile, axis.kernel, axis.stride, axis.dilation, shift, round_up(count, vector)), advance, start
+    return AxisTile(tile, axis.kernel, axis.stride, axis.dilation, shift, round_up(count, vector)), advance, start
 
 
 def _largest_divisor(number: int, most: int) -> int:
@@ -127,9 +51,7 @@ def _largest_divisor(number: int, most: int) -> int:
 
 
 @dataclass(frozen=True)
-class Sweeper:
-    """A problem as the direct kernels see it."""
-
+class DirectProblem:
     problem: Convolution
 
     @property
@@ -185,75 +107,82 @@ class Sweeper:
         }
 
     def _tiles(self, number: int) -> list[int]:
-        """None if the axis cannot be unrolled."""
+        """The tile sizes along an axis; none if it cannot be unrolled."""
         axis, size = self.axes[number], self.other.shape[2 + number]
         if axis.kernel > 32 or axis.span > 64 or axis.stride > (4 if self.transposed else 16):
             return []
         sizes = [axis.stride * n for n in (1, 2, 4)] if self.transposed and axis.stride > 1 else [1, 2, 4, 7, 8]
         return [n for n in sizes if n == sizes[0] or (n < 2 * size and (n != 7 or size % 7 == 0))]
 
-    def sweepings(self) -> Iterator[Sweeping]:
+    def direct_tiles(self) -> Iterator[DirectTile]:
         down, across = self._tiles(1), self._tiles(2)
         shapes = [(rows, columns, 2) for rows in down for columns in across]
         shapes += [(1, columns, 1) for columns in across if self.axes[1].kernel > 3 or not down]
         for block in self._channel_blocks():
             for shape in [*shapes, (1, 1, 0)]:
-                sweeping = self.sweeping(Blocking(*shape, *block))[0]
-                if sweeping.multiplications <= MOST_UNROLLED:
-                    yield sweeping
+                tile = self.tile(TileShape(*shape, *block))[0]
+                if tile.multiplications <= MOST_UNROLLED:
+                    yield tile
 
-    def sweeping(self, blocking: Blocking) -> tuple[Sweeping, list[tuple[int, int, int, int]]]:
-        """And each axis's `tile_step`, `tap_step`, `start` and `stride`."""
-        transposed, (reads, writes) = self.transposed, (blocking.groups * n for n in (blocking.ins, blocking.outs))
+    def tile(self, shape: TileShape) -> tuple[DirectTile, list[tuple[int, int, int, int]]]:
+        """The tile, and each axis's `tile_step`, `tap_step`, `start` and `stride`."""
+        transposed, (reads, writes) = self.transposed, (shape.groups * n for n in (shape.ins, shape.outs))
         along, other_along = lies_along_channels(self.source), lies_along_channels(self.other)
-        advance = blocking.columns // self.axes[2].stride if transposed else blocking.columns * self.axes[2].stride
-        vector = math.gcd(self._vectors[0, along], reads if along else advance if blocking.unrolled_axes else 1)
-        sweeps, origins = [], []
-        for number, (axis, tile) in enumerate(zip(self.axes, (1, *blocking[:2]), strict=True)):
-            if number + blocking.unrolled_axes >= 3:
-                sweep, step, start = _sweep(axis, tile, vector if number == 2 and not along else 1, transposed)
-                sweeps.append(sweep)
+        advance = shape.columns // self.axes[2].stride if transposed else shape.columns * self.axes[2].stride
+        vector = math.gcd(self._vectors[0, along], reads if along else advance if shape.unrolled_axes else 1)
+        axis_tiles, origins = [], []
+        for number, (axis, tile) in enumerate(zip(self.axes, (1, *shape[:2]), strict=True)):
+            if number + shape.unrolled_axes >= 3:
+                axis_tile, step, start = _axis_tile(axis, tile, vector if number == 2 and not along else 1, transposed)
+                axis_tiles.append(axis_tile)
                 origins.append((step, 0, start, 1))
             else:
-                sweeps.append(Sweep())
+                axis_tiles.append(AxisTile())
                 origins.append(
                     (1, -axis.dilation, axis.before, axis.stride)
                     if transposed
                     else (axis.stride, axis.dilation, -axis.before, 1)
                 )
-        other_vector = math.gcd(self._vectors[1, other_along], writes if other_along else blocking.columns)
+        other_vector = math.gcd(self._vectors[1, other_along], writes if other_along else shape.columns)
         accesses = (
-            Access(sweeps[2].loaded, reads, along, vector),
-            Access(blocking.columns, writes, other_along, other_vector),
+            RowAccess(axis_tiles[2].loaded, reads, along, vector),
+            RowAccess(shape.columns, writes, other_along, other_vector),
         )
         divides = tuple(origin[3] > 1 for origin in origins)
-        return Sweeping(
-            blocking, sweeps[1], sweeps[2], *accesses, transposed, divides, self.wide, self.problem.accumulator_type
+        return DirectTile(
+            shape,
+            axis_tiles[1],
+            axis_tiles[2],
+            *accesses,
+            transposed,
+            divides,
+            self.wide,
+            self.problem.accumulator_type,
         ), origins
 
-    def tile_counts(self, blocking: Blocking) -> tuple[int, ...]:
-        return tuple(map(ceil_div, self.other.shape[2:], (1, *blocking[:2])))
+    def tile_counts(self, shape: TileShape) -> tuple[int, ...]:
+        return tuple(map(ceil_div, self.other.shape[2:], (1, *shape[:2])))
 
-    def tiles(self, blocking: Blocking) -> int:
-        return self.other.shape[0] * math.prod(self.tile_counts(blocking))
+    def tiles(self, shape: TileShape) -> int:
+        return self.other.shape[0] * math.prod(self.tile_counts(shape))
 
-    def looped_taps(self, blocking: Blocking) -> tuple[int, ...]:
-        return tuple(axis.kernel if n + blocking.unrolled_axes < 3 else 1 for n, axis in enumerate(self.axes))
+    def looped_taps(self, shape: TileShape) -> tuple[int, ...]:
+        return tuple(axis.kernel if n + shape.unrolled_axes < 3 else 1 for n, axis in enumerate(self.axes))
 
     def number(self, value: int) -> int:
         return Int64(value) if self.wide else value
 
-    def origins(self, blocking: Blocking) -> tuple[Origin, ...]:
+    def origins(self, shape: TileShape) -> tuple[AxisOrigin, ...]:
         number, by = self.number, fast_divmod64 if self.wide else fast_divmod
         counts = zip(
             self.source.shape[2:],
-            self.tile_counts(blocking),
-            self.looped_taps(blocking),
+            self.tile_counts(shape),
+            self.looped_taps(shape),
             self.other.shape[2:],
             strict=True,
         )
         return tuple(
-            Origin(
+            AxisOrigin(
                 number(step),
                 number(tap_step),
                 number(start),
@@ -264,11 +193,11 @@ class Sweeper:
                 number(results),
             )
             for (step, tap_step, start, stride), (size, tiles, taps, results) in zip(
-                self.sweeping(blocking)[1], counts, strict=True
+                self.tile(shape)[1], counts, strict=True
             )
         )
 
-    def strided(self, image: Array) -> Any:
+    def strided(self, image: Array) -> Strided:
         batch, channel, *spatial = image.element_strides
         return Strided(image.pointer, Int64(batch), self.number(channel), tuple(map(self.number, spatial)))
 
