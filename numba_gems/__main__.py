@@ -4,7 +4,6 @@ import contextlib
 import platform
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ def _integers(*shape: int, dtype: str = "float32") -> np.ndarray:
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
 
 
-def sample_calls() -> Iterator[tuple[str, tuple[Any, ...]]]:
+def sample_calls() -> Iterator[tuple[str, tuple[object, ...]]]:
     for rank in (1, 2, 3):
         image = _integers(1, 2, *[5] * rank)
         pooled, indices = getattr(numba_gems.reference, f"max_pool{rank}d_with_indices")(image, 3, 2, 1)
@@ -50,7 +49,7 @@ def sample_calls() -> Iterator[tuple[str, tuple[Any, ...]]]:
     yield "fold", (_integers(18, 9), 5, 3, 1, 1, 2)
 
 
-def _mover(has_gpu: bool) -> tuple[Callable[[np.ndarray], Any], Callable[[Any], np.ndarray]]:
+def _transfers(has_gpu: bool) -> tuple[Callable[[np.ndarray], object], Callable[..., np.ndarray]]:
     """How an array gets to the kernels, and back."""
     if not has_gpu:
         return np.asarray, np.asarray
@@ -67,7 +66,7 @@ def _mover(has_gpu: bool) -> tuple[Callable[[np.ndarray], Any], Callable[[Any], 
     raise RuntimeError(f"arrays on the GPU need CuPy or a CUDA build of torch: {compiling.install_command()}")
 
 
-def _as_tuple(returned: Any) -> tuple[Any, ...]:
+def _as_tuple(returned: np.ndarray | tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
     return returned if isinstance(returned, tuple) else (returned,)
 
 
@@ -78,7 +77,7 @@ def main() -> int:
     print("GPU:", gpus.device_at(0).gpu.name if has_gpu else "none, so the kernels run in Numba's simulator")
     print("cache:", cache.folder())
     try:
-        put, get = _mover(has_gpu)
+        put, get = _transfers(has_gpu)
     except RuntimeError as error:
         print(error, file=sys.stderr)
         return 2

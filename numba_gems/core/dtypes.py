@@ -20,28 +20,48 @@ class ElementType(Protocol):
     def itemsize(self) -> int: ...
 
 
+class MmaType(NamedTuple):
+    """How mma.sync and wgmma multiply a dtype, in PTX's words."""
+
+    k: int  # of one instruction's shape
+    operand: str
+    accumulator: str
+
+
 class DTypeSpec(NamedTuple):
     numpy: np.dtype
+    ptx: str  # an instruction's type suffix
     compute_type: str  # holds an element while a kernel works on it
+    mma: MmaType | None = None
+    tensor_map: str | None = None  # its CUtensorMapDataType, if wgmma can read it
 
 
 TABLE = {
-    "float16": DTypeSpec(np.dtype(np.float16), "float32"),
-    "bfloat16": DTypeSpec(np.dtype(ml_dtypes.bfloat16), "float32"),
-    "float32": DTypeSpec(np.dtype(np.float32), "float32"),
-    "float64": DTypeSpec(np.dtype(np.float64), "float64"),
-    "int8": DTypeSpec(np.dtype(np.int8), "int32"),
-    "int16": DTypeSpec(np.dtype(np.int16), "int32"),
-    "int32": DTypeSpec(np.dtype(np.int32), "int32"),
-    "int64": DTypeSpec(np.dtype(np.int64), "int64"),
-    "uint8": DTypeSpec(np.dtype(np.uint8), "int32"),
-    "uint16": DTypeSpec(np.dtype(np.uint16), "int32"),
-    "uint32": DTypeSpec(np.dtype(np.uint32), "int64"),
-    "uint64": DTypeSpec(np.dtype(np.uint64), "uint64"),
+    spec.numpy.name: spec
+    for spec in (
+        DTypeSpec(np.dtype(np.float16), "f16", "float32", MmaType(16, "f16", "f32"), "FLOAT16"),
+        DTypeSpec(np.dtype(ml_dtypes.bfloat16), "bf16", "float32", MmaType(16, "bf16", "f32"), "BFLOAT16"),
+        DTypeSpec(np.dtype(np.float32), "f32", "float32", MmaType(8, "tf32", "f32"), "TFLOAT32"),  # TMA rounds it
+        DTypeSpec(np.dtype(np.float64), "f64", "float64", MmaType(8, "f64", "f64")),
+        DTypeSpec(np.dtype(np.int8), "s8", "int32"),
+        DTypeSpec(np.dtype(np.int16), "s16", "int32"),
+        DTypeSpec(np.dtype(np.int32), "s32", "int32"),
+        DTypeSpec(np.dtype(np.int64), "s64", "int64"),
+        DTypeSpec(np.dtype(np.uint8), "u8", "int32"),
+        DTypeSpec(np.dtype(np.uint16), "u16", "int32"),
+        DTypeSpec(np.dtype(np.uint32), "u32", "int64"),
+        DTypeSpec(np.dtype(np.uint64), "u64", "uint64"),
+    )
 }
 DTYPES = {name: spec.numpy for name, spec in TABLE.items()}
 FLOATS = tuple(name for name, spec in TABLE.items() if spec.compute_type.startswith("float"))
+HALF_FLOATS = tuple(name for name in FLOATS if DTYPES[name].itemsize == 2)
+MMA_TYPES = {name: spec.mma for name, spec in TABLE.items() if spec.mma}
 
 
 def compute_type(dtype: str) -> str:
     return TABLE[dtype].compute_type
+
+
+def is_float(dtype: str) -> bool:
+    return dtype in FLOATS

@@ -1,13 +1,14 @@
 """What a kernel can be passed: `int` (as i32), `Int64` (as i64), NumPy floats, `Address`, and tuples of these."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol, Self, SupportsFloat, cast
+from typing import Any, NamedTuple, Protocol, Self, SupportsFloat, TypeAlias, cast
 
 import numpy as np
 
 from .errors import ArgumentValueError
 
 INT32_MAX = 2**31 - 1
+_FLOAT_PARAMETERS: dict[type, str] = {np.float32: "f32", np.float64: "f64"}
 
 
 class Int64(int):
@@ -40,6 +41,11 @@ class Address(NamedTuple):
         return cast(Pointer, self)
 
 
+Parameter: TypeAlias = int | np.float32 | np.float64 | Address
+# A scalar's or pointer's name, such as "i32" or "float16*", or a tuple's class followed by its fields' types.
+ParameterType: TypeAlias = "str | tuple[type, *tuple[ParameterType, ...]]"
+
+
 class Span(NamedTuple):
     """Memory for a kernel to prefetch."""
 
@@ -48,7 +54,7 @@ class Span(NamedTuple):
 
 
 class TensorMap(NamedTuple):
-    """An array as Hopper's copy engine sees it, innermost axis first. A launch passes these before its arguments."""
+    """An array as Hopper's TMA sees it, innermost axis first. A launch passes these before its arguments."""
 
     address: Address
     sizes: tuple[int, ...]
@@ -89,7 +95,7 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
-def type_of(argument: Any) -> Any:
+def type_of(argument: object) -> ParameterType:
     """A description that is hashable, can be pickled and has a stable `repr`."""
     if isinstance(argument, Address):
         return argument.dtype + "*"
@@ -101,13 +107,13 @@ def type_of(argument: Any) -> Any:
         if not -INT32_MAX - 1 <= argument <= INT32_MAX:
             raise ArgumentValueError(f"a size or step of {argument} is more than this operation's limit of {INT32_MAX}")
         return "i32"
-    return {np.float32: "f32", np.float64: "f64"}[type(argument)]
+    return _FLOAT_PARAMETERS[type(argument)]
 
 
-def flattened(arguments: tuple[Any, ...]) -> Iterator[Any]:
+def flattened(arguments: tuple[object, ...]) -> Iterator[Parameter]:
     """The scalars and addresses in the order of the compiled kernel's parameters."""
     for argument in arguments:
         if isinstance(argument, tuple) and not isinstance(argument, Address):
             yield from flattened(argument)
         else:
-            yield argument
+            yield cast(Parameter, argument)

@@ -13,7 +13,7 @@ from .array import Array, dense_strides
 from .errors import ArgumentValueError
 from .gpu import Gpu
 from .op import Result
-from .params import INT32_MAX, Address, round_up, type_of
+from .params import INT32_MAX, Address, ParameterType, round_up, type_of
 
 # A call's buffers are these two, then its operands, then its results.
 WORKSPACE, ERROR_FLAG, FIRST_OPERAND = 0, 1, 2
@@ -51,7 +51,7 @@ class Kernel:
     min_blocks: int = 0  # for each multiprocessor; caps the registers
     cluster: int = 1
     tensor_maps: int = 0
-    signature: tuple[Hashable, ...] = ()
+    signature: tuple[ParameterType, ...] = ()
 
     @property
     def name(self) -> str:

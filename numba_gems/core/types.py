@@ -1,7 +1,7 @@
 """The types of the public functions' arguments."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Literal, Protocol, SupportsFloat, SupportsIndex, TypeAlias
+from typing import Any, Literal, NotRequired, Protocol, SupportsFloat, SupportsIndex, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,18 @@ class HasShape(Protocol):
     def shape(self) -> object: ...
 
 
+class CudaArrayInterface(TypedDict):
+    shape: Shape
+    typestr: str
+    data: tuple[int | None, bool]  # the address, and whether it is read-only
+    strides: NotRequired[Shape | None]
+    stream: NotRequired[int | None]
+    mask: NotRequired[object]
+
+
 class HasCudaInterface(Protocol):
     @property
-    def __cuda_array_interface__(self) -> Mapping[str, Any]: ...
+    def __cuda_array_interface__(self) -> Mapping[str, object]: ...
 
 
 class HasDLPack(Protocol):

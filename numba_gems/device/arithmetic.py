@@ -5,13 +5,15 @@ kernels receive are instead of two types of our own, `i32` and `i64`. They keep 
 one wins, and plain Python integers adapt to them. `//` and `%` are for values that are not negative.
 """
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from numba_gems.core.params import FastDivmod
 
 from .declare import builtin, device_function, ptx
+
+ValueT = TypeVar("ValueT")
 
 
 @builtin
@@ -42,7 +44,7 @@ def inside(index: int, size: int) -> bool:
 
 
 @builtin
-def select(condition: bool, if_true: Any, if_false: Any) -> Any:
+def select(condition: bool, if_true: ValueT, if_false: ValueT) -> ValueT:
     """A conditional expression that never becomes a branch, which would keep loads from overlapping."""
     return if_true if condition else if_false
 

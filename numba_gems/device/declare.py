@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from numba_gems.core.gpu import Feature, Target
+
+if TYPE_CHECKING:
+    from numba.cuda import types
+    from numba.cuda.dispatcher import CUDADispatcher
 
 Body = Callable[..., Any]
 
@@ -15,20 +19,20 @@ class Declared:
     def __init__(self, body: Body) -> None:
         self.body = body
         self.__doc__ = body.__doc__
-        self.numba_type: Any = None  # filled in by the compiler on first use
+        self.numba_type: types.Type | None = None  # filled in by the compiler on first use
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return self.body(*args)
 
 
 class device_function(Declared):
     """Python that Numba compiles and inlines into its caller."""
 
-    dispatcher: Any = None  # Numba's type for it holds only a weak reference
+    dispatcher: "CUDADispatcher | None" = None  # Numba's type for it holds only a weak reference
 
 
 class builtin(Declared):
-    """A primitive whose GPU form is the LLVM emitter of the same name in `compiler.emitters`."""
+    """A primitive whose GPU form is LLVM, from the `@emitter` that `compiler.builtins` registers for it."""
 
 
 class Assembly(Declared):
@@ -52,7 +56,7 @@ def ptx(text: str, *, pure: bool = False, **operands: str) -> Callable[[Body], A
 def instruction(text: str, *, pure: bool = False, **operands: str) -> Assembly:
     """`ptx` that the simulator cannot run."""
 
-    def body(*arguments: Any) -> Any:
+    def body(*arguments: object) -> NoReturn:
         raise NotImplementedError(f"the simulator cannot run {text}")
 
     return Assembly(body, text, operands, pure)

@@ -1,8 +1,7 @@
 """From sm_90, a block may start while the kernel before it still runs. It must not touch memory until that is done."""
 
-from typing import Any
-
 from numba_gems.core.gpu import Feature
+from numba_gems.core.params import Pointer, Span
 
 from .arithmetic import unrolled
 from .declare import device_function, if_supported, ptx
@@ -15,12 +14,12 @@ def griddep_wait() -> None:
 
 
 @ptx("prefetch.global.L2 [$place];", place="l")
-def _prefetch_line(place: Any) -> None:
+def _prefetch_line(place: Pointer) -> None:
     pass
 
 
 @device_function
-def prefetch(spans: Any, thread: int, threads: int) -> None:
+def prefetch(spans: tuple[Span, ...], thread: int, threads: int) -> None:
     """Into the L2 cache, which sees every write, so this need not wait. `threads` of each block take part."""
     for span in unrolled(len(spans)):
         for turn in unrolled(256 // threads):

@@ -3,14 +3,19 @@
 import ctypes
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.dtypes import DTYPES, compute_type, is_float
 
 WARP = 32
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
+
+Element: TypeAlias = int | float | np.floating
+AsyncCopy: TypeAlias = tuple[np.ndarray, np.ndarray]  # the target's bytes, and the source's
+ValueT = TypeVar("ValueT")
+ResultT = TypeVar("ResultT")
 
 
 class Memory:
@@ -43,19 +48,19 @@ class Memory:
         return view[first : first + count]
 
 
-def _widened(stored: Any, dtype: str) -> Any:
-    if "int" in dtype:
+def _widened(stored: np.number, dtype: str) -> Element:
+    if not is_float(dtype):
         return int(stored)
-    return stored if dtype == "float64" else np.float32(stored)
+    return DTYPES[compute_type(dtype)].type(stored)
 
 
-def _narrowed(value: Any, dtype: str) -> Any:
-    if "int" in dtype:
+def _narrowed(value: Element, dtype: str) -> np.number:
+    if not is_float(dtype):
         return np.uint64(int(value) % 2**64).astype(DTYPES[dtype])
     return DTYPES[dtype].type(value)
 
 
-class Pointer:
+class SimulatedPointer:
     """The address of elements of one type. Reading widens to 32 or 64 bits, and writing rounds or wraps."""
 
     __slots__ = ("address", "dtype", "memory")
@@ -63,39 +68,39 @@ class Pointer:
     def __init__(self, memory: Memory, address: int, dtype: str) -> None:
         self.memory, self.address, self.dtype = memory, address, dtype
 
-    def __add__(self, count: int) -> "Pointer":
-        return Pointer(self.memory, self.address + count * DTYPES[self.dtype].itemsize, self.dtype)
+    def __add__(self, count: int) -> "SimulatedPointer":
+        return SimulatedPointer(self.memory, self.address + count * DTYPES[self.dtype].itemsize, self.dtype)
 
-    def __sub__(self, count: int) -> "Pointer":
+    def __sub__(self, count: int) -> "SimulatedPointer":
         return self + -count
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Element:
         return _widened((self + index).elements(1)[0], self.dtype)
 
-    def __setitem__(self, index: int, value: Any) -> None:
+    def __setitem__(self, index: int, value: Element) -> None:
         (self + index).elements(1)[0] = _narrowed(value, self.dtype)
 
     def elements(self, count: int) -> np.ndarray:
         return self.memory.elements(self.address, self.dtype, count)
 
 
-class Registers(Pointer):
+class SimulatedRegisters(SimulatedPointer):
     """A thread's private array; a list, because kernels use these far more often than memory."""
 
     __slots__ = ("first", "values")
 
-    def __init__(self, values: list[Any], first: int, dtype: str) -> None:
+    def __init__(self, values: list[Element], first: int, dtype: str) -> None:
         self.values, self.first, self.dtype = values, first, dtype
 
-    def __add__(self, count: int) -> "Registers":
-        return Registers(self.values, self.first + count, self.dtype)
+    def __add__(self, count: int) -> "SimulatedRegisters":
+        return SimulatedRegisters(self.values, self.first + count, self.dtype)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Element:
         if self.first + index < 0:
             raise IndexError("register index below zero")
         return self.values[self.first + index]
 
-    def __setitem__(self, index: int, value: Any) -> None:
+    def __setitem__(self, index: int, value: Element) -> None:
         if self.first + index < 0:
             raise IndexError("register index below zero")
         exact = type(value) is DTYPES[self.dtype].type or (self.dtype == "int32" and -(2**31) <= value < 2**31)
@@ -108,7 +113,7 @@ class Block:
     def __init__(self, threads: int, shared_bytes: int, grid_size: int) -> None:
         self.shared = Memory.fresh(shared_bytes)
         self.grid_size = grid_size
-        self.barrier = threading.Barrier(threads, timeout=_PATIENCE_SECONDS)
+        self.barrier = threading.Barrier(threads, timeout=_TIMEOUT_SECONDS)
         self._warps = [_Warp() for _ in range(0, threads, WARP)]
 
     def warp_of(self, thread: int) -> "_Warp":
@@ -122,28 +127,40 @@ class Block:
 
 class _Warp:
     def __init__(self) -> None:
-        self.offers: list[Any] = [None] * WARP
-        self.combine: Callable[[list[Any]], Any] = list
-        self.outcome: Any = None
-        self.barrier = threading.Barrier(WARP, self._settle, _PATIENCE_SECONDS)
+        self.values: list[object] = [None] * WARP
+        self.combine: Callable[..., object] = list
+        self.result: object = None
+        self.barrier = threading.Barrier(WARP, self._combine_values, _TIMEOUT_SECONDS)
 
-    def _settle(self) -> None:
-        self.outcome = self.combine(self.offers)
+    def _combine_values(self) -> None:
+        self.result = self.combine(self.values)
 
 
-def this_thread() -> Any:
+class _Dim3(Protocol):
+    x: int
+
+
+class SimulatedThread(Protocol):
     """Numba's simulated thread, to which the launcher adds `block` and `copies`."""
-    return threading.current_thread()
+
+    thread_id: int
+    blockIdx: _Dim3
+    block: Block
+    copies: list[list[AsyncCopy]]  # the cp.async groups in flight; the last is still open
+
+
+def this_thread() -> SimulatedThread:
+    return cast(SimulatedThread, threading.current_thread())
 
 
 def lane() -> int:
     return int(this_thread().thread_id % WARP)
 
 
-def across_warp(offer: Any, combine: Callable[[list[Any]], Any] = list) -> Any:
-    """Wait for the offers of all 32 lanes, and give every lane `combine(offers)`."""
+def across_warp(value: ValueT, combine: Callable[[list[ValueT]], ResultT]) -> ResultT:
+    """Wait for the values of all 32 lanes, and give every lane `combine(values)`."""
     thread = this_thread()
     warp = thread.block.warp_of(thread.thread_id)
-    warp.offers[lane()], warp.combine = offer, combine
+    warp.values[lane()], warp.combine = value, combine
     warp.barrier.wait()
-    return warp.outcome
+    return cast(ResultT, warp.result)

@@ -12,9 +12,10 @@ import numpy as np
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Feature
+from numba_gems.core.params import Pointer
 
 from .declare import Assembly, if_supported, ptx
-from .emulation import Pointer, across_warp, lane
+from .emulation import across_warp, lane
 from .memory import viewed_as
 
 

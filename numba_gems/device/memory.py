@@ -5,64 +5,65 @@ Kernels see all three as pointers: `p + n` steps by elements and `p[n]` reads or
 
 import functools
 import threading
-from typing import Any
 
 import numpy as np
 
+from numba_gems.core.dtypes import is_float
 from numba_gems.core.gpu import Feature
+from numba_gems.core.params import Pointer
 
 from .arithmetic import i32, select, unrolled
 from .declare import Assembly, builtin, device_function, if_supported, ptx
-from .emulation import Pointer, Registers, this_thread
+from .emulation import AsyncCopy, SimulatedPointer, SimulatedRegisters, this_thread
 
 _atomic = threading.Lock()
 
 
 @builtin
-def registers(count: int, dtype: str) -> Pointer:
+def registers(count: int, dtype: str) -> SimulatedPointer:
     """A private array. It stays in registers if every index is a constant once `unrolled` loops unroll."""
-    return Registers([-1 if "int" in dtype else float("nan")] * count, 0, dtype)
+    return SimulatedRegisters([float("nan") if is_float(dtype) else -1] * count, 0, dtype)
 
 
 @builtin
-def shared_memory(dtype: str) -> Pointer:
+def shared_memory(dtype: str) -> SimulatedPointer:
     """The start of the block's shared memory, whose size the launch gives."""
     memory = this_thread().block.shared
-    return Pointer(memory, memory.low, dtype)
+    return SimulatedPointer(memory, memory.low, dtype)
 
 
 @ptx("mov.b32 $result, $pointer;", pure=True, result="r", pointer="r")
-def shared_address(pointer: Pointer) -> int:
+def shared_address(pointer: SimulatedPointer) -> int:
     return pointer.address - pointer.memory.low
 
 
 @builtin
-def viewed_as(pointer: Pointer, dtype: str) -> Pointer:
-    return Pointer(pointer.memory, pointer.address, dtype)
+def viewed_as(pointer: SimulatedPointer, dtype: str) -> SimulatedPointer:
+    return SimulatedPointer(pointer.memory, pointer.address, dtype)
 
 
 @builtin
-def stepped(pointer: Pointer, count: int) -> Pointer:
+def stepped(pointer: SimulatedPointer, count: int) -> SimulatedPointer:
     """`pointer + count` in one instruction. LLVM would regroup a chain of such sums into 64-bit arithmetic."""
     return pointer + count
 
 
 @builtin
-def pinned(pointer: Pointer) -> Pointer:
+def pinned(pointer: SimulatedPointer) -> SimulatedPointer:
     """The same pointer, computed as it stands, so that constants added to it become part of each access."""
     return pointer
 
 
 @builtin
-def misalignment(pointer: Pointer) -> int:
+def misalignment(pointer: SimulatedPointer) -> int:
     """How many elements lie between the last 16-byte boundary and `pointer`."""
     return pointer.address % 16 // ((pointer + 1).address - pointer.address)
 
 
 @builtin
-def move(target: Pointer, source: Pointer, count: int) -> None:
+def move(target: SimulatedPointer, source: SimulatedPointer, count: int) -> None:
     """Copy and convert `count` elements as vectors, so memory must be aligned to their size, up to 16 bytes."""
-    in_memory = [p.elements(count) for p in (target, source) if not isinstance(p, Registers)]
+    in_memory = [p.elements(count) for p in (target, source) if not isinstance(p, SimulatedRegisters)]
     if len(in_memory) == 2 and target.dtype == source.dtype:
         in_memory[0][:] = in_memory[1]
     else:
@@ -124,7 +125,7 @@ def _partial_copy(size: int) -> Assembly:
         source="l",
         real="r",
     )
-    def cp_async_partial(target: Pointer, source: Pointer, real: int) -> None:
+    def cp_async_partial(target: Pointer, source: SimulatedPointer, real: int) -> None:
         """`cp_async` of which only the first `real` bytes are read, and the rest are zero. Needs sm_80."""
         data = np.zeros(size, np.uint8)
         if real:
@@ -154,7 +155,7 @@ CP_ASYNC_PARTIAL = {size: _partial_copy(size) for size in (4, 8, 16)}
 CP_ASYNC_IF = {size: _optional_copy(size) for size in (4, 8, 16)}
 
 
-def land_copies(groups: list[list[Any]]) -> None:
+def _complete_copies(groups: list[list[AsyncCopy]]) -> None:
     """The simulator delays each copy until it is awaited, so that a missing wait shows."""
     for group in groups:
         for target, source in group:
@@ -165,7 +166,7 @@ def land_copies(groups: list[list[Any]]) -> None:
 def cp_async_wait_all() -> None:
     """Wait for this thread's copies. Other threads see them after `sync_block`."""
     thread = this_thread()
-    land_copies(thread.copies)
+    _complete_copies(thread.copies)
     thread.copies = [[]]
 
 
@@ -181,18 +182,18 @@ def cp_async_waiter(pending: int) -> Assembly:
     def cp_async_wait_group() -> None:
         """Wait for all groups but the last `pending`."""
         groups = this_thread().copies
-        land_copies(groups[: -1 - pending])
+        _complete_copies(groups[: -1 - pending])
         del groups[: -1 - pending]
 
     return cp_async_wait_group
 
 
-def _keep_larger(target: Pointer, value: int) -> None:
+def _atomic_max(target: Pointer, value: int) -> None:
     with _atomic:
         target[0] = max(target[0], value)
 
 
 ATOMIC_MAX = {
-    "int32": ptx("red.global.max.s32 [$target], $value;", target="l", value="r")(_keep_larger),
-    "int64": ptx("red.global.max.s64 [$target], $value;", target="l", value="l")(_keep_larger),
+    "int32": ptx("red.global.max.s32 [$target], $value;", target="l", value="r")(_atomic_max),
+    "int64": ptx("red.global.max.s64 [$target], $value;", target="l", value="l")(_atomic_max),
 }

@@ -26,7 +26,7 @@ def sync_block() -> None:
 
 @ptx("bar.warp.sync -1;")
 def sync_warp() -> None:
-    across_warp(None)
+    across_warp(None, list)
 
 
 @ptx(
@@ -38,7 +38,7 @@ def sync_warp() -> None:
 )
 def from_lower_lane(value: int, distance: int) -> int:
     """The 64-bit `value` of the lane `distance` below, or the caller's own if there is none."""
-    return int(across_warp(value)[lane() - distance if lane() >= distance else lane()])
+    return int(across_warp(value, list)[lane() - distance if lane() >= distance else lane()])
 
 
 @ptx(
@@ -60,4 +60,4 @@ def count_lanes(condition: bool) -> int:
 )
 def from_nearest_lower_lane(value: int) -> int:
     """The `value` of the nearest lane below that has one other than zero, or else zero."""
-    return next((int(offer) for offer in across_warp(value)[: lane()][::-1] if offer), 0)
+    return next((int(other) for other in across_warp(value, list)[: lane()][::-1] if other), 0)

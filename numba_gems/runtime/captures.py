@@ -1,12 +1,18 @@
 """Keeps to the driver's rules while a CUDA graph is being captured."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .gpus import LEGACY_STREAM, checked, driver
+
+if TYPE_CHECKING:
+    from cuda.bindings.driver import CUgraph
+    from cupy import ndarray
 
 
 def is_capturing(stream: int) -> bool:
@@ -23,41 +29,41 @@ def outside() -> Iterator[None]:
         driver.cuThreadExchangeStreamCaptureMode(mode)
 
 
-class _GraphsMemory:
+class _GraphMemory:
     """Blocks that a graph uses. The driver tells of the graph's end by releasing a lock, which needs no GIL."""
 
-    def __init__(self, graph: Any) -> None:
-        self.blocks: list[Any] = []
+    def __init__(self, graph: CUgraph) -> None:
+        self.blocks: list[ndarray] = []
         self._lock = ctypes.c_void_p(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))())
         ctypes.pythonapi.PyThread_acquire_lock(self._lock, 0)
         release = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).value
         flags = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
-        witness = checked(driver.cuUserObjectCreate(self._lock.value, release, 1, flags))
+        user_object = checked(driver.cuUserObjectCreate(self._lock.value, release, 1, flags))
         moved = driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
-        checked(driver.cuGraphRetainUserObject(graph, witness, 1, moved))
+        checked(driver.cuGraphRetainUserObject(graph, user_object, 1, moved))
 
-    def let_go_if_unused(self) -> bool:
+    def release_if_unused(self) -> bool:
         if is_unused := bool(ctypes.pythonapi.PyThread_acquire_lock(self._lock, 0)):
             ctypes.pythonapi.PyThread_free_lock(self._lock)
         return is_unused
 
 
-_of_graphs: dict[tuple[int, int], _GraphsMemory] = {}  # by capture and stream
-_of_graphs_lock = threading.Lock()
+_graph_memory: dict[tuple[int, int], _GraphMemory] = {}  # by capture and stream
+_graph_memory_lock = threading.Lock()
 
 
 def release_unused() -> None:
-    with _of_graphs_lock:
-        for key in [key for key, memory in _of_graphs.items() if memory.let_go_if_unused()]:
-            del _of_graphs[key]
+    with _graph_memory_lock:
+        for key in [key for key, memory in _graph_memory.items() if memory.release_if_unused()]:
+            del _graph_memory[key]
 
 
-def _node_count(graph: Any) -> int:
+def _node_count(graph: CUgraph) -> int:
     checked(found := driver.cuGraphGetNodes(graph))
     return int(found[2])
 
 
-def workspace(allocate: Callable[[], Any], size: int, stream: int) -> Any:
+def workspace(allocate: Callable[[], ndarray], size: int, stream: int) -> ndarray:
     """For a pool that knows nothing of graphs, and would hand out again what each replay overwrites."""
     if not (stream and is_capturing(stream)):
         return allocate()
@@ -65,11 +71,11 @@ def workspace(allocate: Callable[[], Any], size: int, stream: int) -> Any:
     checked(found)
     if status != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
         return allocate()
-    if (key := (int(number), stream)) not in _of_graphs:
+    if (key := (int(number), stream)) not in _graph_memory:
         release_unused()
-        with _of_graphs_lock:
-            _of_graphs[key] = _GraphsMemory(graph)
-    blocks = _of_graphs[key].blocks
+        with _graph_memory_lock:
+            _graph_memory[key] = _GraphMemory(graph)
+    blocks = _graph_memory[key].blocks
     if blocks and blocks[-1].size >= size:
         return blocks[-1]
     nodes, block = _node_count(graph), allocate()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import os
 import pickle
 import subprocess
@@ -10,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from numba_gems.core.gpu import Target
 from numba_gems.core.program import Binary, Kernel, KernelFunction
@@ -79,9 +80,9 @@ def _compile(kernel: Kernel, target: Target) -> Binary:
     require_toolchain()
     from numba_gems.device.compiler.cubin import check_scalar_function, compile_kernel
 
-    for ending in kernel.config if isinstance(kernel.config, tuple) else ():
-        if isinstance(ending, EpilogueConfig) and isinstance(ending.activation, UserFunction):
-            check_scalar_function(ending.activation.function, ending.accumulator_type, target)
+    for epilogue in kernel.config if isinstance(kernel.config, tuple) else ():
+        if isinstance(epilogue, EpilogueConfig) and isinstance(epilogue.activation, UserFunction):
+            check_scalar_function(epilogue.activation.function, epilogue.accumulator_type, target)
     return compile_kernel(python_kernel(kernel), kernel, target)
 
 
@@ -105,8 +106,12 @@ def precompile(jobs: Iterable[tuple[Kernel, Target]], progress: Callable[[], obj
     command = [sys.executable, "-c", f"import {__name__} as compiling; compiling.serve()"]
 
     def work() -> None:
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with contextlib.suppress(OSError, IndexError), subprocess.Popen(command, env=environment, **pipes) as worker:
+        with (
+            contextlib.suppress(OSError, IndexError),
+            subprocess.Popen(
+                command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            ) as worker,
+        ):
             assert worker.stdin and worker.stdout
             while True:
                 worker.stdin.write(waiting.pop())
@@ -125,7 +130,7 @@ def precompile(jobs: Iterable[tuple[Kernel, Target]], progress: Callable[[], obj
 
 def serve() -> None:
     """A worker of `precompile`."""
-    jobs: Any = sys.stdin.buffer
+    jobs = cast(io.BufferedReader, sys.stdin.buffer)
     while jobs.peek(1):
         with contextlib.suppress(Exception):
             binary_for(*pickle.load(jobs))

@@ -40,7 +40,8 @@ def run(op: Op, operands: Operands, options: Options, out: object = None) -> Any
         return dispatch.run(REPEAT_EVENLY, tuple(inputs), (int(counts.item()), dim, total), out)
     library, device = dispatch.home_of("input", inputs[0])
     if library and device != libraries.HOST:
-        counts = library.upload(counts.astype(counts.dtype.newbyteorder("="), copy=False), device)
+        uploaded = library.upload(counts.astype(counts.dtype.newbyteorder("="), copy=False), device)
+        return dispatch.run(op, (*inputs, uploaded), (dim, total), out)
     return dispatch.run(op, (*inputs, counts), (dim, total), out)
 
 

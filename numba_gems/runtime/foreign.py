@@ -1,9 +1,11 @@
 """Device arrays from any other producer, read through the CUDA array interface or DLPack."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -11,11 +13,15 @@ from numba_gems.core import dlpack
 from numba_gems.core.array import Array, dense_strides
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core.types import CudaArrayInterface, HasDLPack
 
 from . import captures
 from .captures import is_capturing
 from .gpus import LEGACY_STREAM, after_fork, checked, device_at, driver
 from .libraries import HOST, Library, by_type, library_of
+
+if TYPE_CHECKING:
+    from cuda.bindings.driver import CUevent
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 _IMMUTABLE = ("jax", "jaxlib", "tensorflow")  # their capsules have no flag to say so
@@ -27,25 +33,25 @@ class Foreign:
     layout: Array
     device: int | None  # None if it is empty, and so is nowhere
     stream: int | None  # the producer's, which we must wait for
-    owner: Any
+    owner: object
 
 
-def _has_cuda_dlpack(array: Any) -> bool:
+def _has_cuda_dlpack(array: object) -> TypeGuard[HasDLPack]:
     return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
 
 
-def is_on_device(array: Any) -> bool:
+def is_on_device(array: object) -> bool:
     if library := by_type.get(type(array)) or library_of(array):
         return library.device(array) != HOST
     return hasattr(array, "__cuda_array_interface__") or _has_cuda_dlpack(array)
 
 
-def _needs_dlpack(array: Any, interface: dict[str, Any] | None) -> bool:
+def _needs_dlpack(array: Any, interface: CudaArrayInterface | None) -> bool:
     """JAX and Warp compute on streams that their interface does not name. Only DLPack makes ours wait for those."""
     return interface is None or (interface.get("stream") is None and _has_cuda_dlpack(array))
 
 
-def _is_read_only(array: Any, interface: dict[str, Any] | None) -> bool:
+def _is_read_only(array: Any, interface: CudaArrayInterface | None) -> bool:
     if type(array).__module__.partition(".")[0] in _IMMUTABLE or (interface and interface["data"][1]):
         return True
     return _needs_dlpack(array, interface) and dlpack.export("out", array).is_read_only
@@ -82,7 +88,7 @@ def borrow(name: str, array: Any, consumer: Library) -> Foreign:
 
 
 def _read_interface(
-    name: str, interface: dict[str, Any]
+    name: str, interface: CudaArrayInterface
 ) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, np.dtype]:
     """The address, shape, strides and dtype."""
     if interface.get("mask") is not None:
@@ -119,7 +125,7 @@ def _located(name: str, address: int, layout: Array) -> tuple[int, int]:
     )
 
 
-def _event_after(stream: int) -> Any:
+def _event_after(stream: int) -> CUevent:
     event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
     checked(driver.cuEventRecord(event, stream or LEGACY_STREAM))
     return event
@@ -138,7 +144,7 @@ def wait_for_producers(arrays: Sequence[Foreign], stream: int) -> None:
         checked(driver.cuEventDestroy(event))
 
 
-in_use: list[tuple[Any, Sequence[Foreign]]] = []
+in_use: list[tuple[CUevent, Sequence[Foreign]]] = []
 _in_use_lock = threading.Lock()
 _of_parent: list[object] = []  # never dropped, since their destructors would call CUDA
 

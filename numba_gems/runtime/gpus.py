@@ -18,7 +18,7 @@ class _Driver:
         return vars(self).setdefault(name, getattr(importlib.import_module("cuda.bindings.driver"), name))
 
 
-driver: Any = _Driver()
+driver = _Driver()
 LEGACY_STREAM = 1  # what CuPy and torch call 0, which cuda-bindings can be set to read as the thread's own stream
 
 

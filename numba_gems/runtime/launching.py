@@ -1,29 +1,34 @@
 """Launches kernels through the driver, with all that can be packed beforehand packed."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 import struct
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from numba_gems.core.gpu import Feature, Gpu
-from numba_gems.core.params import Address, Int64, ceil_div, flattened
+from numba_gems.core.params import Address, Int64, Parameter, ceil_div, flattened
 from numba_gems.core.program import Kernel, Launch
 
 from . import compiling, tensor_maps
 from .gpus import LEGACY_STREAM, Device, checked, driver
 
+if TYPE_CHECKING:
+    from cuda.bindings.driver import CUfunction, CUlaunchConfig
+
 Launcher = Callable[[list[int], int], None]
 _MAX_PARAMETER_BYTES = 4096
 _RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
-_LARGEST_SHARE = 4  # of blocks on one multiprocessor; with more, one too many matters little
-_functions: dict[tuple[Kernel, int], Any] = {}
+_MAX_SPREAD_BLOCKS = 4  # on one multiprocessor; with more, one too many matters little
+_functions: dict[tuple[Kernel, int], CUfunction] = {}
 
 
-def _load(kernel: Kernel, device: Device) -> Any:
+def _load(kernel: Kernel, device: Device) -> CUfunction:
     error, module = driver.cuModuleLoadData(compiling.binary_for(kernel, device.gpu.target).cubin)
     if error:  # the cache may hold what another toolkit made
         module = checked(driver.cuModuleLoadData(compiling.recompile(kernel, device.gpu.target).cubin))
@@ -33,7 +38,7 @@ def _load(kernel: Kernel, device: Device) -> Any:
     return function
 
 
-def loaded(kernel: Kernel, device: Device) -> Any:
+def loaded(kernel: Kernel, device: Device) -> CUfunction:
     key = kernel, device.index
     if key not in _functions:
         _functions[key] = _load(kernel, device)
@@ -55,16 +60,16 @@ class _Parameters(threading.local):
 _parameters = functools.cache(_Parameters)
 
 
-def _packed(value: Any) -> bytes:
+def _packed(value: Parameter) -> bytes:
     if isinstance(value, np.floating):
         return value.tobytes()
     return bytes(8) if isinstance(value, Address) else struct.pack("q" if isinstance(value, Int64) else "i", value)
 
 
-def _shared_bytes(launch: Launch, function: Any, gpu: Gpu) -> int:
+def _shared_bytes(launch: Launch, function: CUfunction, gpu: Gpu) -> int:
     """Blocks that start early pile up wherever there is room first. Asking for more memory holds each to its share."""
     share = ceil_div(launch.blocks, gpu.multiprocessors)
-    if not launch.spreads or not gpu.has(Feature.DEPENDENT_LAUNCH) or share > _LARGEST_SHARE:
+    if not launch.spreads or not gpu.has(Feature.DEPENDENT_LAUNCH) or share > _MAX_SPREAD_BLOCKS:
         return launch.shared_bytes
     fitting = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, launch.kernel.threads, launch.shared_bytes)
     if checked(fitting) <= share:
@@ -72,7 +77,7 @@ def _shared_bytes(launch: Launch, function: Any, gpu: Gpu) -> int:
     return max(launch.shared_bytes, (gpu.shared_bytes + _RESERVED_BYTES) // (share + 1) - _RESERVED_BYTES + 256)
 
 
-def _config(launch: Launch, gpu: Gpu, shared_bytes: int, stream: int) -> Any:
+def _config(launch: Launch, gpu: Gpu, shared_bytes: int, stream: int) -> CUlaunchConfig:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.kernel.threads, 1, 1

@@ -6,7 +6,8 @@ Neither is imported here until the caller has imported it, or hands us an array 
 import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from types import ModuleType
+from typing import Protocol
 
 import numpy as np
 
@@ -19,36 +20,38 @@ HOST = -1  # the device index of an array that is not on a GPU
 
 
 class Library(Protocol):
-    module: Any
+    """Its methods take and return its own arrays only."""
+
+    module: ModuleType
 
     @property
-    def address(self) -> Callable[[Any], int]: ...
+    def address(self) -> Callable[[object], int]: ...
 
     @property
     def stream(self) -> Callable[[int], int]:
         """The current one of a device."""
 
-    def device(self, array: Any) -> int: ...
+    def device(self, array: object) -> int: ...
 
-    def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
+    def key(self, start: list[object], arrays: Sequence[object], addresses: list[int]) -> Hashable:
         """`start` and all of `arrays` that a plan depends on. Appends to `addresses`.
 
         None unless they are all arrays of this library that need no `plain`.
         """
 
-    def plain(self, name: str, array: Any) -> Any: ...
+    def plain(self, name: str, array: object) -> object: ...
 
-    def layout(self, array: Any) -> Array: ...
+    def layout(self, array: object) -> Array: ...
 
-    def allocator(self, layout: Array, device: int) -> Callable[[], Any]: ...
+    def allocator(self, layout: Array, device: int) -> Callable[[], object]: ...
 
-    def joint_allocator(self, first: Array, second: Array) -> Callable[[], tuple[Any, Any]] | None:
+    def joint_allocator(self, first: Array, second: Array) -> Callable[[], tuple[object, object]] | None:
         """For two results, if that is quicker than one by one."""
 
-    def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
+    def workspace_allocator(self, size: int, device: int) -> Callable[[], object]:
         """Once dropped, a workspace is reused only for later work on the current stream."""
 
-    def upload(self, array: np.ndarray, device: int) -> Any: ...
+    def upload(self, array: np.ndarray, device: int) -> object: ...
 
 
 cupy = functools.cache(CuPy)
@@ -56,7 +59,7 @@ torch = functools.cache(Torch)
 by_type: dict[type, Library] = {}
 
 
-def library_of(array: Any) -> Library | None:
+def library_of(array: object) -> Library | None:
     kind = type(array)
     if kind not in by_type:
         if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
@@ -66,7 +69,7 @@ def library_of(array: Any) -> Library | None:
     return by_type.get(kind)
 
 
-def untracked(outs: tuple[Any, ...]) -> tuple[Any, ...]:
+def untracked(outs: tuple[object, ...]) -> tuple[object, ...]:
     """Refuses a tensor that autograd would have to follow through the write."""
     for out in outs:
         if getattr(out, "requires_grad", False) and (library := library_of(out)):
@@ -74,7 +77,7 @@ def untracked(outs: tuple[Any, ...]) -> tuple[Any, ...]:
     return outs
 
 
-def mark_written(arrays: tuple[Any, ...]) -> None:
+def mark_written(arrays: tuple[object, ...]) -> None:
     """So that autograd notices if it has saved one of them."""
     for array in arrays:
         if isinstance(library := library_of(array), Torch):

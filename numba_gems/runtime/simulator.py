@@ -7,7 +7,6 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -73,8 +72,8 @@ def run(
 def _run(operands: list[np.ndarray | None], outs: list[np.ndarray], call: Call) -> object:
     program = tuning.planned(call)
     results = outs or [_allocate(layout) for layout in program.results]
-    workspace, box = emulation.Memory.fresh(program.workspace_bytes), error_flag.simulated().address
-    buffers = [(workspace, workspace.low), (emulation.Memory(box, box + ERROR_FLAG_BYTES), box)]
+    workspace, flag = emulation.Memory.fresh(program.workspace_bytes), error_flag.simulated().address
+    buffers = [(workspace, workspace.low), (emulation.Memory(flag, flag + ERROR_FLAG_BYTES), flag)]
     buffers += [
         (emulation.Memory.fresh(0), 0) if a is None else (_memory(a), a.ctypes.data) for a in operands + results
     ]
@@ -84,10 +83,10 @@ def _run(operands: list[np.ndarray | None], outs: list[np.ndarray], call: Call) 
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _bound(argument: Any, buffers: list[tuple[emulation.Memory, int]]) -> Any:
+def _bound(argument: object, buffers: list[tuple[emulation.Memory, int]]) -> object:
     if isinstance(argument, Address):
         memory, address = buffers[argument.buffer]
-        return emulation.Pointer(memory, address + argument.offset, argument.dtype)
+        return emulation.SimulatedPointer(memory, address + argument.offset, argument.dtype)
     if isinstance(argument, tuple):
         return getattr(argument, "_make", tuple)(_bound(item, buffers) for item in argument)
     return argument
@@ -96,7 +95,8 @@ def _bound(argument: Any, buffers: list[tuple[emulation.Memory, int]]) -> Any:
 def _launch(launch: Launch, buffers: list[tuple[emulation.Memory, int]]) -> None:
     from numba.cuda.simulator.kernel import FakeCUDAKernel
 
-    body, arguments = compiling.python_kernel(launch.kernel).py_func, _bound(launch.arguments, buffers)
+    body = compiling.python_kernel(launch.kernel).py_func
+    arguments = [_bound(argument, buffers) for argument in launch.arguments]
     threads = launch.kernel.threads
     running: dict[int, emulation.Block] = {}
     errors: list[BaseException] = []

@@ -1,8 +1,10 @@
 """Times several programs for one call, on scratch buffers and a stream of their own."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from numba_gems.core.program import FIRST_OPERAND, WORKSPACE, Program
 
@@ -12,15 +14,18 @@ from .gpus import checked, driver
 from .launching import Launcher, launcher
 from .libraries import Library
 
+if TYPE_CHECKING:
+    from cuda.bindings.driver import CUgraphExec, CUstream
+
 _ROTATED_BYTES = 2**27  # more than the L2 cache, which would otherwise flatter some programs
-_MOST_SETS, _ROUNDS = 16, 3
+_MAX_SETS, _ROUNDS = 16, 3
 
 
 def _buffer_sets(
-    call: Call, programs: Sequence[Program], library: Library, device: int, addresses: list[int], stream: Any
-) -> tuple[list[list[int]], list[Any]]:
+    call: Call, programs: Sequence[Program], library: Library, device: int, addresses: list[int], stream: CUstream
+) -> tuple[list[list[int]], list[object]]:
     """Sets of addresses, and their owners. The first set reads the caller's operands, and the others copies."""
-    owners = []
+    owners: list[object] = []
 
     def allocate(size: int) -> int:
         owners.append(library.workspace_allocator(size + 256, device)())
@@ -28,7 +33,7 @@ def _buffer_sets(
 
     operands, results = call.layouts[: len(call.op.operands)], programs[0].results
     extents = [array.extent if array else (0, 0) for array in (*operands, *results)]
-    count = max(1, min(_MOST_SETS, _ROTATED_BYTES // max(1, sum(high - low for low, high in extents))))
+    count = max(1, min(_MAX_SETS, _ROTATED_BYTES // max(1, sum(high - low for low, high in extents))))
     workspace, sets = allocate(max(program.workspace_bytes for program in programs)), []
     for copy in range(count):
         sets.append(found := [0] * FIRST_OPERAND)
@@ -45,7 +50,7 @@ def _buffer_sets(
     return sets, owners
 
 
-def _graph(launchers: list[Launcher], sets: list[list[int]], stream: Any) -> Any:
+def _graph(launchers: list[Launcher], sets: list[list[int]], stream: CUstream) -> CUgraphExec:
     checked(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
     try:
         for addresses in sets:

@@ -1,32 +1,34 @@
-"""Encodes the descriptors through which Hopper's copy engine (TMA) sees an array."""
+"""Encodes the descriptors through which Hopper's TMA sees an array."""
 
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
-from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.dtypes import DTYPES, TABLE
 from numba_gems.core.params import TensorMap
 
 from .gpus import checked, driver, driver_version
 
+if TYPE_CHECKING:
+    from cuda.bindings.driver import CUtensorMap
+
 BYTES = 128
-_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "TFLOAT32"}  # the last rounds as it loads
 
 
-def _encoded(described: TensorMap, address: int) -> Any:
-    def each(kind: Any, values: tuple[int, ...]) -> list[Any]:
+def _encoded(described: TensorMap, address: int) -> "CUtensorMap":
+    def each(kind: type[int], values: tuple[int, ...]) -> list[int]:
         return [kind(value) for value in values]
 
     array = (
-        getattr(driver.CUtensorMapDataType, "CU_TENSOR_MAP_DATA_TYPE_" + _TYPES[described.address.dtype]),
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{TABLE[described.address.dtype].tensor_map}"),
         len(described.sizes),
         address,
         each(driver.cuuint64_t, described.sizes),
         each(driver.cuuint64_t, described.strides),
     )
     row_bytes = described.box[0] * DTYPES[described.address.dtype].itemsize
-    manner = (
+    options = (
         each(driver.cuuint32_t, described.traversal),
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{row_bytes}B"),
@@ -34,8 +36,8 @@ def _encoded(described: TensorMap, address: int) -> Any:
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     if described.corners:
-        return checked(driver.cuTensorMapEncodeIm2col(*array, *map(list, described.corners), *described.box, *manner))
-    return checked(driver.cuTensorMapEncodeTiled(*array, each(driver.cuuint32_t, (*described.box, 1)), *manner))
+        return checked(driver.cuTensorMapEncodeIm2col(*array, *map(list, described.corners), *described.box, *options))
+    return checked(driver.cuTensorMapEncodeTiled(*array, each(driver.cuuint32_t, (*described.box, 1)), *options))
 
 
 def encoder(described: TensorMap) -> Callable[[int], bytes]:

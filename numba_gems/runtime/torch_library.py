@@ -1,9 +1,11 @@
 """torch as a `libraries.Library`."""
 
+from __future__ import annotations
+
 import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import ml_dtypes
 import numpy as np
@@ -12,8 +14,12 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
-def _fits_its_storage(tensor: Any) -> bool:
+
+def _fits_its_storage(tensor: Tensor) -> bool:
     last = tensor.storage_offset() + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     return bool(tensor.data_ptr()) and (last + 1) * tensor.element_size() <= tensor.untyped_storage().nbytes()
 
@@ -22,15 +28,15 @@ class Torch:
     def __init__(self) -> None:
         from . import torch_private  # it imports torch, as the caller has by now
 
-        self.module: Any = sys.modules["torch"]
+        self.module = sys.modules["torch"]
         self.device = self.module.Tensor.get_device
         self.address = self.module.Tensor.data_ptr
-        self._torch_dtypes: dict[np.dtype, Any] = {}
+        self._torch_dtypes: dict[np.dtype, torch.dtype] = {}
         self._array_types = {self.module.Tensor, self.module.nn.Parameter}
         self.stream, self.is_watched = torch_private.current_stream, torch_private.is_watched
         self._empty_strided_cuda = torch_private.empty_strided_cuda
 
-    def key(self, start: list[Any], arrays: Sequence[Any], addresses: list[int]) -> Hashable:
+    def key(self, start: list[object], arrays: Sequence[Tensor], addresses: list[int]) -> Hashable:
         for array in arrays:
             if array is None:
                 start.append(address := 0)
@@ -47,11 +53,10 @@ class Torch:
             addresses.append(address)
         return tuple(start)
 
-    def plain(self, name: str, array: Any) -> Any:
+    def plain(self, name: str, array: Tensor) -> Tensor:
         """The tensor with its values in its memory, or an error."""
-        torch = self.module
         if (
-            array.layout != torch.strided
+            array.layout != self.module.strided
             or array.is_nested
             or array.is_quantized
             or not (array.is_cuda or array.is_cpu)
@@ -59,7 +64,7 @@ class Torch:
             raise ArgumentTypeError(
                 f"{name} must be a dense tensor on the CPU or a CUDA device, got {array.layout} on {array.device}"
             )
-        if array.requires_grad and torch.is_grad_enabled():
+        if array.requires_grad and self.module.is_grad_enabled():
             raise ArgumentTypeError(
                 f"{name} requires gradients, which cannot be recorded here; detach it or use torch.no_grad()"
             )
@@ -69,38 +74,38 @@ class Torch:
             raise ArgumentValueError(f"{name} has no memory for its elements; its storage was freed or shrunk")
         return array.resolve_neg().resolve_conj()
 
-    def numpy_dtype(self, dtype: Any) -> np.dtype:
+    def numpy_dtype(self, dtype: torch.dtype) -> np.dtype:
         name = str(dtype).removeprefix("torch.")
         known = getattr(np, name, None) or getattr(ml_dtypes, name, None)
         translated = np.dtype(known or [(name, f"V{dtype.itemsize}")])
         self._torch_dtypes[translated] = dtype
         return translated
 
-    def torch_dtype(self, dtype: np.dtype) -> Any:
+    def torch_dtype(self, dtype: np.dtype) -> torch.dtype:
         return self._torch_dtypes.get(dtype) or getattr(self.module, dtype.name)
 
-    def layout(self, array: Any) -> Array:
+    def layout(self, array: Tensor) -> Array:
         self.plain("an operand", array)
         strides = tuple(step * array.element_size() for step in array.stride())
         return Array(tuple(array.shape), strides, self.numpy_dtype(array.dtype), array.data_ptr() & 15)
 
-    def allocator(self, layout: Array, device: int) -> Callable[[], Any]:
-        steps = tuple(stride // layout.itemsize for stride in layout.strides)
+    def allocator(self, layout: Array, device: int) -> Callable[[], Tensor]:
+        strides = tuple(stride // layout.itemsize for stride in layout.strides)
         dtype, place = self.torch_dtype(layout.dtype), self.module.device("cuda", device)
         if self.module.cuda.device_count() == 1:
-            return functools.partial(self._empty_strided_cuda, layout.shape, steps, dtype)
-        return functools.partial(self.module.empty_strided, layout.shape, steps, dtype=dtype, device=place)
+            return functools.partial(self._empty_strided_cuda, layout.shape, strides, dtype)
+        return functools.partial(self.module.empty_strided, layout.shape, strides, dtype=dtype, device=place)
 
     def joint_allocator(self, first: Array, second: Array) -> None:
         return None
 
-    def workspace_allocator(self, size: int, device: int) -> Callable[[], Any]:
+    def workspace_allocator(self, size: int, device: int) -> Callable[[], Tensor]:
         return self.allocator(Array((size,), (1,), DTYPES["uint8"]), device)
 
-    def upload(self, array: np.ndarray, device: int) -> Any:
+    def upload(self, array: np.ndarray, device: int) -> Tensor:
         return self.from_numpy(np.array(array)).to(self.module.device("cuda", device))
 
-    def to_numpy(self, array: Any) -> np.ndarray:
+    def to_numpy(self, array: Tensor) -> np.ndarray:
         """Shares the tensor's memory, also for dtypes that `Tensor.numpy` refuses."""
         dtype = self.numpy_dtype(array.dtype)
         bits = (
@@ -110,7 +115,7 @@ class Torch:
         )
         return np.asarray(bits.numpy().view(dtype))
 
-    def from_numpy(self, array: np.ndarray) -> Any:
+    def from_numpy(self, array: np.ndarray) -> Tensor:
         bits = (
             array if array.dtype.isbuiltin == 1 and array.dtype.kind not in "iu" else array.view(f"i{array.itemsize}")
         )

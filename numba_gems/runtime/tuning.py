@@ -1,17 +1,19 @@
 """Plans a call with its stored winner, and inside `autotune()` finds that winner."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 from numba_gems.core.array import Array
 from numba_gems.core.program import Candidate, Program
+from numba_gems.core.types import Config
 
 from . import compiling, gpus, stopwatch, tuning_cache
 from .call import Call
 from .libraries import Library
 
 TRIED = 8
+_SAME_KIND_PENALTY = 0.04  # of the estimate, for each cheaper config of the same kind
+_MAX_ESTIMATE_RATIO = 2.5  # to the cheapest, of a config that is still worth timing
 active: list[object] = []  # an entry for each open `autotune()`, in any thread, since autograd has its own
 
 
@@ -35,15 +37,15 @@ def planned(call: Call) -> Program:
     return program
 
 
-def shortlist(options: Sequence[Candidate]) -> list[Any]:
-    """The cheapest, but few of one kind: estimates compare relatives better than strangers."""
-    seen: Counter[Any] = Counter()
+def shortlist(options: Sequence[Candidate]) -> list[Config]:
+    """The cheapest, but few of one kind: estimates rank configs of one kind better than configs of different kinds."""
+    seen: Counter[Hashable] = Counter()
     ranked = []
     for option in options:
-        ranked.append((option.microseconds * (1 + 0.04 * seen[option.config.kind]), option.config))
+        ranked.append((option.microseconds * (1 + _SAME_KIND_PENALTY * seen[option.config.kind]), option.config))
         seen[option.config.kind] += 1
     ranked.sort(key=lambda pair: pair[0])
-    return [config for time, config in ranked[:TRIED] if time <= 2.5 * ranked[0][0]]
+    return [config for time, config in ranked[:TRIED] if time <= _MAX_ESTIMATE_RATIO * ranked[0][0]]
 
 
 def tuned(call: Call, program: Program, library: Library, device: gpus.Device, addresses: list[int]) -> Program:

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from numba_gems.core.dtypes import FLOATS
 from numba_gems.core.errors import ArgumentError
 from numba_gems.runtime import torch_private
 from numba_gems.runtime.torch_private import Operator
 
 from . import by_flags, rewrites
 
-_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+_FLOATS = tuple(getattr(torch, name) for name in FLOATS)
 
 
 def _decomposition(operation: Operator, otherwise: rewrites.Rewrite | None = None) -> rewrites.Rewrite:

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from numba_gems.autograd.repeat import sum_copies
+from numba_gems.core.dtypes import FLOATS
 from numba_gems.runtime import torch_private
 
 from . import counters, rewrites
 
-_SUMMED = torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128
+_SUMMED = *(getattr(torch, name) for name in FLOATS), torch.complex64, torch.complex128
 
 
 def differentiable(

@@ -71,7 +71,7 @@ def _parameters(launch: Launch) -> tuple[str, list[object]]:
     """The packed bytes, and each pointer's place in them, buffer, offset and type."""
     packed, pointers = bytearray(), list[object]()
     for value in flattened(launch.arguments):
-        field = bytes(8) if isinstance(value, Address) else np.array(value, _SCALARS[type_of(value)]).tobytes()
+        field = bytes(8) if isinstance(value, Address) else np.array(value, _SCALARS[str(type_of(value))]).tobytes()
         packed += bytes(-len(packed) % len(field))
         if isinstance(value, Address):
             pointers.append([len(packed), *value])

@@ -3,8 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any
+from types import FunctionType, SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -14,7 +13,8 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.descriptor import cuda_target
 
 from numba_gems.core.gpu import Feature, Target
-from numba_gems.core.program import Binary, Kernel
+from numba_gems.core.params import ParameterType
+from numba_gems.core.program import Binary, Kernel, KernelFunction
 
 from ..declare import for_target
 
@@ -30,12 +30,12 @@ with global_compiler_lock, _row_stack():
     cuda_target.typing_context.refresh()
     cuda_target.target_context.refresh()
 
-from . import emitters, kernel_types, loops, pipeline  # noqa: E402, F401  (importing them registers our types)
+from . import builtins, emitters, kernel_types, loops, pipeline  # noqa: E402, F401  (importing them registers our types)
 
 _SCALARS = {"i32": kernel_types.int32, "i64": kernel_types.int64, "f32": types.float32, "f64": types.float64}
 
 
-def _numba_type(described: Any) -> Any:
+def _numba_type(described: ParameterType) -> types.Type:
     """Translate one entry of `Kernel.signature`."""
     if isinstance(described, str):
         return _SCALARS.get(described) or kernel_types.Pointer(described.removesuffix("*"), kernel_types.GLOBAL)
@@ -54,7 +54,7 @@ def _compiling_for(target: Target) -> Iterator[None]:
         yield
 
 
-def _to_ptx(function: Any, kernel: Kernel, target: Target) -> str:
+def _to_ptx(function: KernelFunction, kernel: Kernel, target: Target) -> str:
     signature = tuple(_numba_type(described) for described in kernel.signature)
     with _compiling_for(target), pipeline.shortened():
         bounds = (kernel.threads, kernel.min_blocks) if kernel.min_blocks else kernel.threads
@@ -122,7 +122,7 @@ def _link(text: str, target: Target) -> Binary:
         nvjitlink.destroy(linker)
 
 
-def check_scalar_function(function: Any, dtype: str, target: Target) -> None:
+def check_scalar_function(function: FunctionType, dtype: str, target: Target) -> None:
     """Compile a caller's function alone, so that the error is about it and not about our kernel."""
     try:
         with _compiling_for(target):
@@ -134,5 +134,5 @@ def check_scalar_function(function: Any, dtype: str, target: Target) -> None:
         raise TypeError(f"the activation {function.__name__} must return a real number, but returns {returned}")
 
 
-def compile_kernel(function: Any, kernel: Kernel, target: Target) -> Binary:
+def compile_kernel(function: KernelFunction, kernel: Kernel, target: Target) -> Binary:
     return _link(_for_linker(_finish_ptx(_to_ptx(function, kernel, target), kernel, target)), target)

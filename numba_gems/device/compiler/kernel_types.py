@@ -1,15 +1,17 @@
 """Teaches Numba our integers and pointers. Its own types and a user's kernels are untouched."""
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba.cuda import types
+from numba.cuda.datamodel import DataModelManager
 from numba.cuda.extending import lower_builtin, lower_cast, models, register_model
-from numba.cuda.typing.templates import AbstractTemplate, infer_global
+from numba.cuda.target import CUDATargetContext as Context
+from numba.cuda.typing.context import BaseContext as TypingContext
+from numba.cuda.typing.templates import AbstractTemplate, Signature, infer_global
 
-from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.dtypes import DTYPES, compute_type, is_float
 from numba_gems.core.gpu import Feature
 
 from ..declare import if_supported
@@ -23,7 +25,7 @@ class Int(types.Type):
         self.bitwidth = bitwidth
         super().__init__(f"i{bitwidth}")
 
-    def unify(self, context: Any, other: Any) -> Any:
+    def unify(self, context: TypingContext, other: types.Type) -> "Int | None":
         return common_int(self, other)
 
 
@@ -36,7 +38,7 @@ class Pointer(types.Type):
 int32, int64 = Int(32), Int(64)
 
 
-def common_int(*given: Any) -> Int | None:
+def common_int(*given: types.Type) -> Int | None:
     """The type of an operation on integers of which at least one is ours."""
     ours = [t for t in given if isinstance(t, Int)]
     if ours and all(is_integer(t) for t in given):
@@ -44,41 +46,44 @@ def common_int(*given: Any) -> Int | None:
     return None
 
 
-def is_integer(given: Any) -> bool:
+def is_integer(given: types.Type) -> bool:
     return isinstance(given, Int | types.Integer | types.Boolean)
 
 
-def storage_type(element: str) -> Any:
-    return {"float32": F32, "float64": ir.DoubleType()}.get(element) or ir.IntType(8 * DTYPES[element].itemsize)
+def storage_type(element: str) -> ir.Type:
+    """A float that the kernel does not compute in is kept as its bits."""
+    bits = 8 * DTYPES[element].itemsize
+    if is_float(element) and compute_type(element) == element:
+        return F32 if bits == 32 else ir.DoubleType()
+    return ir.IntType(bits)
 
 
-def value_type(element: str) -> Any:
+def value_type(element: str) -> types.Type:
     """What reading an element gives."""
-    if "float" in element:
-        return types.float64 if element == "float64" else types.float32
-    return {"uint64": types.uint64, "int64": int64, "uint32": int64}.get(element, int32)
+    name = compute_type(element)
+    return {"int32": int32, "int64": int64}.get(name) or getattr(types, name)
 
 
-def resized(builder: Any, value: Any, wanted: Any, signed: bool) -> Any:
+def resized(builder: ir.IRBuilder, value: ir.Value, wanted: ir.IntType, signed: bool) -> ir.Value:
     if value.type.width >= wanted.width:
         return builder.trunc(value, wanted)
     return builder.sext(value, wanted) if signed else builder.zext(value, wanted)
 
 
-def pure_asm(builder: Any, text: str, constraints: str, result: Any, *operands: Any) -> Any:
+def pure_asm(builder: ir.IRBuilder, text: str, constraints: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
     call = builder.asm(ir.FunctionType(result, [o.type for o in operands]), text, constraints, operands, False)
     call.attributes.add("readnone")
     return call
 
 
-def widened(builder: Any, stored: Any, element: str) -> Any:
+def widened(builder: ir.IRBuilder, stored: ir.Value, element: str) -> ir.Value:
     if element == "float16":
         return pure_asm(builder, "cvt.f32.f16 $0, $1;", "=f,h", F32, stored)
     if element == "bfloat16":
         return builder.bitcast(builder.shl(builder.zext(stored, I32), I32(16)), F32)
-    if "float" in element:
+    if is_float(element):
         return stored
-    return resized(builder, stored, ir.IntType(value_type(element).bitwidth), element.startswith("int"))
+    return resized(builder, stored, ir.IntType(value_type(element).bitwidth), DTYPES[element].kind == "i")
 
 
 _ROUND_TO_16_BITS = {
@@ -98,7 +103,7 @@ _ROUND_TO_ODD = (  # which rounding to fewer bits afterwards cannot tell from th
 )
 
 
-def narrowed(context: Any, builder: Any, value: Any, given: Any, element: str) -> Any:
+def narrowed(context: Context, builder: ir.IRBuilder, value: ir.Value, given: types.Type, element: str) -> ir.Value:
     if element == "float16" and given == types.float64:
         return pure_asm(builder, "cvt.rn.f16.f64 $0, $1;", "=h,d", I16, value)
     if element == "bfloat16" and given == types.float64:
@@ -106,18 +111,18 @@ def narrowed(context: Any, builder: Any, value: Any, given: Any, element: str) -
     value = context.cast(builder, value, given, value_type(element))
     if element in _ROUND_TO_16_BITS:
         return pure_asm(builder, _ROUND_TO_16_BITS[element], "=h,f", I16, value)
-    return value if "float" in element else builder.trunc(value, storage_type(element))
+    return value if is_float(element) else builder.trunc(value, storage_type(element))
 
 
 @register_model(Int)
 class _IntModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, given: Int) -> None:
+    def __init__(self, manager: DataModelManager, given: Int) -> None:
         super().__init__(manager, given, ir.IntType(given.bitwidth))
 
 
 @register_model(Pointer)
 class _PointerModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, given: Pointer) -> None:
+    def __init__(self, manager: DataModelManager, given: Pointer) -> None:
         super().__init__(manager, given, storage_type(given.element).as_pointer(given.space))
 
 
@@ -127,35 +132,44 @@ class _PointerModel(models.PrimitiveModel):
 @lower_cast(types.IntegerLiteral, Int)
 @lower_cast(types.Boolean, Int)
 @lower_cast(types.BooleanLiteral, Int)
-def _cast_integer(context: Any, builder: Any, given: Any, wanted: Any, value: Any) -> Any:
+def _cast_integer(
+    context: Context, builder: ir.IRBuilder, given: types.Type, wanted: types.Type, value: ir.Value
+) -> ir.Value:
     if isinstance(given, types.Literal):
         return ir.IntType(wanted.bitwidth)(int(given.literal_value))
     return resized(builder, value, ir.IntType(wanted.bitwidth), getattr(given, "signed", isinstance(given, Int)))
 
 
 @lower_cast(Int, types.Float)
-def _cast_to_float(context: Any, builder: Any, given: Any, wanted: Any, value: Any) -> Any:
+def _cast_to_float(
+    context: Context, builder: ir.IRBuilder, given: types.Type, wanted: types.Type, value: ir.Value
+) -> ir.Value:
     return builder.sitofp(value, context.get_value_type(wanted))
 
 
 @lower_cast(Int, types.Boolean)
-def _cast_to_bool(context: Any, builder: Any, given: Any, wanted: Any, value: Any) -> Any:
+def _cast_to_bool(
+    context: Context, builder: ir.IRBuilder, given: types.Type, wanted: types.Type, value: ir.Value
+) -> ir.Value:
     return builder.icmp_signed("!=", value, value.type(0))
 
 
-def typing_rule(function: Any, rule: Callable[..., Any]) -> None:
-    def generic(self: Any, args: Any, kws: Any) -> Any:
+def typing_rule(function: Callable[..., object], rule: Callable[..., Signature | None]) -> None:
+    def generic(self: AbstractTemplate, args: Sequence[types.Type], kws: dict[str, types.Type]) -> Signature | None:
         return rule(*args)
 
     infer_global(function)(type("Rule", (AbstractTemplate,), {"key": function, "generic": generic}))
 
 
-def _integer_operator(functions: list[Any], emit: Callable[..., Any], compares: bool = False) -> None:
-    def rule(*args: Any) -> Any:
+_BinaryOp = Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]
+
+
+def _integer_operator(functions: list[Callable[..., object]], emit: _BinaryOp, compares: bool = False) -> None:
+    def rule(*args: types.Type) -> Signature | None:
         common = common_int(*args) if len(args) == 2 else None
         return common and (types.boolean if compares else common)(*args)
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def lower(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
         common = common_int(*signature.args)
         return emit(builder, *(context.cast(builder, v, t, common) for v, t in zip(args, signature.args, strict=True)))
 
@@ -168,12 +182,12 @@ def _integer_operator(functions: list[Any], emit: Callable[..., Any], compares: 
 
 
 def _define_integer_operators() -> None:
-    def instruction(name: str) -> Callable[..., Any]:
+    def instruction(name: str) -> _BinaryOp:
         # Promising no overflow lets LLVM fold constants into addresses.
         flags = ["nsw"] if name in ("add", "sub", "mul") else []
         return lambda builder, a, b: getattr(builder, name)(a, b, flags=flags)
 
-    def comparison(symbol: str) -> Callable[..., Any]:
+    def comparison(symbol: str) -> _BinaryOp:
         return lambda builder, a, b: builder.icmp_signed(symbol, a, b)
 
     arithmetic = {"add": "add", "sub": "sub", "mul": "mul", "floordiv": "udiv", "mod": "urem"}
@@ -192,24 +206,24 @@ typing_rule(bool, lambda a: types.boolean(a) if isinstance(a, Int) else None)
 
 
 @lower_builtin(operator.neg, Int)
-def _negate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _negate(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
     return builder.neg(args[0])
 
 
 @lower_builtin(bool, Int)
-def _truth(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _truth(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
     return context.cast(builder, args[0], signature.args[0], types.boolean)
 
 
-def _offset_type(index: Any) -> Int:
+def _offset_type(index: types.Type) -> Int:
     return index if isinstance(index, Int) else int32
 
 
-def _stepping(pointer: Any, index: Any = None) -> Any:
+def _type_of_offset(pointer: types.Type, index: types.Type | None = None) -> Signature | None:
     return pointer(pointer, _offset_type(index)) if isinstance(pointer, Pointer) and is_integer(index) else None
 
 
-def _reading(container: Any, index: Any) -> Any:
+def _type_of_load(container: types.Type, index: types.Type) -> Signature | None:
     if isinstance(container, Pointer) and is_integer(index):
         return value_type(container.element)(container, _offset_type(index))
     if isinstance(container, types.UniTuple) and isinstance(index, Int):
@@ -217,42 +231,42 @@ def _reading(container: Any, index: Any) -> Any:
     return None
 
 
-def _writing(pointer: Any, index: Any, value: Any) -> Any:
+def _type_of_store(pointer: types.Type, index: types.Type, value: types.Type) -> Signature | None:
     return types.none(pointer, _offset_type(index), value) if isinstance(pointer, Pointer) else None
 
 
 for _function in (operator.add, operator.iadd, operator.sub, operator.isub):
-    typing_rule(_function, _stepping)
-typing_rule(operator.getitem, _reading)
-typing_rule(operator.setitem, _writing)
+    typing_rule(_function, _type_of_offset)
+typing_rule(operator.getitem, _type_of_load)
+typing_rule(operator.setitem, _type_of_store)
 
 
 @lower_builtin(operator.add, Pointer, Int)
 @lower_builtin(operator.iadd, Pointer, Int)
-def _step_forward(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _step_forward(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
     return builder.gep(args[0], [args[1]])
 
 
 @lower_builtin(operator.sub, Pointer, Int)
 @lower_builtin(operator.isub, Pointer, Int)
-def _step_back(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _step_back(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
     return builder.gep(args[0], [builder.neg(args[1])])
 
 
 @lower_builtin(operator.getitem, Pointer, Int)
-def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _load(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
     return widened(builder, builder.load(builder.gep(args[0], [args[1]])), signature.args[0].element)
 
 
 @lower_builtin(operator.setitem, Pointer, Int, types.Any)
-def _write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _store(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
     pointer, _, given = signature.args
     builder.store(narrowed(context, builder, args[2], given, pointer.element), builder.gep(args[0], [args[1]]))
     return context.get_dummy_value()
 
 
 @lower_builtin(operator.getitem, types.UniTuple, Int)
-def _choose_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _choose_item(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
     # Selects, which fold once the index is a constant, where Numba would use a switch and a bounds check.
     items, index = args
     chosen = builder.extract_value(items, 0)

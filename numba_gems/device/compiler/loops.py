@@ -1,11 +1,14 @@
 """Loops over our integers. An `unrolled` one always unrolls and a `range` never does; Numba has no such pragma."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import ir
 from numba.cuda import cgutils, types
-from numba.cuda.core.imputils import RefType, iternext_impl
+from numba.cuda.core.imputils import RefType, _IternextResult, iternext_impl
+from numba.cuda.datamodel import DataModelManager
 from numba.cuda.extending import lower_builtin, models, register_model
+from numba.cuda.target import CUDATargetContext as Context
+from numba.cuda.typing.templates import Signature
 
 from .kernel_types import Int, common_int, typing_rule
 
@@ -18,18 +21,20 @@ class Loop(types.SimpleIteratorType):
 
 @register_model(Loop)
 class _LoopModel(models.StructModel):
-    def __init__(self, manager: Any, given: Loop) -> None:
+    def __init__(self, manager: DataModelManager, given: Loop) -> None:
         counter = given.yield_type
         super().__init__(manager, given, [("counter", types.CPointer(counter)), ("stop", counter), ("step", counter)])
 
 
-def new_loop(context: Any, builder: Any, loop: Loop, start: Any, stop: Any, step: Any) -> Any:
+def new_loop(
+    context: Context, builder: ir.IRBuilder, loop: Loop, start: ir.Value, stop: ir.Value, step: ir.Value
+) -> ir.Value:
     state = cgutils.create_struct_proxy(loop)(context, builder)
     state.counter, state.stop, state.step = cgutils.alloca_once_value(builder, start), stop, step
     return state._getvalue()
 
 
-def _counting(*bounds: Any) -> Any:
+def _counting(*bounds: types.Type) -> Signature | None:
     counter = common_int(*bounds)
     return counter and Loop(counter, False)(*[counter] * len(bounds))
 
@@ -40,7 +45,7 @@ typing_rule(range, _counting)
 @lower_builtin(range, Int)
 @lower_builtin(range, Int, Int)
 @lower_builtin(range, Int, Int, Int)
-def _range(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _range(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
     """Counts upwards only."""
     start, stop = (args[0].type(0), args[0]) if len(args) == 1 else args[:2]
     return new_loop(context, builder, signature.return_type, start, stop, args[2] if len(args) == 3 else stop.type(1))
@@ -48,7 +53,9 @@ def _range(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @lower_builtin("iternext", Loop)
 @iternext_impl(RefType.UNTRACKED)
-def _next(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+def _next(
+    context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value], result: _IternextResult
+) -> None:
     loop = signature.args[0]
     state = cgutils.create_struct_proxy(loop)(context, builder, args[0])
     counter = builder.load(state.counter)
@@ -59,7 +66,7 @@ def _next(context: Any, builder: Any, signature: Any, args: Any, result: Any) ->
     result.yield_(counter)
 
 
-def _blocks_before(head: Any) -> set[Any]:
+def _blocks_before(head: ir.Block) -> set[ir.Block]:
     """Those that can be reached without passing `head`."""
     reached, waiting = set(), [head.function.entry_basic_block]
     while waiting:
@@ -72,7 +79,7 @@ def _blocks_before(head: Any) -> set[Any]:
     return reached
 
 
-def close_all(module: Any) -> None:
+def close_all(module: ir.Module) -> None:
     """End each loop with one block that steps its counter and carries the pragma.
 
     LLVM would merge an empty block with the end of an inner loop, and lose the pragma with it.

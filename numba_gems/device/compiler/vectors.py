@@ -1,15 +1,16 @@
 """Loads and stores of several elements in one instruction, which Numba never makes by itself."""
 
-from typing import Any
-
 from llvmlite import ir
+from numba.cuda.target import CUDATargetContext as Context
 
 from numba_gems.core.dtypes import DTYPES
 
 from . import kernel_types as kt
 
 
-def _accesses(builder: Any, start: Any, pointer: Any, count: int) -> tuple[list[Any], int, int]:
+def _accesses(
+    builder: ir.IRBuilder, start: ir.Value, pointer: kt.Pointer, count: int
+) -> tuple[list[ir.Value], int, int]:
     """Cut a run into vectors of words: their addresses, their bytes, and the elements in a word."""
     itemsize = DTYPES[pointer.element].itemsize
     size = itemsize if pointer.space == kt.PRIVATE else min(count * itemsize, 16)
@@ -20,30 +21,32 @@ def _accesses(builder: Any, start: Any, pointer: Any, count: int) -> tuple[list[
     return [builder.bitcast(first, vector.as_pointer(pointer.space)) for first in firsts], size, per_word
 
 
-def _opaque(builder: Any, word: Any) -> Any:
+def _opaque(builder: ir.IRBuilder, word: ir.Value) -> ir.Value:
     """Hides what a word is made of, or LLVM would split a vector of narrow elements into several accesses."""
     letter = "r" if word.type.width == 32 else "h"
     return kt.pure_asm(builder, f"mov.b{word.type.width} $0, $1;", f"={letter},{letter}", word.type, word)
 
 
-def _parts(builder: Any, value: Any) -> list[Any]:
+def _parts(builder: ir.IRBuilder, value: ir.Value) -> list[ir.Value]:
     if not isinstance(value.type, ir.VectorType):
         return [value]
     return [builder.extract_element(value, kt.I32(i)) for i in range(value.type.count)]
 
 
-def _joined(builder: Any, parts: list[Any]) -> Any:
+def _joined(builder: ir.IRBuilder, parts: list[ir.Value]) -> ir.Value:
     vector = ir.Constant(ir.VectorType(parts[0].type, len(parts)), ir.Undefined)
     for i, part in enumerate(parts):
         vector = builder.insert_element(vector, part, kt.I32(i))
     return parts[0] if len(parts) == 1 else vector
 
 
-def _groups(items: list[Any], size: int) -> list[list[Any]]:
+def _groups(items: list[ir.Value], size: int) -> list[list[ir.Value]]:
     return [items[first : first + size] for first in range(0, len(items), size)]
 
 
-def _predicated_load(builder: Any, address: Any, size: int, condition: Any, is_lazy: bool) -> list[Any]:
+def _predicated_load(
+    builder: ir.IRBuilder, address: ir.Value, size: int, condition: ir.Value, is_lazy: bool
+) -> list[ir.Value]:
     wanted = address.type.pointee
     word, count = (wanted.element, wanted.count) if isinstance(wanted, ir.VectorType) else (wanted, 1)
     bits = 8 * size // count
@@ -63,7 +66,14 @@ def _predicated_load(builder: Any, address: Any, size: int, condition: Any, is_l
     return [builder.trunc(each, word) if bits == 8 else builder.bitcast(each, word) for each in words]
 
 
-def load(builder: Any, start: Any, pointer: Any, count: int, condition: Any = None, is_lazy: bool = False) -> list[Any]:
+def load(
+    builder: ir.IRBuilder,
+    start: ir.Value,
+    pointer: kt.Pointer,
+    count: int,
+    condition: ir.Value | None = None,
+    is_lazy: bool = False,
+) -> list[ir.Value]:
     addresses, size, per_word = _accesses(builder, start, pointer, count)
     if condition is None:
         words = [word for address in addresses for word in _parts(builder, builder.load(address, align=size))]
@@ -75,7 +85,14 @@ def load(builder: Any, start: Any, pointer: Any, count: int, condition: Any = No
     return [item for word in words for item in _parts(builder, builder.bitcast(_opaque(builder, word), elements))]
 
 
-def store(context: Any, builder: Any, start: Any, pointer: Any, items: list[Any], source: Any) -> None:
+def store(
+    context: Context,
+    builder: ir.IRBuilder,
+    start: ir.Value,
+    pointer: kt.Pointer,
+    items: list[ir.Value],
+    source: kt.Pointer,
+) -> None:
     """Converts the items, which were loaded through a pointer of type `source`."""
     if pointer.element != source.element:
         values = [kt.widened(builder, item, source.element) for item in items]
