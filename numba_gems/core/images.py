@@ -1,4 +1,4 @@
-"""Images in the standard order (batch, channels, *spatial), and how general kernels walk them."""
+"""Images in the standard order (batch, channels, *spatial), and how general kernels index them."""
 
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ def strided(image: Array) -> Strided:
     return Strided(image.pointer, Int64(batch), Int64(channel), tuple(map(Int64, [0] * (3 - len(spatial)) + spatial)))
 
 
-class Walk(NamedTuple):
+class IndexSpace(NamedTuple):
     """Numbers an image's elements in memory order. One of the two channel counts is 1."""
 
     total: int
@@ -39,7 +39,7 @@ class Walk(NamedTuple):
     inner_channels: FastDivmod
 
 
-def walk(image: Array) -> Walk:
+def index_space(image: Array) -> IndexSpace:
     outer, inner = (1, image.shape[1]) if channels_are_innermost(image) else (image.shape[1], 1)
     spatial = (1,) * (5 - image.ndim) + image.shape[2:]
-    return Walk(Int64(image.size), fast_divmod64(outer), tuple(map(fast_divmod64, spatial)), fast_divmod64(inner))
+    return IndexSpace(Int64(image.size), fast_divmod64(outer), tuple(map(fast_divmod64, spatial)), fast_divmod64(inner))

@@ -1,6 +1,7 @@
 """A planned call: what to allocate and which kernels to launch."""
 
 import contextlib
+import enum
 import importlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -13,25 +14,37 @@ from .array import Array, dense_strides
 from .errors import ArgumentValueError
 from .gpu import Gpu
 from .op import Result
-from .params import INT32_MAX, Address, ParameterType, round_up, type_of
+from .params import INT32_MAX, Address, ParameterType, Pointer, round_up, type_of
 
 # A call's buffers are these two, then its operands, then its results.
 WORKSPACE, ERROR_FLAG, FIRST_OPERAND = 0, 1, 2
 
 # The error flag is mapped host memory of the calling thread: a fault's number, then a word for an answer.
-FAULTS = (
-    "",
-    *(f"max_unpool{rank}d: an index lies outside the output's plane" for rank in (1, 2, 3)),
-    "repeat_interleave: repeats has a negative count, or its sum is not output_size",
-)
 ERROR_FLAG_BYTES = 16
 _WORTH_SPREADING_US = 5  # a shorter call gains more from starting beside the one before it
+
+
+class FaultCode(enum.IntEnum):
+    """Bad data that only a kernel can find."""
+
+    UNPOOL1D_INDEX = 1
+    UNPOOL2D_INDEX = 2
+    UNPOOL3D_INDEX = 3
+    REPEAT_COUNTS = 4
+
+
+FAULT_MESSAGES = {
+    FaultCode.UNPOOL1D_INDEX: "max_unpool1d: an index lies outside the output's plane",
+    FaultCode.UNPOOL2D_INDEX: "max_unpool2d: an index lies outside the output's plane",
+    FaultCode.UNPOOL3D_INDEX: "max_unpool3d: an index lies outside the output's plane",
+    FaultCode.REPEAT_COUNTS: "repeat_interleave: repeats has a negative count, or its sum is not output_size",
+}
 
 
 class Fault(NamedTuple):
     """A kernel reports bad data with `fault.flag[0] = fault.number`."""
 
-    flag: Any
+    flag: Pointer
     number: int
 
 
@@ -170,9 +183,9 @@ class Program:
         self._spreads = next((o.microseconds for o in options if o.config == self.config), 0) > _WORTH_SPREADING_US
         return self.config
 
-    def fault(self, operation: str) -> Fault:
+    def fault(self, code: FaultCode) -> Fault:
         self.uses_error_flag = True
-        return Fault(Address(ERROR_FLAG, 0, "int32"), [message.split(":")[0] for message in FAULTS].index(operation))
+        return Fault(Address(ERROR_FLAG, 0, "int32").pointer, code.value)
 
     def answer(self) -> Address:
         self.uses_error_flag = True

@@ -3,9 +3,8 @@
 The copy in shared memory is shifted to have the same misalignment as the original; `mirror` finds it.
 """
 
-from typing import Any
-
 from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.params import Pointer
 
 from .declare import device_function
 from .memory import cp_async, misalignment, move, viewed_as
@@ -13,12 +12,12 @@ from .threads import thread_index
 
 
 @device_function
-def mirror(shared: Any, original: Any) -> Any:
+def mirror(shared: Pointer, original: Pointer) -> Pointer:
     return shared + misalignment(original)
 
 
 @device_function
-def _store_vector(target: Any, source: Any) -> None:
+def _store_vector(target: Pointer, source: Pointer) -> None:
     move(viewed_as(target, "int32"), viewed_as(source, "int32"), 4)
 
 
@@ -28,7 +27,7 @@ def run_copier(dtype: str, threads: int, to_shared: bool) -> device_function:
     copy_vector = cp_async if to_shared else _store_vector
 
     @device_function
-    def copy_run(target: Any, source: Any, count: int) -> None:
+    def copy_run(target: Pointer, source: Pointer, count: int) -> None:
         thread = thread_index()
         head = min(-misalignment(source) & (per_vector - 1), count)
         tail = count - (count - head) % per_vector

@@ -1,8 +1,9 @@
 """Coordinates and window ranges for kernels that learn their window at run time."""
 
-from typing import Any
+from typing import NamedTuple
 
-from numba_gems.core.images import Strided, Walk
+from numba_gems.core.images import IndexSpace, Strided
+from numba_gems.core.params import Pointer
 from numba_gems.core.window import RuntimeAxis
 
 from .arithmetic import divide64, i64
@@ -11,35 +12,35 @@ from .memory import stepped
 
 
 @device_function
-def spatial_coordinates(index: int, walk: Walk) -> tuple[int, int, int, int]:
+def spatial_coordinates(index: int, space: IndexSpace) -> tuple[int, int, int, int]:
     """What is left of `index` above the three spatial axes, then z, y and x."""
-    index, x = divide64(index, walk.spatial[2])
-    index, y = divide64(index, walk.spatial[1])
-    index, z = divide64(index, walk.spatial[0])
+    index, x = divide64(index, space.spatial[2])
+    index, y = divide64(index, space.spatial[1])
+    index, z = divide64(index, space.spatial[0])
     return index, z, y, x
 
 
 @device_function
-def coordinates(index: int, walk: Walk) -> tuple[int, int, int, int, int]:
+def coordinates(index: int, space: IndexSpace) -> tuple[int, int, int, int, int]:
     """Batch, channel, z, y and x of the element that comes at `index` in memory."""
-    index, inner_channel = divide64(index, walk.inner_channels)
-    index, z, y, x = spatial_coordinates(index, walk)
-    batch, outer_channel = divide64(index, walk.outer_channels)
+    index, inner_channel = divide64(index, space.inner_channels)
+    index, z, y, x = spatial_coordinates(index, space)
+    batch, outer_channel = divide64(index, space.outer_channels)
     return batch, inner_channel + outer_channel, z, y, x
 
 
-def placer(rank: int) -> device_function:
+def coordinate_finder(rank: int) -> device_function:
     @device_function
-    def place(index: int, walk: Walk) -> tuple[int, int, int, int, int]:
+    def coordinates_of(index: int, space: IndexSpace) -> tuple[int, int, int, int, int]:
         """`coordinates`, without the divisions by axes that an image of this rank lacks."""
-        index, inner_channel = divide64(index, walk.inner_channels)
-        index, x = divide64(index, walk.spatial[2])
-        index, y = divide64(index, walk.spatial[1]) if rank > 1 else (index, i64(0))
-        index, z = divide64(index, walk.spatial[0]) if rank > 2 else (index, i64(0))
-        batch, outer_channel = divide64(index, walk.outer_channels)
+        index, inner_channel = divide64(index, space.inner_channels)
+        index, x = divide64(index, space.spatial[2])
+        index, y = divide64(index, space.spatial[1]) if rank > 1 else (index, i64(0))
+        index, z = divide64(index, space.spatial[0]) if rank > 2 else (index, i64(0))
+        batch, outer_channel = divide64(index, space.outer_channels)
         return batch, inner_channel + outer_channel, z, y, x
 
-    return place
+    return coordinates_of
 
 
 @device_function
@@ -49,14 +50,22 @@ def offset_in(image: Strided, batch: int, channel: int, z: int, y: int, x: int) 
 
 
 @device_function
-def element(image: Strided, batch: int, channel: int, z: int, y: int, x: int) -> Any:
+def element(image: Strided, batch: int, channel: int, z: int, y: int, x: int) -> Pointer:
     return image.data + offset_in(image, batch, channel, z, y, x)
 
 
+class Plane(NamedTuple):
+    """One channel of one image, with 32-bit steps."""
+
+    data: Pointer
+    z_step: int
+    y_step: int
+    x_step: int
+
+
 @device_function
-def at(plane: Any, z: int, y: int, x: int) -> Any:
-    """For a plane given as its pointer and its three 32-bit steps."""
-    return stepped(stepped(plane[0], y * plane[2] + x * plane[3]), z * plane[1])
+def at(plane: Plane, z: int, y: int, x: int) -> Pointer:
+    return stepped(stepped(plane.data, y * plane.y_step + x * plane.x_step), z * plane.z_step)
 
 
 @device_function

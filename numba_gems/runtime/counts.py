@@ -9,7 +9,7 @@ from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.op import Op, Options
 from numba_gems.core.types import Shaped
 from numba_gems.ops.repeat import REPEAT_EVENLY, SUM_COUNTS
-from numba_gems.ops.repeat.plan import SATURATED
+from numba_gems.ops.repeat.kernels.prefix_sum import SATURATED
 from numba_gems.ops.repeat.spec import RepeatSpec, check_total
 
 from . import captures, dispatch, error_flag, foreign, gpus, host, libraries

@@ -3,7 +3,7 @@
 import ctypes
 import threading
 
-from numba_gems.core.program import ERROR_FLAG_BYTES, FAULTS
+from numba_gems.core.program import ERROR_FLAG_BYTES, FAULT_MESSAGES, FaultCode
 
 from . import captures, gpus
 from .gpus import driver
@@ -72,4 +72,5 @@ def raise_pending_fault() -> None:
                 gpus.wait_for_all_devices()  # or a kernel that is still running could report it again
             finally:
                 flag.fault.value = 0
-            raise DeviceFault(f"{FAULTS[number]}. The device found this in an earlier call, whose result is not valid.")
+            message = FAULT_MESSAGES[FaultCode(number)]
+            raise DeviceFault(f"{message}. The device found this in an earlier call, whose result is not valid.")

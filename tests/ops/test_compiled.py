@@ -95,7 +95,7 @@ MOVING = {
         "pool_strips", direction__name="INDICES", channels_inner=False
     ),
     "strips of bytes": call(ng.max_pool2d, empty(8, 64, 56, 56, dtype="uint8", channels_last=True), 2).reaches(
-        "pool_strips", direction__name="VALUES", channels_inner=True, lanes=8
+        "pool_strips", direction__name="VALUES", channels_inner=True, vector=8
     ),
     "staged strips": call(ng.max_pool2d_with_indices, empty(128, 512, 7, 7, dtype="bfloat16"), 3, 1, 1, 2).reaches(
         "pool_staged_strips", direction__name="INDICES"
@@ -121,7 +121,7 @@ MOVING = {
     ),
     "gradient of repeats": call(sum_repeats, empty(2, 9, 3), np.array([4, 5]), 2).reaches("scan_segments sum_repeats"),
     "average in parts": call(ng.adaptive_avg_pool2d, empty(1, 1, 1001, 1001), 1).reaches(
-        "average_general average_general", reads_parts=True
+        "average_general average_general", reads_partials=True
     ),
     "long filter": call(ng.conv1d, empty(1, 1, 9000), empty(1, 1, 5000), algorithm="direct").reaches(
         "convolve_directly", compensates=True

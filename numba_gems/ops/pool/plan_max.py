@@ -1,28 +1,27 @@
 """Plans max pooling, its gradient and unpooling: on strips where they apply, else on the general kernels."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.images import standard, strided, walk
+from numba_gems.core.images import index_space, standard, strided
 from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_divmod64
-from numba_gems.core.program import WORKSPACE, ByName, Kernel, Program
+from numba_gems.core.program import WORKSPACE, FaultCode, Kernel, KernelFunction, Program
 from numba_gems.core.window import Window
 
 from . import plan_strips
+from .kernels import max_general, unpool
+from .kernels.max_general import MaxPoolConfig
+from .kernels.strip_layout import PoolPass
+from .kernels.unpool import CLAIM, CLEAR, WRITE, Phases, UnpoolConfig
 from .spec import MaxPoolBackwardSpec, MaxPoolSpec, MaxUnpoolSpec
-from .strip_layout import Pass
 
-THREADS = 128
-CLEAR, CLAIM, WRITE = range(3)  # the phases of `unpool_anywhere`
-
-
-class GeneralPool(NamedTuple):
-    dtype: str
-    with_indices: bool = True
+_BLOCKS_PER_SM = 8
+_MIN_ELEMENTS_PER_THREAD = 64  # of a plane that several blocks unpool
+_INDEX_FAULTS = {1: FaultCode.UNPOOL1D_INDEX, 2: FaultCode.UNPOOL2D_INDEX, 3: FaultCode.UNPOOL3D_INDEX}
 
 
 def _signless(array: Array) -> Array:
@@ -31,11 +30,18 @@ def _signless(array: Array) -> Array:
 
 
 def _launch_general(
-    program: Program, name: str, config: GeneralPool, result: Array, window: Window, *arrays: Array
+    program: Program,
+    build: Callable[[MaxPoolConfig], KernelFunction],
+    config: MaxPoolConfig,
+    result: Array,
+    window: Window,
+    *arrays: Array,
 ) -> None:
     program.algorithm, program.config = "general", config
-    kernel = Kernel(ByName("pool.kernels.max_general", name), config, THREADS)
-    program.launch(kernel, ceil_div(result.size, THREADS), *map(strided, arrays), walk(result), window.at_run_time)
+    kernel = Kernel(build, config, max_general.THREADS)
+    program.launch(
+        kernel, ceil_div(result.size, kernel.threads), *map(strided, arrays), index_space(result), window.at_run_time
+    )
 
 
 def max_pool(program: Program, spec: MaxPoolSpec[Array], maxima: Array, positions: Array | None = None) -> None:
@@ -44,12 +50,12 @@ def max_pool(program: Program, spec: MaxPoolSpec[Array], maxima: Array, position
     if pooled.size == 0:
         return
     if strips := plan_strips.fit(
-        program.gpu, Pass.INDICES if with_indices else Pass.VALUES, window, image, pooled, indices
+        program.gpu, PoolPass.INDICES if with_indices else PoolPass.VALUES, window, image, pooled, indices
     ):
         strips.launch(program)
     else:
-        config = GeneralPool(image.dtype.name, with_indices)
-        _launch_general(program, "max_pool_general", config, pooled, window, image, pooled, indices)
+        config = MaxPoolConfig(image.dtype.name, with_indices)
+        _launch_general(program, max_general.max_pool_general, config, pooled, window, image, pooled, indices)
 
 
 def max_pool_backward(program: Program, spec: MaxPoolBackwardSpec[Array], result: Array) -> None:
@@ -57,11 +63,11 @@ def max_pool_backward(program: Program, spec: MaxPoolBackwardSpec[Array], result
     window = spec.window
     if image.size == 0:
         return
-    if strips := plan_strips.fit(program.gpu, Pass.BACKWARD, window, image, pooled, indices):
+    if strips := plan_strips.fit(program.gpu, PoolPass.BACKWARD, window, image, pooled, indices):
         strips.launch(program)
     else:
-        config = GeneralPool(image.dtype.name)
-        _launch_general(program, "max_pool_backward_general", config, image, window, image, pooled, indices)
+        config = MaxPoolConfig(image.dtype.name)
+        _launch_general(program, max_general.max_pool_backward_general, config, image, window, image, pooled, indices)
 
 
 def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> None:
@@ -76,33 +82,33 @@ def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> N
     # Indices from pooling lie in their own windows, which strips handle at full speed. They report
     # any other, and only then does the general kernel do its work.
     strips = (
-        plan_strips.fit(program.gpu, Pass.UNPOOL, window, image, pooled, indices)
+        plan_strips.fit(program.gpu, PoolPass.UNPOOL, window, image, pooled, indices)
         if plan_strips.is_large(image)
         else None
     )
-    strays = Address(WORKSPACE, 0, "int32")
+    stray_flag = Address(WORKSPACE, 0, "int32")
     program.algorithm = "general"
     if strips:
-        strays = program.scratch([1], np.dtype("int32")).address
-        program.launch(Kernel(ByName("pool.kernels.unpool", "clear_flag"), None, 1), 1, strays)
-        strips.launch(program, strays)
+        stray_flag = program.scratch([1], np.dtype("int32")).address
+        program.launch(Kernel(unpool.clear_flag, None, 1), 1, stray_flag)
+        strips.launch(program, stray_flag)
 
     # A block can take a plane through all phases alone. A few large planes need more blocks, and so more launches.
-    planes, resident = math.prod(shape[:2]), 8 * program.gpu.multiprocessors
-    parts = max(1, min(resident // planes, math.prod(window.size) // (64 * THREADS)))
-    kernel = Kernel(ByName("pool.kernels.unpool", "unpool_anywhere"), (winners.dtype.name, bool(strips)), THREADS)
-    for phases in [(CLEAR, WRITE)] if parts == 1 else [(phase, phase) for phase in (CLEAR, CLAIM, WRITE)]:
+    planes, resident = math.prod(shape[:2]), _BLOCKS_PER_SM * program.gpu.multiprocessors
+    splits = max(1, min(resident // planes, math.prod(window.size) // (_MIN_ELEMENTS_PER_THREAD * unpool.THREADS)))
+    kernel = Kernel(unpool.unpool_anywhere, UnpoolConfig(winners.dtype.name, bool(strips)), unpool.THREADS)
+    for phases in [Phases(CLEAR, WRITE)] if splits == 1 else [Phases(phase, phase) for phase in (CLEAR, CLAIM, WRITE)]:
         program.launch(
             kernel,
-            min(planes * parts, resident),
+            min(planes * splits, resident),
             *map(strided, (image, pooled, indices)),
             winners.address,
-            walk(image),
-            walk(pooled),
+            index_space(image),
+            index_space(pooled),
             Int64(planes),
             fast_divmod64(shape[1]),
-            fast_divmod64(parts),
+            fast_divmod64(splits),
             phases,
-            strays,
-            program.fault(f"max_unpool{spec.format.rank}d"),
+            stray_flag,
+            program.fault(_INDEX_FAULTS[spec.format.rank]),
         )

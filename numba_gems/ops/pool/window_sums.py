@@ -2,71 +2,55 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from numba_gems.core import reduction
 from numba_gems.core.array import Array, dense_strides
 from numba_gems.core.dtypes import DTYPES, compute_type
-from numba_gems.core.images import channels_are_innermost, strided, walk
-from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64
-from numba_gems.core.program import ByName, Kernel, Program
-from numba_gems.core.reduction import THREADS, Loads, Reduction
+from numba_gems.core.images import channels_are_innermost, index_space, strided
+from numba_gems.core.params import (
+    INT32_MAX,
+    Int64,
+    ceil_div,
+    fast_divmod,
+    fast_divmod64,
+)
+from numba_gems.core.program import Kernel, Program
+from numba_gems.core.reduction import THREADS, ReductionPlan
 from numba_gems.core.window import Window
 
 from . import plan_strips
-from .strip_layout import Pass
+from .kernels.avg_general import AvgAxis, AvgBackwardConfig, AvgConfig, average_backward_general, average_general
+from .kernels.divisor import AvgDivisor, in_accumulator_type
+from .kernels.strip_layout import PoolPass
 
-_LONGEST_IN_STRIPS = 64  # terms along an axis, which strips add without compensation
-_WORTH_A_TEAM = 32  # taps of a window that shares none with its neighbours
-
-
-class Shares(NamedTuple):
-    """A window's sum is divided by `override` or, if that is 0, by how many of its taps lie from `low` to `high`."""
-
-    override: Any
-    low: tuple[int, ...]
-    high: tuple[int, ...]
+_MAX_STRIP_TERMS = 64  # terms along an axis, which strips add without compensation
+_MIN_TAPS_FOR_A_GROUP = 32  # taps of a window that shares none with its neighbours
+_MIN_TAPS_FOR_A_PLANE = 16  # the same, where a plane has one window
+_MAX_CHANNEL_STRIP_ROWS = 4
+_MAX_PLAIN_TERMS = 16  # that the gradient adds without compensation
 
 
-class Ranges(NamedTuple):
-    """Window `o` runs from `o * step // per - before` up to `(o * step + reach) // per - before`."""
+class WindowRange(NamedTuple):
+    """An `AvgAxis` in plain integers."""
 
-    step: FastDivmod
-    per: FastDivmod
+    step: int
+    per: int
     reach: int
     before: int
     size: int
     output: int
 
 
-class Averaging(NamedTuple):
-    loads: Loads
-    rank: int
-    writes_parts: bool = False  # several teams share each window, and their sums lie in a row
-    reads_parts: bool = False
-
-
-class Spreading(NamedTuple):
-    """A thread of the gradient writes several channels, or several columns that lie in the same windows."""
-
-    accumulator_type: str
-    rank: int
-    channels: int
-    columns: int
-    compensates: bool
-
-
 class Windows(NamedTuple):
-    ranges: list[tuple[int, ...]]  # the fields of each `Ranges`
+    ranges: list[WindowRange]
     counted: list[tuple[int, int]]
     override: int
     fixed: Window | None
 
     @property
     def output(self) -> tuple[int, ...]:
-        return tuple(axis[-1] for axis in self.ranges)
+        return tuple(axis.output for axis in self.ranges)
 
     @property
     def box(self) -> list[int]:
@@ -79,7 +63,7 @@ class Windows(NamedTuple):
         return [min(ceil_div(reach, step), output) for step, _, reach, _, _, output in self.ranges]
 
     @property
-    def grain(self) -> int:
+    def granularity(self) -> int:
         """What divides the ends of all windows on the last axis."""
         step, per, reach, before, size, _ = self.ranges[-1]
         return math.gcd(step, reach, before, size) if per == 1 else 1
@@ -89,90 +73,92 @@ def _simplified(windows: Windows, image: Array, pooled: Array) -> tuple[Windows,
     """Where a window holds whole rows that follow each other in memory, they become one row."""
     ranges, counted = list(windows.ranges), list(windows.counted)
     if windows.fixed:
-        ranges = [(a.stride, 1, a.kernel, a.before, a.size, a.output) for a in windows.fixed.axes]
+        ranges = [WindowRange(a.stride, 1, a.kernel, a.before, a.size, a.output) for a in windows.fixed.axes]
     while len(ranges) > 1 and (rows := image.merged(image.ndim - 2)).ndim < image.ndim:
-        (step, per, *lengths, output), (_, _, reach, before, size, count) = ranges[-2:]
-        if per > 1 or count > 1 or before or reach < size or counted[-1] != (0, size):
+        outer, (_, _, reach, before, size, count) = ranges[-2:]
+        if outer.per > 1 or count > 1 or before or reach < size or counted[-1] != (0, size):
             break
-        ranges[-2:] = [(step * size, 1, *(length * size for length in lengths), output)]
+        ranges[-2:] = [
+            WindowRange(outer.step * size, 1, outer.reach * size, outer.before * size, outer.size * size, outer.output)
+        ]
         counted[-2:] = [(counted[-2][0] * size, counted[-2][1] * size)]
         image, pooled = rows, pooled.merged(pooled.ndim - 2)
     return Windows(ranges, counted, windows.override, None), image, pooled
 
 
-def _geometry(windows: Windows, accumulator_type: str) -> tuple[tuple[Ranges, ...], Shares]:
+def _geometry(windows: Windows, accumulator_type: str) -> tuple[tuple[AvgAxis, ...], AvgDivisor]:
     """In three axes."""
     missing = 3 - len(windows.ranges)
-    ranges = [(1, 1, 1, 0, 1, 1)] * missing + windows.ranges
-    axes = tuple(Ranges(fast_divmod64(step), fast_divmod64(per), *map(Int64, rest)) for step, per, *rest in ranges)
+    ranges = [WindowRange(1, 1, 1, 0, 1, 1)] * missing + windows.ranges
+    axes = tuple(AvgAxis(fast_divmod64(step), fast_divmod64(per), *map(Int64, rest)) for step, per, *rest in ranges)
     sides = (tuple(map(Int64, side)) for side in zip(*[(0, 1)] * missing, *windows.counted, strict=True))
-    return axes, Shares(np.dtype(accumulator_type).type(windows.override), *sides)
+    return axes, AvgDivisor(in_accumulator_type(windows.override, accumulator_type), *sides)
 
 
 def _average(program: Program, windows: Windows, image: Array, pooled: Array) -> None:
-    first, rank = reduction.plan(program.gpu, image, pooled, windows.box, windows.grain), len(windows.ranges)
-    accumulator_type, parts = first.loads.accumulator_type, first.parts
+    first, rank = reduction.plan(program.gpu, image, pooled, windows.box, windows.granularity), len(windows.ranges)
+    accumulator_type, splits = first.loads.accumulator_type, first.splits
 
-    def start(plan: Reduction, config: Averaging, sums: Array, blocks: int) -> None:
+    def start(plan: ReductionPlan, config: AvgConfig, sums: Array, blocks: int) -> None:
         arguments = (
             plan.source,
             strided(sums),
-            plan.walk,
-            plan.team,
+            plan.space,
+            plan.group,
             *_geometry(windows, accumulator_type),
-            fast_divmod(parts),
+            fast_divmod(splits),
         )
-        kernel = Kernel(ByName("pool.kernels.avg_general", "average_general"), config, THREADS)
+        kernel = Kernel(average_general, config, THREADS)
         program.launch(kernel, blocks, *arguments, shared_bytes=reduction.SHARED_BYTES)
 
-    program.algorithm = "general in parts" if parts > 1 else "general"
-    program.config = Averaging(first.loads, rank, writes_parts=parts > 1)
-    if parts == 1:
+    program.algorithm = "general in parts" if splits > 1 else "general"
+    program.config = AvgConfig(first.loads, rank, writes_partials=splits > 1)
+    if splits == 1:
         start(first, program.config, pooled, first.blocks)
         return
-    partials = program.scratch((*pooled.shape[:-1], pooled.shape[-1] * parts), DTYPES[accumulator_type])
+    partials = program.scratch((*pooled.shape[:-1], pooled.shape[-1] * splits), DTYPES[accumulator_type])
     if channels_are_innermost(image):
         order = (0, *range(2, image.ndim), 1)
         partials = replace(partials, strides=dense_strides(partials.shape, partials.itemsize, order))
-    start(first, program.config, partials, first.blocks * parts)
-    second = reduction.plan(program.gpu, partials, pooled, [parts], 1, may_split=False)
-    start(second, Averaging(second.loads, rank, reads_parts=True), pooled, second.blocks)
+    start(first, program.config, partials, first.blocks * splits)
+    second = reduction.plan(program.gpu, partials, pooled, [splits], 1, may_split=False)
+    start(second, AvgConfig(second.loads, rank, reads_partials=True), pooled, second.blocks)
 
 
-def _spread(program: Program, windows: Windows, image: Array, pooled: Array) -> None:
-    accumulator_type, channels = compute_type(image.dtype.name), reduction.channels_at_once(image, pooled)
-    columns = math.gcd(image.vector(image.ndim - 1), windows.grain)
+def _average_backward(program: Program, windows: Windows, image: Array, pooled: Array) -> None:
+    accumulator_type, channels = compute_type(image.dtype.name), reduction.channels_per_load(image, pooled)
+    columns = math.gcd(image.vector(image.ndim - 1), windows.granularity)
     batches, all_channels, *rest, width = image.shape
-    order = walk(replace(image, shape=(batches, all_channels // channels, *rest, width // columns)))
+    space = index_space(replace(image, shape=(batches, all_channels // channels, *rest, width // columns)))
     program.algorithm = "general"
-    program.config = Spreading(
-        accumulator_type, len(windows.ranges), channels, columns, math.prod(windows.overlaps) > 16
+    program.config = AvgBackwardConfig(
+        accumulator_type, len(windows.ranges), channels, columns, math.prod(windows.overlaps) > _MAX_PLAIN_TERMS
     )
-    kernel = Kernel(ByName("pool.kernels.avg_general", "average_backward_general"), program.config, THREADS)
-    arguments = strided(image), strided(pooled), order, *_geometry(windows, accumulator_type)
-    program.launch(kernel, ceil_div(order.total, THREADS), *arguments)
+    kernel = Kernel(average_backward_general, program.config, THREADS)
+    arguments = strided(image), strided(pooled), space, *_geometry(windows, accumulator_type)
+    program.launch(kernel, ceil_div(space.total, THREADS), *arguments)
 
 
-def _suits_strips(direction: Pass, window: Window, image: Array) -> bool:
+def _suits_strips(direction: PoolPass, window: Window, image: Array) -> bool:
     if not direction.is_forward:
-        return max(ceil_div(axis.kernel, axis.stride) for axis in window.axes) <= _LONGEST_IN_STRIPS
+        return max(ceil_div(axis.kernel, axis.stride) for axis in window.axes) <= _MAX_STRIP_TERMS
     if all(axis.kernel <= axis.stride or axis.output == 1 for axis in window.axes):
         if channels_are_innermost(image):  # the sums of more rows of several channels would spill
-            return window.taps < _WORTH_A_TEAM and window.axes[0].kernel <= 4
-        # With one window a plane, a strip's lanes would each walk a plane of their own.
-        return window.taps < (16 if math.prod(window.output) == 1 else _WORTH_A_TEAM)
-    return max(axis.kernel for axis in window.axes) <= _LONGEST_IN_STRIPS
+            return window.taps < _MIN_TAPS_FOR_A_GROUP and window.axes[0].kernel <= _MAX_CHANNEL_STRIP_ROWS
+        # With one window a plane, a warp's lanes would each walk a plane of their own.
+        return window.taps < (_MIN_TAPS_FOR_A_PLANE if math.prod(window.output) == 1 else _MIN_TAPS_FOR_A_GROUP)
+    return max(axis.kernel for axis in window.axes) <= _MAX_STRIP_TERMS
 
 
-def launch(program: Program, direction: Pass, windows: Windows, image: Array, pooled: Array) -> None:
+def launch(program: Program, direction: PoolPass, windows: Windows, image: Array, pooled: Array) -> None:
     """For standard images, and a result that is not empty."""
     if (
         windows.fixed
         and _suits_strips(direction, windows.fixed, image)
         and (strips := plan_strips.fit(program.gpu, direction, windows.fixed, image, pooled, pooled))
     ):
-        real, override = iter(windows.counted), np.dtype(compute_type(image.dtype.name)).type(windows.override)
+        real, override = iter(windows.counted), in_accumulator_type(windows.override, compute_type(image.dtype.name))
         counted = [next(real) if is_real else (0, INT32_MAX) for is_real in strips.problem.window_axes]
-        strips.launch(program, Shares(override, *zip(*counted, strict=True)))
+        strips.launch(program, AvgDivisor(override, *zip(*counted, strict=True)))
     else:
-        (_average if direction.is_forward else _spread)(program, *_simplified(windows, image, pooled))
+        (_average if direction.is_forward else _average_backward)(program, *_simplified(windows, image, pooled))

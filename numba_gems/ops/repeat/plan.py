@@ -6,66 +6,34 @@ is the widest piece of it, up to 16 bytes, that can be moved in one access.
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
-from numba_gems.core.params import Address, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
-from numba_gems.core.program import ByName, Fault, Kernel, Program
+from numba_gems.core.params import (
+    Address,
+    Int64,
+    ceil_div,
+    fast_divmod,
+    fast_divmod64,
+    round_up,
+)
+from numba_gems.core.program import FaultCode, Kernel, Program
 
 from . import plan_backward
+from .kernels.by_counts import SEGMENT, repeat_by_counts
+from .kernels.evenly import THREADS, RepeatConfig, TileDivmod, UnitArray, repeat_evenly
+from .kernels.prefix_sum import SCAN_ITEMS, SCAN_SHARED_BYTES, RepeatCounts, scan_segments, sum_segments
 from .spec import RepeatBackwardSpec, RepeatSpec, SumCountsSpec
 
-THREADS = 256
-SCAN_ITEMS = 4  # counts that a thread scans at a time, which make one vector of sums
-SCAN_SHARED_BYTES = 128
-FUSED_ITEMS = (1, 5, 17)
-SEGMENT = 128  # rows of a tile's table that one warp completes at a time
+FUSED_ITEMS = (1, 5, 17)  # counts for each thread, where a block scans them all
 TABLE_BYTES = 32768
-SATURATED = 2**62 - 1  # what a sum becomes if it overflows or meets a negative count
-NARROW_LIMIT = 2**30  # below this, counts and positions within a tile are 32-bit
-
-
-class Repeat(NamedTuple):
-    """What a variant is compiled for."""
-
-    word: str  # a unit is `words` of this type
-    words: int
-    lanes: int  # units that a thread gathers into one store
-    vectors: int  # stores for which a thread has loads in flight
-    wide: bool
-    rows_are_units: bool
-    source_axes: int  # after merging, and 0 if contiguous
-    target_axes: int
-    has_outer_axes: bool = False
-    gives_indices: bool = False
-    fused_items: int = 0  # if not 0, each block scans all counts itself, this many a thread
-
-
-class Units(NamedTuple):
-    """An array whose units a kernel finds by their flat index. Axes are innermost first, steps in words."""
-
-    data: Any
-    sizes: tuple[FastDivmod, ...]
-    steps: tuple[int, ...]
-
-
-class Split(NamedTuple):
-    """A number to divide by: once for a tile, in 64 bits, and then within it."""
-
-    of_tile: FastDivmod
-    in_tile: FastDivmod
-
-
-class Counts(NamedTuple):
-    data: Any
-    step: int
-    length: int
-    total: int  # what they must sum to
-    fault: Fault
+MAX_32_BIT_COUNT = 2**30  # below this, counts and positions within a tile are 32-bit
+_BLOCKS_PER_SM = 8
+_SHORT_ROW_UNITS = 64
+_MAX_RESCANNED_COUNTS = 2**20  # over all blocks; more cost more than a launch that scans them once
 
 
 def _as_bytes(array: Array) -> Array:
@@ -82,42 +50,44 @@ def _unit_bytes(row_bytes: int, arrays: list[Array]) -> int:
     return unit
 
 
-def _units(array: Array, unit: int, word: str) -> tuple[Units, int]:
+def _units(array: Array, unit: int, word: str) -> tuple[UnitArray, int]:
     raw = _as_bytes(array)
     shape, strides = (*raw.shape[:-1], raw.shape[-1] // unit), (*raw.strides[:-1], raw.strides[-1] * unit)
     view = replace(raw, shape=shape, strides=strides, dtype=DTYPES[word]).merged()
-    units = Units(
-        view.address, tuple(map(fast_divmod64, view.shape[::-1])), tuple(map(Int64, view.element_strides[::-1]))
+    units = UnitArray(
+        view.pointer, tuple(map(fast_divmod64, view.shape[::-1])), tuple(map(Int64, view.element_strides[::-1]))
     )
     return units, 0 if array.is_contiguous else view.ndim
 
 
-def _split(value: int, wide: bool) -> Split:
-    return Split(fast_divmod64(value), fast_divmod64(value) if wide else fast_divmod(value))
+def _tile_divmod(value: int, wide: bool) -> TileDivmod:
+    return TileDivmod(fast_divmod64(value), fast_divmod64(value) if wide else fast_divmod(value))
 
 
-def _counts(program: Program, counts: Array, total: int) -> Counts:
+def _counts(program: Program, counts: Array, total: int) -> RepeatCounts:
     step = counts.element_strides[0] if counts.ndim else 0
-    return Counts(counts.address, Int64(step), Int64(counts.size), Int64(total), program.fault("repeat_interleave"))
+    return RepeatCounts(
+        counts.pointer, Int64(step), Int64(counts.size), Int64(total), program.fault(FaultCode.REPEAT_COUNTS)
+    )
 
 
-def _segment_sums(program: Program, counts: Counts) -> tuple[Address, int, int]:
+def _segment_sums(program: Program, counts: RepeatCounts) -> tuple[Address, int, int]:
     """Cut the counts into a segment for each block and, if there are several, sum each. Gives their size and number."""
     chunk = THREADS * SCAN_ITEMS
-    per_segment = round_up(max(ceil_div(counts.length, 8 * program.gpu.multiprocessors), 1), chunk)
+    per_segment = round_up(max(ceil_div(counts.length, _BLOCKS_PER_SM * program.gpu.multiprocessors), 1), chunk)
     segments = max(ceil_div(counts.length, per_segment), 1)
     sums = program.scratch([segments], np.dtype("int64")).address
     if segments > 1:
-        kernel = Kernel(ByName("repeat.kernels.prefix_sum", "sum_segments"), None, THREADS)
+        kernel = Kernel(sum_segments, None, THREADS)
         program.launch(kernel, segments, counts, Int64(per_segment), sums, shared_bytes=SCAN_SHARED_BYTES)
     return sums, per_segment, segments
 
 
-def _prefix_sums(program: Program, counts: Counts, dtype: str) -> Address:
+def _prefix_sums(program: Program, counts: RepeatCounts, dtype: str) -> Address:
     """Where each count's copies end. Also checks the counts."""
     sums, per_segment, segments = _segment_sums(program, counts)
     ends = program.scratch([round_up(counts.length, SCAN_ITEMS)], DTYPES[dtype]).address
-    kernel = Kernel(ByName("repeat.kernels.prefix_sum", "scan_segments"), None, THREADS)
+    kernel = Kernel(scan_segments, None, THREADS)
     program.launch(kernel, segments, counts, Int64(per_segment), sums, ends, shared_bytes=SCAN_SHARED_BYTES)
     return ends
 
@@ -127,14 +97,14 @@ def sum_counts(program: Program, spec: SumCountsSpec[Array]) -> None:
     described = _counts(program, spec.counts, 0)
     sums, _, segments = _segment_sums(program, described)
     if segments > 1:
-        described = described._replace(data=sums, step=Int64(1), length=Int64(segments))
-    kernel = Kernel(ByName("repeat.kernels.prefix_sum", "sum_segments"), None, THREADS)
+        described = described._replace(data=sums.pointer, step=Int64(1), length=Int64(segments))
+    kernel = Kernel(sum_segments, None, THREADS)
     program.launch(kernel, 1, described, described.length, program.answer(), shared_bytes=SCAN_SHARED_BYTES)
 
 
 def choose_tile(program: Program, stores: int, searches: bool, short_rows: bool) -> tuple[int, int]:
     """How many vectors a thread has in flight, and how many times it does that. A search wants a large tile."""
-    waves = stores // (8 * THREADS * program.gpu.multiprocessors)
+    waves = stores // (_BLOCKS_PER_SM * THREADS * program.gpu.multiprocessors)
     if waves < 2:
         return 1, 1
     if searches and short_rows:
@@ -142,7 +112,7 @@ def choose_tile(program: Program, stores: int, searches: bool, short_rows: bool)
     return 4 if searches and waves >= 4 else 2, 1
 
 
-def _expand(program: Program, input: Array | None, result: Array, axis: int, counts: int | Counts) -> None:
+def _expand(program: Program, input: Array | None, result: Array, axis: int, counts: int | RepeatCounts) -> None:
     """`axis` is that of the result."""
     row_bytes = math.prod(result.shape[axis + 1 :]) * result.itemsize
     unit = result.itemsize if input is None else _unit_bytes(row_bytes, [input, result])
@@ -150,20 +120,20 @@ def _expand(program: Program, input: Array | None, result: Array, axis: int, cou
     units, row = result.size * result.itemsize // unit, row_bytes // unit
     (source, source_axes), (target, target_axes) = _units(input or result, unit, word), _units(result, unit, word)
     whole_vectors = not target_axes and result.alignment(()) == 16 and units * unit >= 16
-    lanes = 16 // unit if whole_vectors else 1
+    vector_units = 16 // unit if whole_vectors else 1
     period = counts if isinstance(counts, int) else counts.total  # in rows
     has_outer_axes = math.prod(result.shape[:axis]) > 1
     source_rows = 0 if isinstance(counts, int) else counts.length * (1 + has_outer_axes * (1 + TABLE_BYTES // period))
-    wide = max(row, period, source_rows) >= NARROW_LIMIT
-    vectors, passes = choose_tile(program, units // lanes, not isinstance(counts, int), row < 64)
-    tile = THREADS * lanes * vectors
-    config = Repeat(word, max(unit // 8, 1), lanes, vectors, wide, row == 1, source_axes if input else 0, target_axes)
-    shared = (source, target, Int64(units), _split(row, wide), _split(period, wide))
+    wide = max(row, period, source_rows) >= MAX_32_BIT_COUNT
+    vectors, passes = choose_tile(program, units // vector_units, not isinstance(counts, int), row < _SHORT_ROW_UNITS)
+    tile = THREADS * vector_units * vectors
+    config = RepeatConfig(
+        word, max(unit // 8, 1), vector_units, vectors, wide, row == 1, source_axes if input else 0, target_axes
+    )
+    shared = (source, target, Int64(units), _tile_divmod(row, wide), _tile_divmod(period, wide))
     if isinstance(counts, int):
         program.algorithm, program.config = "one count", config
-        program.launch(
-            Kernel(ByName("repeat.kernels.evenly", "repeat_evenly"), config, THREADS), ceil_div(units, tile), *shared
-        )
+        program.launch(Kernel(repeat_evenly, config, THREADS), ceil_div(units, tile), *shared)
         return
 
     entry_bytes = 8 if wide else 4
@@ -171,14 +141,16 @@ def _expand(program: Program, input: Array | None, result: Array, axis: int, cou
     blocks, table_rows = ceil_div(units, tile), round_up(ceil_div(tile, row) + (row > 1), SEGMENT)
     # A second launch costs more than a few blocks that each scan a few counts.
     items = next((items for items in FUSED_ITEMS if counts.length <= items * THREADS), 0)
-    if wide or blocks * items * THREADS > 2**20:
+    if wide or blocks * items * THREADS > _MAX_RESCANNED_COUNTS:
         items = 0
     config = config._replace(has_outer_axes=has_outer_axes, gives_indices=input is None, fused_items=items)
     ends = counts.fault.flag if items else _prefix_sums(program, counts, "int64" if wide else "int32")
     program.algorithm, program.config = "counts, scanned by each block" if items else "counts", config
-    kernel = Kernel(ByName("repeat.kernels.by_counts", "repeat_by_counts"), config, THREADS)
+    kernel = Kernel(repeat_by_counts, config, THREADS)
     shared_bytes = SCAN_SHARED_BYTES + 4 * THREADS * items + entry_bytes * table_rows
-    program.launch(kernel, blocks, *shared, counts, _split(counts.length, wide), ends, tile, shared_bytes=shared_bytes)
+    program.launch(
+        kernel, blocks, *shared, counts, _tile_divmod(counts.length, wide), ends, tile, shared_bytes=shared_bytes
+    )
 
 
 def repeat(program: Program, spec: RepeatSpec[Array], result: Array) -> None:

@@ -1,35 +1,20 @@
 """Plans the gradient of repeat_interleave. Its arrays are seen as signals, whose windows are the runs of copies."""
 
 import math
-from typing import Any, NamedTuple
 
 from numba_gems.core import reduction
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES, compute_type
 from numba_gems.core.images import strided
 from numba_gems.core.params import Address, Int64
-from numba_gems.core.program import WORKSPACE, ByName, Kernel, Program
+from numba_gems.core.program import WORKSPACE, Kernel, Program
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.pool import window_sums
-from numba_gems.ops.pool.strip_layout import Pass
+from numba_gems.ops.pool.kernels.strip_layout import PoolPass
 
-CHUNK = 2048  # copies that are added beforehand, where an element may have many times more
+from .kernels.backward import CHUNK, Runs, SumRepeatsConfig, sum_repeats
 
-
-class Summing(NamedTuple):
-    loads: reduction.Loads
-    chunk_loads: reduction.Loads | None  # if there are sums of chunks to read
-    has_counts: bool
-    writes_chunks: bool
-
-
-class Runs(NamedTuple):
-    """The copies of `length` elements: `each` of every one or, with counts, up to its entry in `ends`."""
-
-    each: int
-    ends: Any  # an `Address` here, and a pointer in the kernel
-    length: int
-    total: int
+_MIN_CHUNKS = 4  # below which a launch to add them does not pay
 
 
 def _as_signals(array: Array) -> Array:
@@ -46,8 +31,8 @@ def _sum_equal_runs(program: Program, repeated: Array, result: Array) -> None:
         image, pooled = _as_signals(repeated), _as_signals(result)
     size, count = image.shape[2], pooled.shape[2]
     window = Window((Axis(size, each, each, output=count),))
-    windows = window_sums.Windows([(each, 1, each, 0, size, count)], [(0, size)], 1, window)
-    window_sums.launch(program, Pass.AVERAGE, windows, image, pooled)
+    windows = window_sums.Windows([window_sums.WindowRange(each, 1, each, 0, size, count)], [(0, size)], 1, window)
+    window_sums.launch(program, PoolPass.AVERAGE, windows, image, pooled)
 
 
 def launch(program: Program, repeated: Array, ends: Address | None, result: Array) -> None:
@@ -56,25 +41,29 @@ def launch(program: Program, repeated: Array, ends: Address | None, result: Arra
     if total and not ends:
         _sum_equal_runs(program, repeated, result)
         return
-    gpu, has_chunks, mean = program.gpu, total > 4 * CHUNK, total // length
+    gpu, has_chunks, mean = program.gpu, total > _MIN_CHUNKS * CHUNK, total // length
     chunks = program.scratch((outer, total // CHUNK * has_chunks, inner), DTYPES[compute_type(repeated.dtype.name)])
     image, chunks, result = map(_as_signals, (repeated, chunks, result))
-    runs = Runs(Int64(CHUNK * has_chunks), ends or Address(WORKSPACE, 0, "int64"), Int64(length), Int64(total))
+    runs = Runs(
+        Int64(CHUNK * has_chunks), (ends or Address(WORKSPACE, 0, "int64")).pointer, Int64(length), Int64(total)
+    )
 
-    def start(plan: reduction.Reduction, config: Summing, sums: Array, earlier: reduction.Source) -> None:
-        kernel = Kernel(ByName("repeat.kernels.backward", "sum_repeats"), config, reduction.THREADS)
-        arguments = plan.source, earlier, strided(sums), plan.walk, plan.team, runs
+    def start(
+        plan: reduction.ReductionPlan, config: SumRepeatsConfig, sums: Array, earlier: reduction.ReductionInput
+    ) -> None:
+        kernel = Kernel(sum_repeats, config, reduction.THREADS)
+        arguments = plan.source, earlier, strided(sums), plan.space, plan.group, runs
         program.launch(kernel, plan.blocks, *arguments, shared_bytes=reduction.SHARED_BYTES)
 
     last = reduction.plan(gpu, image, result, [mean], 1, total, may_split=False)
-    program.algorithm, program.config = "runs", Summing(last.loads, None, bool(ends), False)
+    program.algorithm, program.config = "runs", SumRepeatsConfig(last.loads, None, bool(ends), False)
     if not has_chunks:
         start(last, program.config, result, last.source)
         return
     # Where most chunks lie inside a run, adding them all costs less than finding out which.
     first = reduction.plan(gpu, image, chunks, [CHUNK], CHUNK, may_split=False)
-    start(first, Summing(first.loads, None, mean < 2 * CHUNK, True), chunks, first.source)
+    start(first, SumRepeatsConfig(first.loads, None, mean < 2 * CHUNK, True), chunks, first.source)
     summed = reduction.plan(gpu, chunks, chunks, [1], 1, total, may_split=False)
     chunk_loads = summed.loads._replace(channels=last.loads.channels)
-    program.algorithm, program.config = "runs in chunks", Summing(last.loads, chunk_loads, True, False)
+    program.algorithm, program.config = "runs in chunks", SumRepeatsConfig(last.loads, chunk_loads, True, False)
     start(last, program.config, result, summed.source)

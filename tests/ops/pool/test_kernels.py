@@ -23,7 +23,7 @@ def forced(path, rows=2, staged_bytes=4096):
     """Send problems of any size down one path, where it can take them."""
 
     def tiling(gpu, problem):
-        return plan_strips.Tiling(rows, problem.max_lanes, 32, staged_bytes * (path == "staged strips"))
+        return plan_strips.StripTiling(rows, problem.max_vector, 32, staged_bytes * (path == "staged strips"))
 
     patches = {"fit": lambda *_: None} if path == "general" else {"LARGE": 0, "choose_tiling": tiling}
     with mock.patch.multiple(plan_strips, **patches), mock.patch.dict(dispatch.prepared_calls, clear=True):

@@ -41,7 +41,7 @@ PATHS = {
         "FUSED_ITEMS": (),
         "choose_tile": lambda program, stores, searches, short_rows: (2, 1 + searches),
     },
-    "64-bit positions": {"NARROW_LIMIT": 0},
+    "64-bit positions": {"MAX_32_BIT_COUNT": 0},
 }
 
 
@@ -81,7 +81,7 @@ def test_short_rows_along_an_inner_axis(kernels, shape, most):
 def test_one_count_stores_whole_vectors_and_needs_no_workspace(kernels, dtype):
     input = np.arange(1501).astype(dtype)
     planned = kernels.explain(repeat_interleave, input, 3)
-    assert (planned.config.lanes * input.itemsize, planned.workspace_bytes) == (16, 0)
+    assert (planned.config.vector_units * input.itemsize, planned.workspace_bytes) == (16, 0)
     assert_same(kernels.call(repeat_interleave, input, 3), np.repeat(input, 3))
 
 

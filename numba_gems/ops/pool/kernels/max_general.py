@@ -1,11 +1,13 @@
 """Max pooling and its gradient for any window and any strides: a thread for each element of the result."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from numba_gems.core.dtypes import compute_type
-from numba_gems.core.images import Strided, Walk
+from numba_gems.core.images import IndexSpace, Strided
+from numba_gems.core.program import KernelFunction
+from numba_gems.core.window import RuntimeAxis
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import i64
 from numba_gems.device.declare import device_function
@@ -14,25 +16,32 @@ from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, thread_index
 from numba_gems.device.windows import coordinates, element, is_tap, taps_inside, windows_reaching
 
-from ..plan_max import THREADS, GeneralPool
+THREADS = 128
+
+
+class MaxPoolConfig(NamedTuple):
+    dtype: str
+    with_indices: bool = True
 
 
 @device_function
-def beats(value: Any, best: Any) -> Any:
+def beats(value: float, best: float) -> bool:
     """Among equal values the first stays, and among NaNs the last."""
     return (value > best) | (value != value)
 
 
-def max_pool_general(config: GeneralPool) -> Any:
+def max_pool_general(config: MaxPoolConfig) -> KernelFunction:
     with_indices, value_type = config.with_indices, compute_type(config.dtype)
     lowest = np.float32(-np.inf) if "float" in config.dtype else int(np.iinfo(config.dtype).min)
 
     @cuda.jit
-    def kernel(image: Strided, pooled: Strided, indices: Strided, walk: Walk, axes: Any) -> None:
+    def kernel(
+        image: Strided, pooled: Strided, indices: Strided, space: IndexSpace, axes: tuple[RuntimeAxis, ...]
+    ) -> None:
         index = i64(block_index()) * THREADS + thread_index()
-        if index >= walk.total:
+        if index >= space.total:
             return
-        batch, channel, out_z, out_y, out_x = coordinates(index, walk)
+        batch, channel, out_z, out_y, out_x = coordinates(index, space)
         depth, height, width = axes
         front, back = taps_inside(out_z, depth)
         top, bottom = taps_inside(out_y, height)
@@ -57,16 +66,18 @@ def max_pool_general(config: GeneralPool) -> Any:
     return kernel
 
 
-def max_pool_backward_general(config: GeneralPool) -> Any:
+def max_pool_backward_general(config: MaxPoolConfig) -> KernelFunction:
     value_type, is_float = compute_type(config.dtype), "float" in config.dtype
 
     @cuda.jit
-    def kernel(image: Strided, pooled: Strided, indices: Strided, walk: Walk, axes: Any) -> None:
+    def kernel(
+        image: Strided, pooled: Strided, indices: Strided, space: IndexSpace, axes: tuple[RuntimeAxis, ...]
+    ) -> None:
         """Each element gathers from the windows that chose it, so the sum has one order and needs no atomics."""
         index = i64(block_index()) * THREADS + thread_index()
-        if index >= walk.total:
+        if index >= space.total:
             return
-        batch, channel, z, y, x = coordinates(index, walk)
+        batch, channel, z, y, x = coordinates(index, space)
         depth, height, width = axes
         front, back = windows_reaching(z, depth)
         top, bottom = windows_reaching(y, height)

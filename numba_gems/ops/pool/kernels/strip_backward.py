@@ -1,45 +1,44 @@
-"""One thread's share of the tuned gradient and of unpooling: the cell of the image that a strip's strides span.
+"""The gradient of max pooling, and unpooling. A thread writes the cell of the image that its strip's strides span.
 
 The thread reads each window that reaches its cell once, and compares its index with that window's taps there.
 So sums have one order, there are no atomics, and an index that is no tap of its window matches nothing.
 """
 
-from typing import Any
-
 from numba_gems.core.dtypes import compute_type
+from numba_gems.core.params import Pointer, Registers
 from numba_gems.device.arithmetic import divide, i32, inside, select, unrolled
 from numba_gems.device.declare import device_function, ptx
 from numba_gems.device.memory import move, registers
-from numba_gems.device.windows import at
+from numba_gems.device.windows import Plane, at
 
-from ..strip_layout import Geometry, Pass, Strips
+from .strip_layout import PoolPass, StripConfig, StripGeometry
 
 
-def cell_storer(config: Strips) -> device_function:
-    (first, middle, last), lanes = config.axes, config.lanes
+def cell_storer(config: StripConfig) -> device_function:
+    (first, middle, last), vector = config.axes, config.vector
     depth, height, width = config.rows * first.stride, middle.stride, last.stride
-    run = width if config.joined else 1
-    run_values = run * lanes
+    run = width if config.vector_stores else 1
+    run_values = run * vector
 
     @device_function
-    def store_cell(image: Any, cell: Any, strip: int, y: int, x: int, shape: Geometry) -> None:
+    def store_cell(image: Plane, cell: Registers, strip: int, y: int, x: int, shape: StripGeometry) -> None:
         for dz in unrolled(depth):
             for dy in unrolled(height):
                 for part in unrolled(width // run):
                     at_z, at_y, at_x = strip * depth + dz, y * height + dy, x * width + part * run
                     if (at_z < shape.size[0]) & (at_y < shape.size[1]) & (at_x < shape.size[2]):
                         target = at(image, at_z, at_y, at_x)
-                        move(target, cell + ((dz * height + dy) * width + part * run) * lanes, run_values)
+                        move(target, cell + ((dz * height + dy) * width + part * run) * vector, run_values)
 
     return store_cell
 
 
-def backward_strip(config: Strips) -> device_function:
+def backward_strip(config: StripConfig) -> device_function:
     first, middle, last = config.axes
-    windows, lanes, value_type, index_type = config.rows, config.lanes, compute_type(config.dtype), config.index_dtype
-    unpooling = config.direction is Pass.UNPOOL
+    windows, vector, value_type, index_type = config.rows, config.vector, compute_type(config.dtype), config.index_dtype
+    unpooling = config.direction is PoolPass.UNPOOL
     depth, height, width = windows * first.stride, middle.stride, last.stride  # of the cell
-    cell_values = depth * height * width * lanes
+    cell_values = depth * height * width * vector
     reach = [axis.outputs_of(size) for axis, size in zip(config.axes, (depth, height, width), strict=True)]
     if unpooling:  # the strip's own windows too, even if padding moves them off the cell
         reach = [range(min(r.start, 0), max(r.stop, own)) for r, own in zip(reach, (windows, 1, 1), strict=True)]
@@ -47,7 +46,7 @@ def backward_strip(config: Strips) -> device_function:
     store_cell = cell_storer(config)
 
     @device_function
-    def hand_out(cell: Any, index: int, value: Any, dz: int, dy: int, dx: int, shape: Geometry) -> None:
+    def scatter(cell: Registers, index: int, value: float, dz: int, dy: int, dx: int, shape: StripGeometry) -> None:
         """Give `value` to that tap of a window which `index` names; all counted from the cell's corner."""
         for tap_z in unrolled(first.kernel):
             z = dz * first.stride - first.before + tap_z * first.dilation
@@ -56,12 +55,12 @@ def backward_strip(config: Strips) -> device_function:
                 for tap_x in unrolled(last.kernel):
                     x = dx * last.stride - last.before + tap_x * last.dilation
                     if inside(z, depth) & inside(y, height) & inside(x, width):
-                        tap = ((z * height + y) * width + x) * lanes
+                        tap = ((z * height + y) * width + x) * vector
                         is_chosen = index == z * shape.pitch[0] + y * shape.pitch[1] + x
                         cell[tap] = select(is_chosen, value if unpooling else cell[tap] + value, cell[tap])
 
     @device_function
-    def is_own_tap(index: int, out_z: int, out_y: int, out_x: int, shape: Geometry) -> bool:
+    def is_own_tap(index: int, out_z: int, out_y: int, out_x: int, shape: StripGeometry) -> bool:
         z, rest = divide(max(index, 0), shape.by_pitch[0])
         y, x = divide(rest, shape.by_pitch[1])
         along_first = (shape.pitch[0] == 0) | inside(z - out_z * first.stride + first.before, first.kernel)
@@ -71,12 +70,18 @@ def backward_strip(config: Strips) -> device_function:
 
     @device_function
     def gather_strip(
-        image: Any, pooled: Any, indices: Any, strip: int, y: int, x: int, shape: Geometry, strays: Any
+        image: Plane,
+        pooled: Plane,
+        indices: Plane,
+        strip: int,
+        y: int,
+        x: int,
+        shape: StripGeometry,
+        stray_flag: Pointer,
     ) -> None:
-        """Each array comes as its plane's pointer and its three steps."""
         cell = registers(cell_values, value_type)
-        value = registers(lanes, value_type)
-        chosen = registers(lanes, index_type)
+        value = registers(vector, value_type)
+        chosen = registers(vector, index_type)
         for i in unrolled(cell_values):
             cell[i] = 0
         corner = strip * depth * shape.pitch[0] + y * height * shape.pitch[1] + x * width
@@ -92,15 +97,15 @@ def backward_strip(config: Strips) -> device_function:
                     at_x = clamp(out_x, shape.output[2])
                     exists = ones_if_inside(out_z, shape.output[0]) & ones_if_inside(out_y, shape.output[1])
                     exists &= ones_if_inside(out_x, shape.output[2])
-                    move(value, at(pooled, at_z, at_y, at_x), lanes)
-                    move(chosen, at(indices, at_z, at_y, at_x), lanes)
-                    for lane in unrolled(lanes):
-                        index = select(inside(chosen[lane], exists & (2**31 - 1)), i32(chosen[lane]), -1)
-                        hand_out(cell + lane, index - corner, value[lane], dz, dy, dx, shape)
+                    move(value, at(pooled, at_z, at_y, at_x), vector)
+                    move(chosen, at(indices, at_z, at_y, at_x), vector)
+                    for item in unrolled(vector):
+                        index = select(inside(chosen[item], exists & (2**31 - 1)), i32(chosen[item]), -1)
+                        scatter(cell + item, index - corner, value[item], dz, dy, dx, shape)
                         if unpooling and inside(dz, windows) & (dy == 0) & (dx == 0):
                             has_stray |= (exists != 0) & (not is_own_tap(index, out_z, out_y, out_x, shape))
         if has_stray:
-            strays[0] = 1
+            stray_flag[0] = 1
 
         store_cell(image, cell, strip, y, x, shape)
 

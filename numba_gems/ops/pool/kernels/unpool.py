@@ -1,10 +1,10 @@
 """Unpooling with any indices. Among duplicates the last wins, so each place first learns who its writer is."""
 
-from typing import Any
+from typing import NamedTuple
 
-from numba_gems.core.images import Strided, Walk
-from numba_gems.core.params import FastDivmod
-from numba_gems.core.program import Fault
+from numba_gems.core.images import IndexSpace, Strided
+from numba_gems.core.params import FastDivmod, Pointer
+from numba_gems.core.program import Fault, KernelFunction
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide64, i64, inside
 from numba_gems.device.declare import device_function
@@ -12,29 +12,40 @@ from numba_gems.device.memory import ATOMIC_MAX
 from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
 from numba_gems.device.windows import element, spatial_coordinates
 
-from ..plan_max import CLAIM, CLEAR, THREADS, WRITE
+THREADS = 128
+CLEAR, CLAIM, WRITE = range(3)
 
 
-def clear_flag(config: None) -> Any:
+class UnpoolConfig(NamedTuple):
+    winner_type: str
+    only_after_strays: bool  # strips ran first, and their result stands unless they set the flag
+
+
+class Phases(NamedTuple):
+    first: int
+    last: int
+
+
+def clear_flag(config: None) -> KernelFunction:
     @cuda.jit
-    def kernel(flag: Any) -> None:
+    def kernel(flag: Pointer) -> None:
         flag[0] = 0
 
     return kernel
 
 
 @device_function
-def _plane_size(walk: Walk) -> int:
-    return walk.spatial[0].value * walk.spatial[1].value * walk.spatial[2].value
+def _plane_size(space: IndexSpace) -> int:
+    return space.spatial[0].value * space.spatial[1].value * space.spatial[2].value
 
 
 @device_function
-def _in_plane(image: Strided, walk: Walk, batch: int, channel: int, index: int) -> Any:
-    _, z, y, x = spatial_coordinates(index, walk)
+def _in_plane(image: Strided, space: IndexSpace, batch: int, channel: int, index: int) -> Pointer:
+    _, z, y, x = spatial_coordinates(index, space)
     return element(image, batch, channel, z, y, x)
 
 
-def unpool_anywhere(config: tuple[str, bool]) -> Any:
+def unpool_anywhere(config: UnpoolConfig) -> KernelFunction:
     winner_type, only_after_strays = config
     atomic_max = ATOMIC_MAX[winner_type]
 
@@ -43,30 +54,30 @@ def unpool_anywhere(config: tuple[str, bool]) -> Any:
         image: Strided,
         pooled: Strided,
         indices: Strided,
-        all_winners: Any,
-        image_walk: Walk,
-        pooled_walk: Walk,
+        all_winners: Pointer,
+        image_space: IndexSpace,
+        pooled_space: IndexSpace,
         planes: int,
         channels: FastDivmod,
-        parts: FastDivmod,
-        phases: tuple[int, int],
-        strays: Any,
+        splits: FastDivmod,
+        phases: Phases,
+        stray_flag: Pointer,
         fault: Fault,
     ) -> None:
-        if only_after_strays and strays[0] == 0:
+        if only_after_strays and stray_flag[0] == 0:
             return
-        size, step = _plane_size(image_walk), parts.value * THREADS
-        for job in range(i64(block_index()), planes * parts.value, block_count()):
-            plane, part = divide64(job, parts)
+        size, step = _plane_size(image_space), splits.value * THREADS
+        for job in range(i64(block_index()), planes * splits.value, block_count()):
+            plane, split = divide64(job, splits)
             batch, channel = divide64(plane, channels)
-            winners, first = all_winners + plane * size, part * THREADS + thread_index()
-            for phase in range(phases[0], phases[1] + 1):
+            winners, first = all_winners + plane * size, split * THREADS + thread_index()
+            for phase in range(phases.first, phases.last + 1):
                 if phase == CLEAR:
                     for place in range(first, size, step):
                         winners[place] = -1
                 elif phase == CLAIM:
-                    for source in range(first, _plane_size(pooled_walk), step):
-                        index = _in_plane(indices, pooled_walk, batch, channel, source)[0]
+                    for source in range(first, _plane_size(pooled_space), step):
+                        index = _in_plane(indices, pooled_space, batch, channel, source)[0]
                         if inside(index, size):
                             atomic_max(winners + index, source)
                         else:
@@ -74,8 +85,8 @@ def unpool_anywhere(config: tuple[str, bool]) -> Any:
                 elif phase == WRITE:
                     for place in range(first, size, step):
                         winner = i64(winners[place])
-                        value = _in_plane(pooled, pooled_walk, batch, channel, winner)[0] if winner >= 0 else 0
-                        _in_plane(image, image_walk, batch, channel, place)[0] = value
+                        value = _in_plane(pooled, pooled_space, batch, channel, winner)[0] if winner >= 0 else 0
+                        _in_plane(image, image_space, batch, channel, place)[0] = value
                 sync_block()
 
     return kernel

@@ -1,16 +1,29 @@
 """Sums and prefix sums of counts, in 64 bits. A negative count or an overflow saturates every sum it enters."""
 
-from typing import Any
+from typing import NamedTuple
 
+from numba_gems.core.params import Pointer
+from numba_gems.core.program import Fault, KernelFunction
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import i32, i64, inside, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, shared_memory
 from numba_gems.device.threads import block_count, block_index, from_lower_lane, sync_block, thread_index
 
-from ..plan import SATURATED, SCAN_ITEMS, SCAN_SHARED_BYTES, THREADS, Counts
+from .evenly import THREADS
 
 WARPS = THREADS // 32
+SCAN_ITEMS = 4  # counts that a thread scans at a time, which make one vector of sums
+SCAN_SHARED_BYTES = 128
+SATURATED = 2**62 - 1  # what a sum becomes if it overflows or meets a negative count
+
+
+class RepeatCounts(NamedTuple):
+    data: Pointer
+    step: int
+    length: int
+    total: int  # what they must sum to
+    fault: Fault
 
 
 @device_function
@@ -19,7 +32,7 @@ def _plus(a: int, b: int) -> int:
 
 
 @device_function
-def _count_at(counts: Counts, index: int, stop: int) -> int:
+def _count_at(counts: RepeatCounts, index: int, stop: int) -> int:
     count = i64(counts.data[index * counts.step]) if index < stop else i64(0)
     return select(inside(count, SATURATED), count, SATURATED)
 
@@ -45,7 +58,7 @@ def _scan_block(value: int) -> tuple[int, int]:
 
 
 @device_function
-def _scan_chunk(counts: Counts, start: int, carried: int, ends: Any) -> int:
+def _scan_chunk(counts: RepeatCounts, start: int, carried: int, ends: Pointer) -> int:
     """Write where each count of a chunk ends, but never beyond `counts.total`; return the new carry."""
     first = start + thread_index() * SCAN_ITEMS
     sums = registers(SCAN_ITEMS, "int64")
@@ -62,7 +75,7 @@ def _scan_chunk(counts: Counts, start: int, carried: int, ends: Any) -> int:
 
 
 @device_function
-def _check_total(counts: Counts, total: int) -> None:
+def _check_total(counts: RepeatCounts, total: int) -> None:
     if (total != counts.total) & (thread_index() == 0):
         counts.fault.flag[0] = counts.fault.number
 
@@ -71,11 +84,11 @@ def block_scanner(items: int) -> device_function:
     """Lets one block scan `items` counts a thread, or none if that was done before. An odd number suits the banks."""
 
     @device_function
-    def scanned_before(counts: Counts, ends: Any) -> Any:
+    def scanned_before(counts: RepeatCounts, ends: Pointer) -> Pointer:
         return ends
 
     @device_function
-    def scanned_here(counts: Counts, unused: Any) -> Any:
+    def scanned_here(counts: RepeatCounts, unused: Pointer) -> Pointer:
         ends = shared_memory("int32") + SCAN_SHARED_BYTES // 4
         for i in unrolled(items):
             index = i * THREADS + thread_index()
@@ -95,9 +108,9 @@ def block_scanner(items: int) -> device_function:
     return scanned_here if items else scanned_before
 
 
-def sum_segments(config: None) -> Any:
+def sum_segments(config: None) -> KernelFunction:
     @cuda.jit
-    def kernel(counts: Counts, per_segment: int, sums: Any) -> None:
+    def kernel(counts: RepeatCounts, per_segment: int, sums: Pointer) -> None:
         start = block_index() * per_segment
         stop = min(start + per_segment, counts.length)
         own = i64(0)
@@ -111,9 +124,9 @@ def sum_segments(config: None) -> Any:
     return kernel
 
 
-def scan_segments(config: None) -> Any:
+def scan_segments(config: None) -> KernelFunction:
     @cuda.jit
-    def kernel(counts: Counts, per_segment: int, sums: Any, ends: Any) -> None:
+    def kernel(counts: RepeatCounts, per_segment: int, sums: Pointer, ends: Pointer) -> None:
         own = i64(0)
         for earlier in range(thread_index(), block_index(), THREADS):
             own = _plus(own, sums[earlier])

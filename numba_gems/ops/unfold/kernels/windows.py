@@ -1,7 +1,9 @@
 """unfold and fold. A thread keeps its pixels and channels, and goes through the taps a few at a time."""
 
-from typing import Any
+from typing import NamedTuple
 
+from numba_gems.core.params import FastDivmod, Pointer, Registers
+from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, divide64, i32, i64, inside, select, unrolled
 from numba_gems.device.declare import device_function
@@ -9,23 +11,74 @@ from numba_gems.device.memory import load_if, move, registers, stepped
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, thread_index
 
-from ..plan import THREADS, Counts, Folding, Line, Planes, Unfolding
+THREADS = 128
+
+
+class UnfoldConfig(NamedTuple):
+    """A thread moves `windows` x `channels` elements at each tap."""
+
+    value_type: str
+    rank: int
+    windows: int
+    channels: int
+    loads_vectors: bool  # of channels
+    stores_channels: bool  # as its vectors; otherwise windows
+    unroll: int  # taps in flight
+    wide: bool  # indices are 64-bit
+
+
+class FoldConfig(NamedTuple):
+    value_type: str
+    channels: int
+    unroll: int
+    compensates: bool
+    wide: bool  # indices are 64-bit
+
+
+class UnfoldAxis(NamedTuple):
+    """One spatial axis."""
+
+    size: FastDivmod
+    kernel: FastDivmod
+    output: FastDivmod
+    stride: FastDivmod
+    before: int
+    dilation: int
+    step: int  # in the image
+
+
+class UnfoldArray(NamedTuple):
+    """An image, or its columns, for which `steps` has those of a tap and a window."""
+
+    data: Pointer
+    batch: int
+    group: int
+    channel: int
+    steps: tuple[int, ...] = (0, 0)
+
+
+class UnfoldGrid(NamedTuple):
+    threads: int
+    pixels: FastDivmod  # in threads, as are the channels
+    channels: FastDivmod
+    groups: FastDivmod
+    taps: int
 
 
 def _placer(channels: int, channels_inner: bool, wide: bool) -> device_function:
-    counted, split = (i64, divide64) if wide else (i32, divide)
+    as_index, divide_index = (i64, divide64) if wide else (i32, divide)
 
     @device_function
-    def place(image: Planes, columns: Planes, counts: Counts) -> tuple[bool, int, Any, Any]:
+    def place(image: UnfoldArray, columns: UnfoldArray, grid: UnfoldGrid) -> tuple[bool, int, Pointer, Pointer]:
         """Whether this thread has work, its number among the pixels, and its first channel in both arrays."""
-        index = counted(block_index()) * THREADS + thread_index()
-        rest, inner = split(index, counts.channels if channels_inner else counts.pixels)
-        rest, outer = split(rest, counts.pixels if channels_inner else counts.channels)
-        batch, group = split(rest, counts.groups)
+        index = as_index(block_index()) * THREADS + thread_index()
+        rest, inner = divide_index(index, grid.channels if channels_inner else grid.pixels)
+        rest, outer = divide_index(rest, grid.pixels if channels_inner else grid.channels)
+        batch, group = divide_index(rest, grid.groups)
         pixel, channel = (outer, i64(inner) * channels) if channels_inner else (inner, i64(outer) * channels)
         plane = image.data + (batch * image.batch + group * image.group + channel * image.channel)
         return (
-            index < counts.threads,
+            index < grid.threads,
             pixel,
             plane,
             columns.data + (batch * columns.batch + group * columns.group + channel * columns.channel),
@@ -34,28 +87,35 @@ def _placer(channels: int, channels_inner: bool, wide: bool) -> device_function:
     return place
 
 
-def unfold_windows(config: Unfolding) -> Any:
-    value_type, rank, windows, channels, loads_vectors, stores_channels, at_once, wide = config
+def unfold_windows(config: UnfoldConfig) -> KernelFunction:
+    value_type, rank, windows, channels, loads_vectors, stores_channels, unroll, wide = config
     place = _placer(channels, stores_channels, wide)
-    split = divide64 if wide else divide
+    divide_index = divide64 if wide else divide
     integer = "int64" if wide else "int32"
     each = windows * channels
-    held = at_once * windows * channels
+    held = unroll * windows * channels
     corner_count = windows * rank
-    counted = i64 if wide else i32
+    as_index = i64 if wide else i32
 
     @device_function
-    def load_tap(values: Any, plane: Any, image: Planes, corners: Any, tap: int, lines: Any) -> None:
+    def load_tap(
+        values: Registers,
+        plane: Pointer,
+        image: UnfoldArray,
+        corners: Registers,
+        tap: int,
+        axes: tuple[UnfoldAxis, ...],
+    ) -> None:
         reach = registers(rank, integer)
         for axis in unrolled(rank):
-            tap, position = split(tap, lines[axis].kernel)
-            reach[axis] = position * lines[axis].dilation
+            tap, position = divide_index(tap, axes[axis].kernel)
+            reach[axis] = position * axes[axis].dilation
         for window in unrolled(windows):
-            offset, is_real = counted(0), True
+            offset, is_real = as_index(0), True
             for axis in unrolled(rank):
                 position = corners[window * rank + axis] + reach[axis]
-                offset += position * lines[axis].step
-                is_real &= inside(position, lines[axis].size.value)
+                offset += position * axes[axis].step
+                is_real &= inside(position, axes[axis].size.value)
             if loads_vectors:
                 load_if(values + window * channels, stepped(plane, offset), channels, is_real)
             for channel in unrolled(0 if loads_vectors else channels):
@@ -67,8 +127,8 @@ def unfold_windows(config: Unfolding) -> Any:
                 )
 
     @cuda.jit
-    def kernel(image: Planes, columns: Planes, lines: Any, counts: Counts) -> None:
-        has_work, pixel, plane, target = place(image, columns, counts)
+    def kernel(image: UnfoldArray, columns: UnfoldArray, axes: tuple[UnfoldAxis, ...], grid: UnfoldGrid) -> None:
+        has_work, pixel, plane, target = place(image, columns, grid)
         if not has_work:
             return
         corners = registers(corner_count, integer)
@@ -77,14 +137,14 @@ def unfold_windows(config: Unfolding) -> Any:
         for window in unrolled(windows):
             rest = pixel * windows + window
             for axis in unrolled(rank):
-                rest, position = split(rest, lines[axis].output)
-                corners[window * rank + axis] = position * lines[axis].stride.value - lines[axis].before
+                rest, position = divide_index(rest, axes[axis].output)
+                corners[window * rank + axis] = position * axes[axis].stride.value - axes[axis].before
         target = stepped(target, pixel * windows * columns.steps[1])
-        for first in range(counted(0), counts.taps, at_once):
-            for i in unrolled(at_once):
-                load_tap(values + i * each, plane, image, corners, min(first + i, counts.taps - 1), lines)
-            for i in unrolled(at_once):
-                if first + i < counts.taps:
+        for first in range(as_index(0), grid.taps, unroll):
+            for i in unrolled(unroll):
+                load_tap(values + i * each, plane, image, corners, min(first + i, grid.taps - 1), axes)
+            for i in unrolled(unroll):
+                if first + i < grid.taps:
                     at_tap = stepped(target, (first + i) * columns.steps[0])
                     if stores_channels:
                         move(at_tap, values + i * each, channels)
@@ -96,32 +156,32 @@ def unfold_windows(config: Unfolding) -> Any:
     return kernel
 
 
-def fold_windows(config: Folding) -> Any:
-    value_type, channels, at_once, compensates, wide = config
-    place, split, held = _placer(channels, False, wide), divide64 if wide else divide, at_once * channels
+def fold_windows(config: FoldConfig) -> KernelFunction:
+    value_type, channels, unroll, compensates, wide = config
+    place, divide_index, held = _placer(channels, False, wide), divide64 if wide else divide, unroll * channels
 
     @device_function
-    def taps_reaching(position: int, line: Line) -> tuple[int, int]:
+    def taps_reaching(position: int, axis: UnfoldAxis) -> tuple[int, int]:
         """The first to try and the step between them. With dilation, all must be tried."""
-        is_dense = line.dilation == 1
-        return select(is_dense, split(position + line.before, line.stride)[1], 0), select(
-            is_dense, line.stride.value, 1
+        is_dense = axis.dilation == 1
+        return select(is_dense, divide_index(position + axis.before, axis.stride)[1], 0), select(
+            is_dense, axis.stride.value, 1
         )
 
     @device_function
-    def window_of(position: int, tap: int, line: Line) -> tuple[int, bool]:
-        start = position + line.before - tap * line.dilation
-        window, rest = split(max(start, 0), line.stride)
-        return window, (start >= 0) & (rest == 0) & (window < line.output.value) & (tap < line.kernel.value)
+    def window_of(position: int, tap: int, axis: UnfoldAxis) -> tuple[int, bool]:
+        start = position + axis.before - tap * axis.dilation
+        window, rest = divide_index(max(start, 0), axis.stride)
+        return window, (start >= 0) & (rest == 0) & (window < axis.output.value) & (tap < axis.kernel.value)
 
     @cuda.jit
-    def kernel(image: Planes, columns: Planes, lines: Any, counts: Counts) -> None:
+    def kernel(image: UnfoldArray, columns: UnfoldArray, axes: tuple[UnfoldAxis, ...], grid: UnfoldGrid) -> None:
         """Each element gathers from its windows, so its sum has one order and needs no atomics."""
-        has_work, pixel, plane, source = place(image, columns, counts)
+        has_work, pixel, plane, source = place(image, columns, grid)
         if not has_work:
             return
-        across, down = lines
-        y, x = split(pixel, across.size)
+        across, down = axes
+        y, x = divide_index(pixel, across.size)
         (top, down_step), (left, step) = taps_reaching(y, down), taps_reaching(x, across)
         sums, values = registers(channels, value_type), registers(held, value_type)
         totals = registers(channels, value_type)
@@ -129,8 +189,8 @@ def fold_windows(config: Folding) -> Any:
             sums[channel] = totals[channel] = 0
         for r in range(top, down.kernel.value, down_step):
             row, has_row = window_of(y, r, down)
-            for first in range(left, across.kernel.value, at_once * step):
-                for i in unrolled(at_once):
+            for first in range(left, across.kernel.value, unroll * step):
+                for i in unrolled(unroll):
                     column, has_column = window_of(x, first + i * step, across)
                     offset = (r * across.kernel.value + first + i * step) * columns.steps[0]
                     address = stepped(source, offset + (row * across.output.value + column) * columns.steps[1])

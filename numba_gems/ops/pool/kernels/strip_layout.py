@@ -1,4 +1,4 @@
-"""What the tuned pooling kernels are compiled for and called with."""
+"""What the strip kernels are compiled for and called with."""
 
 import enum
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from numba_gems.core.params import FastDivmod
 from numba_gems.core.window import Axis
 
 
-class Pass(enum.IntEnum):
+class PoolPass(enum.IntEnum):
     VALUES = enum.auto()
     INDICES = enum.auto()
     BACKWARD = enum.auto()
@@ -17,36 +17,36 @@ class Pass(enum.IntEnum):
 
     @property
     def is_forward(self) -> bool:
-        return self in (Pass.VALUES, Pass.INDICES, Pass.AVERAGE)
+        return self in (PoolPass.VALUES, PoolPass.INDICES, PoolPass.AVERAGE)
 
     @property
     def has_indices(self) -> bool:
-        return self in (Pass.INDICES, Pass.BACKWARD, Pass.UNPOOL)
+        return self in (PoolPass.INDICES, PoolPass.BACKWARD, PoolPass.UNPOOL)
 
 
-class Strips(NamedTuple):
+class StripConfig(NamedTuple):
     """What a variant is compiled for."""
 
-    direction: Pass
+    direction: PoolPass
     dtype: str
     index_dtype: str
     axes: tuple[Axis, ...]  # without their sizes
     has_middle_axis: bool
     channels_inner: bool
     rows: int  # windows in a strip
-    lanes: int  # adjacent channels that a thread takes as one vector
-    joined: bool  # whether the elements that a window's stride spans are stored as one vector
+    vector: int  # adjacent channels that a thread takes as one vector
+    vector_stores: bool  # whether the elements that a window's stride spans are stored as one vector
     threads: int
 
 
-class Geometry(NamedTuple):
+class StripGeometry(NamedTuple):
     size: tuple[int, ...]
     output: tuple[int, ...]
     pitch: tuple[int, int]  # what a step along the first and the middle axis adds to an index
     by_pitch: tuple[FastDivmod, FastDivmod]
 
 
-class Grid(NamedTuple):
+class StripGrid(NamedTuple):
     """How many threads there are along each axis."""
 
     total: int
@@ -56,7 +56,7 @@ class Grid(NamedTuple):
     last: FastDivmod
 
 
-class Stage(NamedTuple):
+class StagedRows(NamedTuple):
     """Strip `s` of a plane touches its rows from `s * step + start`, and `length` of them."""
 
     step: int
@@ -66,3 +66,9 @@ class Stage(NamedTuple):
     rows: int
     row_size: int
     place: int  # in shared memory, in elements
+
+
+class Stages(NamedTuple):
+    image: StagedRows
+    pooled: StagedRows
+    indices: StagedRows

@@ -1,0 +1,17 @@
+"""What average pooling divides by."""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+
+
+class AvgDivisor(NamedTuple):
+    """A window's sum is divided by `override` or, if that is 0, by how many of its taps lie from `low` to `high`."""
+
+    override: float
+    low: tuple[int, ...]
+    high: tuple[int, ...]
+
+
+def in_accumulator_type(value: int, accumulator_type: str) -> float:
+    return cast(float, np.dtype(accumulator_type).type(value))
