@@ -135,6 +135,9 @@ class Bounds(NamedTuple):
     size: int
 
 
+NO_BOUNDS = (Bounds(0, 0, 0, 0),)  # for a matrix, since a kernel cannot be passed an empty tuple
+
+
 @dataclass(frozen=True)
 class Patches:
     """The im2col matrix of an image, never stored: a row for each window, and columns by tap and then by channel."""
@@ -208,5 +211,5 @@ class Patches:
 Operand = Matrix | Patches
 
 
-def indices_of(factor: Operand) -> tuple[Index, Index, Index]:
-    return (factor.unbounded if isinstance(factor, Patches) else factor).indices
+def indices_of(operand: Operand) -> tuple[Index, Index, Index]:
+    return (operand.unbounded if isinstance(operand, Patches) else operand).indices

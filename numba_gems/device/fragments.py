@@ -1,12 +1,11 @@
 """Warp-wide matrix instructions, for sm_80 and later. Each lane holds a fragment of each matrix.
 
 With `g = lane // 4` and `t = lane % 4`, a 16 x 8 result has (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1).
-Counted in 32-bit words or float64s, the left factor has (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4),
-and the right one has column g at depths t and t + 4.
+Counted in 32-bit words or float64s, the left operand has (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4),
+and the right one has column g at k = t and t + 4.
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ def _load_matrices(transposed: bool) -> Assembly:
 LDMATRIX = {transposed: _load_matrices(transposed) for transposed in (False, True)}
 
 
-def _product(dtype: str, offers: list[Any]) -> np.ndarray:
+def _product(dtype: str, offers: list[list[float]]) -> np.ndarray:
     words = np.array(offers, np.float64 if dtype == "float64" else np.int32).reshape(8, 4, 6)
     left = np.ascontiguousarray(np.block([[words[..., 0], words[..., 2]], [words[..., 1], words[..., 3]]]))
     right = np.ascontiguousarray(np.block([words[..., 4], words[..., 5]]))

@@ -1,7 +1,6 @@
-"""Hopper's barriers, copy engine (TMA) and warpgroup products. The simulator runs none of these."""
+"""Hopper's barriers, TMA and wgmma. The simulator runs none of these."""
 
 import functools
-from typing import Any
 
 from .declare import Assembly, instruction
 
@@ -75,15 +74,15 @@ def wgmma_waiter(sums: int) -> Assembly:
 
 
 @functools.cache
-def wgmma_async(dtype: str, columns: int, *factors: tuple[int, bool]) -> Assembly:
-    """`sums = left @ right.T + (sums if keep else 0)` for 64 rows and a depth of 32 bytes.
+def wgmma_async(dtype: str, columns: int, *operands: tuple[int, bool]) -> Assembly:
+    """`sums = left @ right.T + (sums if keep else 0)` for 64 rows and 32 bytes of K.
 
-    Each factor is described by the bytes of its swizzled rows and by whether it is transposed. Its operand is
+    Each operand is described by the bytes of its swizzled rows and by whether it is transposed. Its argument is
     the low word of a matrix descriptor: the address over 16, and above it the distance between boxes.
     """
     shape = {"float16": "k16.f32.f16.f16", "bfloat16": "k16.f32.bf16.bf16", "float32": "k8.f32.tf32.tf32"}[dtype]
-    left, right = ({128: 1, 64: 2, 32: 3}[span] << 30 | span // 2 for span, _ in factors)  # swizzle, 8 rows over 16
-    transposes = "".join(f", {int(transposed)}" for _, transposed in factors) * (dtype != "float32")
+    left, right = ({128: 1, 64: 2, 32: 3}[span] << 30 | span // 2 for span, _ in operands)  # swizzle, 8 rows over 16
+    transposes = "".join(f", {int(transposed)}" for _, transposed in operands) * (dtype != "float32")
     return instruction(
         f"{{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, $keep, 0; mov.b64 a, {{$left, {left}}};"
         f" mov.b64 b, {{$right, {right}}};"
@@ -101,7 +100,7 @@ STMATRIX = {
     )
     for transposed in (False, True)
 }
-UNPACK: dict[str, Any] = {
+UNPACK = {
     dtype: instruction(
         f"{{ .reg .b16 low, high; mov.b32 {{low, high}}, $word;"
         f" cvt.f32.{suffix} $pair0, low; cvt.f32.{suffix} $pair1, high; }}",

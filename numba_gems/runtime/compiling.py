@@ -16,7 +16,7 @@ from typing import cast
 from numba_gems.core.gpu import Target
 from numba_gems.core.program import Binary, Kernel, KernelFunction
 from numba_gems.core.user_function import UserFunction
-from numba_gems.ops.gemm.epilogue import EpilogueConfig
+from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig
 
 from . import cache
 from .gpus import driver_version

@@ -168,11 +168,11 @@ MULTIPLYING = {
     "ragged product": on_tensor_cores(
         call(ng.addmm, empty(4095), empty(4095, 4095), empty(4095, 4095).T, activation="gelu"),
         "copy_padded {}",
-        ending__activation="gelu",
+        epilogue__activation="gelu",
     ),
     "split product": on_tensor_cores(call(ng.linear, *[empty(256, 65536, dtype="bfloat16")] * 2), "{} sum_parts"),
     "product with a residual": on_tensor_cores(
-        call(ng.baddbmm, *[empty(8, 512, 512)] * 3, activation="silu"), ending__activation="silu"
+        call(ng.baddbmm, *[empty(8, 512, 512)] * 3, activation="silu"), epilogue__activation="silu"
     ),
     "float32 product": call(ng.mm, *[empty(2048, 2048, dtype="float32")] * 2, activation="tanh").reaches(
         "gemm_tiled", loop="fma", left__is_async={75: False, ...: True}
@@ -186,7 +186,7 @@ MULTIPLYING = {
 }
 ACTIVATING = {
     f"float64 {name}": call(ng.mm, *[empty(8, 8, dtype="float64")] * 2, activation=name).reaches(
-        "gemm_tiled", ending__activation=name, ending__sum_type="float64"
+        "gemm_tiled", epilogue__activation=name, epilogue__accumulator_type="float64"
     )
     for name in ("gelu", "silu", "tanh", "hardswish")
 }

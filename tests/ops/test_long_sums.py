@@ -195,7 +195,7 @@ def test_a_long_dot_product(on_gpu, split_k):
 def test_no_accumulator_of_a_large_product_takes_an_unbounded_sum(kernels, dtype, longest):
     factor = np.broadcast_to(full(1, 2**19, dtype=dtype), (4096, 2**19))
     config = kernels.explain(ng.mm, factor, factor.T).config
-    assert math.ceil(2**19 / config.parts) <= 1.1 * longest
+    assert math.ceil(2**19 / config.splits) <= 1.1 * longest
 
 
 def test_long_sums_repeat_to_the_bit(on_gpu):

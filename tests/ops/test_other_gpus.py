@@ -119,9 +119,9 @@ def test_the_largest_tile_on_ragged_edges_keeps_a_nan(sm, dtype, launched):
     left, right = (random.integers(-3, 4, shape).astype(dtype) for shape in ((300, 1000), (1000, 520)))
     left[299, 999] = np.nan
     configs = backends.configs_of(cupy, ng.mm, left, right, activation="relu", split_k=1)
-    config = max(configs, key=lambda config: config.tile.rows * config.tile.columns)
+    config = max(configs, key=lambda config: config.tile.m * config.tile.n)
     actual = cupy.call(ng.mm, left, right, activation="relu", config=config)
-    assert config.tile.rows >= 64 and launched[-1].kernel.config.loop == config.loop
+    assert config.tile.m >= 64 and launched[-1].kernel.config.loop == config.loop
     assert_ran_as(sm, launched)
     backends.assert_equal(actual, ng.mm(left, right, activation="relu"))
     assert np.isnan(actual[299].astype(float)).all()

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
+from numba_gems.core.images import Strided
 from numba_gems.core.matrix import index_map, merged
 from numba_gems.core.params import ceil_div, fast_divmod
 from numba_gems.core.program import Candidate, Kernel, Program
-from numba_gems.ops.gemm.epilogue import EpilogueConfig, EpilogueParams, epilogue_config, epilogue_params
+from numba_gems.ops.gemm.epilogue import epilogue_config, epilogue_params
+from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig, EpilogueParams
 
 from . import direct_costs as costs
 from .direct_problem import DirectProblem, lies_along_channels, most_in_a_vector, slots_in_a_block, ungrouped
@@ -47,7 +49,7 @@ def thread_map(direct: DirectProblem, shape: TileShape, all_slots: int, slots: i
     return DirectThreadMap(slabs, slots, lanes, fast_divmod(inner), all_slots, per_group, direct.channels[2], *counts)
 
 
-def plan_epilogue(direct: DirectProblem, access: RowAccess) -> tuple[EpilogueConfig, EpilogueParams]:
+def plan_epilogue(direct: DirectProblem, access: RowAccess) -> tuple[EpilogueConfig, EpilogueParams[Strided]]:
     problem, reads, views = direct.problem, [], []
     for term, scale in ((ungrouped(term), scale) for term, scale in problem.terms):
         fits = most_in_a_vector(term, access.along_channels) >= access.vector

@@ -9,7 +9,7 @@ from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us, soft_max
-from numba_gems.ops.gemm.epilogue import EpilogueConfig
+from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig
 
 from . import phases
 from .direct import plan_epilogue

@@ -11,24 +11,24 @@ def _product(variant: Variant) -> Op:
     def parse(a: Shaped, b: Shaped, *options: object) -> GemmSpec[Shaped]:
         return gemm(variant, a, b, None, *options)
 
-    factors = variant.a, variant.b
-    return Op(factors, parse, plan.gemm, on_numpy.gemm, autocasts=factors)
+    operands = variant.a, variant.b
+    return Op(operands, parse, plan.gemm, on_numpy.gemm, autocasts=operands)
 
 
 def _addend_and_product(variant: Variant) -> Op:
     def parse(addend: Shaped, a: Shaped, b: Shaped, *options: object) -> GemmSpec[Shaped]:
         return gemm(variant, a, b, addend, *options)
 
-    factors = variant.a, variant.b
-    return Op((variant.addend, *factors), parse, plan.gemm, on_numpy.gemm, in_place=variant.addend, autocasts=factors)
+    operands = variant.a, variant.b
+    return Op((variant.addend, *operands), parse, plan.gemm, on_numpy.gemm, in_place=variant.addend, autocasts=operands)
 
 
 def _product_and_bias(variant: Variant) -> Op:
     def parse(a: Shaped, b: Shaped, bias: Shaped | None, *options: object) -> GemmSpec[Shaped]:
         return gemm(variant, a, b, bias, *options)
 
-    factors, bias = (variant.a, variant.b), variant.addend
-    return Op((*factors, bias), parse, plan.gemm, on_numpy.gemm, optional=(bias,), in_place=bias, autocasts=factors)
+    operands, bias = (variant.a, variant.b), variant.addend
+    return Op((*operands, bias), parse, plan.gemm, on_numpy.gemm, optional=(bias,), in_place=bias, autocasts=operands)
 
 
 MM = _product(Variant("mm", "input", "mat2", ndim=2))

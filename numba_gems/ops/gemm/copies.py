@@ -2,48 +2,14 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from numba_gems.core.array import Array
-from numba_gems.core.params import INT32_MAX, FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
-from numba_gems.core.program import ByName, Kernel, Program
+from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
+from numba_gems.core.program import Kernel, Program
 
-THREADS = 256
-VECTORS = 2  # that a thread copies
-TILE = 4096  # elements that a block transposes
-
-
-class Copying(NamedTuple):
-    """What one job of the copy kernel is compiled for."""
-
-    dtype: str
-    source_dtype: str
-    target_vector: int
-    tile_rows: int  # 0 unless it transposes
-    source_vector: int = 1
-    realigns: bool = False  # 16-bit rows that are contiguous
-
-
-class Job(NamedTuple):
-    """A stack of matrices to copy. The target's rows are contiguous, and zero beyond `columns`."""
-
-    source: Any
-    target: Any
-    sizes: tuple[FastDivmod, ...]  # of the stack's axes, innermost first
-    source_steps: tuple[int, ...]
-    target_steps: tuple[int, ...]
-    rows: int
-    columns: int
-    pitch: int
-    source_row: int
-    source_column: int
-    target_row: int
-    across: FastDivmod  # tiles or vectors in a row
-    down: FastDivmod
-    blocks: int
-    extent: tuple[int, int]  # the source's first element and the one past its last
+from .kernels.copies import THREADS, TILE, VECTORS, CopyConfig, CopyJob, JobConfig, copy_padded
 
 
 def padded_shape(shape: tuple[int, ...], dtype: np.dtype, multiple: int = 1) -> tuple[int, ...]:
@@ -65,7 +31,7 @@ def _joint_axes(source: Array, target: Array) -> list[tuple[int, int, int]]:
     return axes
 
 
-def _job(source: Array, target: Array) -> tuple[Copying, Job]:
+def _job(source: Array, target: Array) -> tuple[JobConfig, CopyJob]:
     source = source.viewed_as("uint8") if source.dtype.kind == "b" else source
     axes = _joint_axes(source, target)
     columns = source.shape[-1]
@@ -76,7 +42,7 @@ def _job(source: Array, target: Array) -> tuple[Copying, Job]:
     transposes = pitch > per_vector and nearest[0] > 2 and abs(nearest[1]) < abs(column_step)
     rows, row_step, target_row = along = nearest if transposes or not axes else axes[-1]
     stack = [axis for axis in axes if axis is not along][::-1] or [(1, 0, 0)]
-    config = Copying(target.dtype.name, source.dtype.name, per_vector, 0)
+    config = JobConfig(target.dtype.name, source.dtype.name, per_vector, 0)
     if transposes:
         tile_rows = 16 if rows <= 32 else 256 if pitch <= 16 else 128 if pitch <= 32 else 64
         aligned = (source.alignment(()) // source.itemsize, column_step, rows, *(axis[1] for axis in stack))
@@ -92,8 +58,8 @@ def _job(source: Array, target: Array) -> tuple[Copying, Job]:
     steps = (tuple(Int64(axis[which]) for axis in stack) for which in (1, 2))
     matrix = Int64(rows) if wide else rows, columns, pitch, Int64(row_step), Int64(column_step), Int64(target_row)
     extent = tuple(Int64((end - source.offset) // source.itemsize) for end in source.extent)
-    return config, Job._make(
-        (source.address, target.address, tuple(sizes[2:]), *steps, *matrix, *sizes[:2], blocks, extent)
+    return config, CopyJob._make(
+        (source.pointer, target.pointer, tuple(sizes[2:]), *steps, *matrix, *sizes[:2], blocks, extent)
     )
 
 
@@ -102,7 +68,7 @@ class Copies:
 
     def __init__(self, program: Program, plans_only: bool = False) -> None:
         self.program, self.plans_only = program, plans_only
-        self.jobs: list[tuple[Copying, Job]] = []
+        self.jobs: list[tuple[JobConfig, CopyJob]] = []
 
     def add(self, name: str, source: Array, dtype: np.dtype, multiple: int = 1) -> Array:
         """The copy, without its padding."""
@@ -126,6 +92,6 @@ class Copies:
             shared_bytes = max(
                 8 * (TILE + 256) * bool(c.tile_rows) // (1 if c.dtype == "float64" else 2) for c in configs
             )
-            kernel = Kernel(ByName("gemm.kernels.copies", "copy_padded"), (configs, wide), THREADS)
+            kernel = Kernel(copy_padded, CopyConfig(configs, wide), THREADS)
             self.program.launch(kernel, sum(job.blocks for job in jobs), jobs[0], jobs[-1], shared_bytes=shared_bytes)
         self.jobs = []

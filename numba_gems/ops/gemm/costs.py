@@ -1,4 +1,4 @@
-"""Estimates of a product's time in microseconds. The constants are fitted to timings on Hopper."""
+"""Estimates of a GEMM's time in microseconds. The constants are fitted to timings on Hopper."""
 
 import math
 
@@ -6,17 +6,57 @@ from numba_gems.core.gpu import Gpu
 from numba_gems.core.matrix import Operand, Patches, merged
 from numba_gems.core.params import ceil_div
 
-from . import hopper, tiled
+from . import tiled, wgmma
 from .epilogue import Epilogue
 from .operands import is_k_major
 from .problem import Gemm, Tile
 
 CYCLES_PER_US = 1700
 LAUNCH_US = 1.5
+_SUSTAINED_SHARE = 0.8  # of the memory's peak bandwidth
+_SOFT_MAX_POWER = 4
+_LINE_BYTES, _SECTOR_BYTES = 128, 32
+
+# The kernels around the main loop.
+_MAIN_LAUNCH_US, _COPY_LAUNCH_US, _UNFOLD_LAUNCH_US, _SPLIT_K_LAUNCH_US = 1.1, 1.35, 1.15, 1.7
+_UNFOLD_BYTES_PER_BYTE, _UNFOLD_BYTES_PER_ELEMENT, _UNFOLD_BYTES_PER_IMAGE_BYTE = 0.85, 2.5, 2.1
+_SPLIT_K_BYTES_PER_RESULT, _SPLIT_K_BYTES_PER_PARTIAL, _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL = 15, 5.3, 17
+
+# Epilogues. Cycles are for each accumulator, unless the name says otherwise.
+_STORE_CYCLES, _STORE_CYCLES_PER_VECTOR = 0.1, 0.52
+_NEAR_SCATTER_BYTES, _NEAR_SCATTER_CYCLES, _FAR_SCATTER_CYCLES = 64, 1.1, 2.8
+_TERM_SHARE = 0.42  # of the stores' time, added by each term
+_PARTIAL_STORE_CYCLES = 0.085
+_TMA_STORE_CYCLES, _TMA_STORE_CYCLES_PER_CHUNK = 0.088, 36
+_ROW_STORE_CYCLES, _ROW_STORE_CYCLES_PER_CHUNK = 0.07, 1500
+
+# The wgmma loop.
+_PROLOGUE_CYCLES, _CLUSTER_SYNC_CYCLES, _EPILOGUE_START_CYCLES = 410, 780, 60
+_PINGPONG_EPILOGUE_SLOWDOWN, _ONE_WARPGROUP_EPILOGUE_SLOWDOWN = 1.9, 1.33
+_WGMMA_CYCLES_PER_N = 1 / 2  # of one instruction, in the tensor cores
+_WGMMA_SMEM_CYCLES, _WGMMA_SMEM_CYCLES_PER_N = 29, 1 / 8  # and to read its operands
+_WAVE_FIXED_SHARE = 0.8  # of a wave's time; the rest shrinks with the multiprocessors that are busy
+_LOAD_LATENCY_CYCLES, _TMA_ISSUE_CYCLES = 2200, 190
+_TMA_CYCLES_PER_BOX, _TMA_CYCLES_PER_LINE = 18, 1.37
+_IM2COL_CYCLES_PER_BOX, _IM2COL_CYCLES_PER_LINE = 57, 1.9
+_MULTICAST_SHARE = 0.87  # of an operand's load time that remains when a cluster shares it
+_STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.4, 0.8  # added by lines that are not aligned
+_L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.003, 0.012
+
+# The FMA and mma.sync loops. Tables are by the operands' bytes per element.
+_FMAS_PER_CYCLE = {2: 135, 4: 135, 8: 40}
+_FMA_SMEM_ELEMENTS_PER_CYCLE, _FMA_IM2COL_SLOWDOWN = 40, 1.5
+_MMA_FMAS_PER_CYCLE = {2: 1400, 4: 600, 8: 175}
+_MMA_SMEM_BYTES_PER_CYCLE = 300
+_GATHER_CYCLES_PER_LOAD, _IM2COL_GATHER_CYCLES_PER_LOAD, _NARROW_LOAD_SLOWDOWN = 0.09, 0.23, 1.67
+_GATHER_BYTES_PER_CYCLE, _GATHER_EXTRA_BYTES_PER_LINE, _STRADDLING_BYTES_PER_LINE = 44, 66, 13
+_WARPS_TO_HIDE_LATENCY = {"fma": 5, "mma": 3.6}
+_LONE_BLOCK_SLOWDOWN = 1.07  # no other block fills the waits at each step's barrier
+_LEAST_STEP_CYCLES, _BLOCK_START_CYCLES = 130, 1500
 
 
 def memory_us(gpu: Gpu, moved_bytes: float) -> float:
-    return moved_bytes / (0.8 * gpu.bytes_per_us)
+    return moved_bytes / (_SUSTAINED_SHARE * gpu.bytes_per_us)
 
 
 def pass_us(gpu: Gpu, moved_bytes: float) -> float:
@@ -26,126 +66,141 @@ def pass_us(gpu: Gpu, moved_bytes: float) -> float:
 
 def soft_max(*times: float) -> float:
     """Limits that are near each other never overlap perfectly."""
-    return float(sum(time**4 for time in times) ** 0.25)
+    return float(sum(time**_SOFT_MAX_POWER for time in times) ** (1 / _SOFT_MAX_POWER))
 
 
 def copy_us(gpu: Gpu, copied_bytes: int) -> float:
-    return 1.35 + memory_us(gpu, 2 * copied_bytes)
+    return _COPY_LAUNCH_US + memory_us(gpu, 2 * copied_bytes)
 
 
 def unfold_us(gpu: Gpu, stored_bytes: int, image_bytes: int, itemsize: int) -> float:
-    return 1.15 + memory_us(gpu, (0.85 + 2.5 / itemsize) * stored_bytes + 2.1 * image_bytes)
+    stores = (_UNFOLD_BYTES_PER_BYTE + _UNFOLD_BYTES_PER_ELEMENT / itemsize) * stored_bytes
+    return _UNFOLD_LAUNCH_US + memory_us(gpu, stores + _UNFOLD_BYTES_PER_IMAGE_BYTE * image_bytes)
 
 
-def _straddling(factor: Operand) -> float:
-    """0 if the lines of `factor` begin on cache lines, a half if on sectors, and else 1."""
-    array = factor.array
+def _straddling(operand: Operand) -> float:
+    """0 if the lines of `operand` begin on cache lines, a half if on sectors, and else 1."""
+    array = operand.array
     strides = (abs(stride) for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)
-    pitch = min((stride for stride in strides if stride > factor.itemsize), default=0)
-    return 0 if pitch < 128 else ((pitch % 128 > 0) + (pitch % 32 > 0)) / 2
+    pitch = min((stride for stride in strides if stride > operand.itemsize), default=0)
+    return 0 if pitch < _LINE_BYTES else ((pitch % _LINE_BYTES > 0) + (pitch % _SECTOR_BYTES > 0)) / 2
 
 
 def _store_cycles(epilogue: Epilogue, step: int) -> float:
     """For each sum. Scattered stores cost less where neighbours in a row still share a cache line."""
     if step <= 1:
-        return 0.1 + 0.52 / epilogue.vector()
-    return 1.1 if step * epilogue.out.itemsize <= 64 else 2.8
+        return _STORE_CYCLES + _STORE_CYCLES_PER_VECTOR / epilogue.vector()
+    return _NEAR_SCATTER_CYCLES if step * epilogue.out.itemsize <= _NEAR_SCATTER_BYTES else _FAR_SCATTER_CYCLES
 
 
 class Estimator:
-    """For one product, whose factors are as the main loop will read them."""
+    """For one GEMM, whose operands are as the main loop will read them."""
 
-    def __init__(self, gpu: Gpu, product: Gemm, loop: hopper.Loop | None) -> None:
-        self.gpu, self.product, self.loop = gpu, product, loop
-        self.shape = loop.shape if loop else product.shape[:3]
-        self.itemsize, epilogue = product.dtype.itemsize, product.epilogue
-        stored = [*product.factors, epilogue.out, *(term for term, _ in epilogue.terms)]
+    def __init__(self, gpu: Gpu, gemm: Gemm, loop: wgmma.WgmmaGemm | None) -> None:
+        self.gpu, self.gemm, self.loop = gpu, gemm, loop
+        self.shape = loop.shape if loop else gemm.shape[:3]
+        self.itemsize, epilogue = gemm.dtype.itemsize, gemm.epilogue
+        stored = [*gemm.operands, epilogue.out, *(term for term, _ in epilogue.terms)]
         self.bytes = sum(m.array.size * m.itemsize for m in stored)
-        self.along_depth = list(map(is_k_major, product.factors))
-        self.vectors = [(f if is_k_major(f) else f.transposed()).vector(partial=True) for f in product.factors]
-        self.are_patches = [isinstance(factor, Patches) for factor in product.factors]
-        self.straddling = list(map(_straddling, product.factors))
+        self.k_major = list(map(is_k_major, gemm.operands))
+        self.vectors = [(f if is_k_major(f) else f.transposed()).vector(partial=True) for f in gemm.operands]
+        self.are_patches = [isinstance(operand, Patches) for operand in gemm.operands]
+        self.straddling = list(map(_straddling, gemm.operands))
         step = abs(merged(epilogue.out.columns)[-1][1])
         self.scatters = step > 1
-        self.store_cycles = _store_cycles(epilogue, step) * (1 + 0.42 * len(epilogue.terms))
+        self.store_cycles = _store_cycles(epilogue, step) * (1 + _TERM_SHARE * len(epilogue.terms))
 
     def steps(self, tile: Tile) -> int:
-        return self.loop.steps(tile) if self.loop else tiled.steps_of(self.product, tile)
+        return self.loop.steps(tile) if self.loop else tiled.steps_of(self.gemm, tile)
 
     def tiles(self, tile: Tile) -> int:
         batches, rows, columns = self.shape
-        return batches * ceil_div(rows, tile.rows * tile.cluster) * tile.cluster * ceil_div(columns, tile.columns)
+        return batches * ceil_div(rows, tile.m * tile.cluster) * tile.cluster * ceil_div(columns, tile.n)
 
     def slots(self, tile: Tile) -> int:
-        return self.gpu.multiprocessors * (1 if self.loop else tiled.blocks_at_once(tile, self.product))
+        return self.gpu.multiprocessors * (1 if self.loop else tiled.blocks_at_once(tile, self.gemm))
 
-    def _way_out_cycles(self, tile: Tile, parts: int) -> float:
-        sums = tile.rows * tile.columns
-        if parts > 1:
-            return 0.085 * sums
-        if self.loop and (packing := self.loop.packing(tile)):
-            chunks = tile.warp_rows // 64 * tile.columns // packing.width
-            return 0.088 * sums + 36 * chunks if packing.in_boxes else 0.07 * sums + 1500 * chunks
+    def _epilogue_cycles(self, tile: Tile, splits: int) -> float:
+        sums = tile.m * tile.n
+        if splits > 1:
+            return _PARTIAL_STORE_CYCLES * sums
+        if self.loop and (packed := self.loop.packed(tile)):
+            chunks = tile.warp_m // 64 * tile.n // packed.width
+            if packed.by_tma:
+                return _TMA_STORE_CYCLES * sums + _TMA_STORE_CYCLES_PER_CHUNK * chunks
+            return _ROW_STORE_CYCLES * sums + _ROW_STORE_CYCLES_PER_CHUNK * chunks
         return self.store_cycles * sums
 
-    def _box_cycles(self, loop: hopper.Loop, tile: Tile, parts: int, busy: float) -> float:
+    def _tma_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile, splits: int, busy: float) -> float:
         """Of one step's loads, with a share `busy` of the multiprocessors at work.
 
-        Asking takes its time for each box, the copy engine for each line, and the L2 cache for each byte.
-        A kept factor may leave too few stages to hide the memory's latency.
+        Issuing costs time for each box, TMA for each line, and the L2 cache for each byte.
+        A resident operand may leave too few stages to hide the memory's latency.
         """
-        kept = loop.kept_side(self.gpu, tile, parts)
-        waiting = 0 if kept is None else 2200 / loop.stages_beside(self.gpu, tile, kept)
-        asking = copying = fetched = 0.0
-        for side in {0, 1} - {kept}:
-            boxing, own = loop.boxing(side, tile), 0.87 if side and tile.cluster > 1 else 1
-            per_box, per_line = (57, 1.9) if self.are_patches[side] else (18, 1.37)
-            asking = max(asking, 190 + per_box * (1 if boxing.along_depth else boxing.extent // boxing.width))
-            copying += own * boxing.bytes / boxing.span * per_line * (1 + 0.4 * self.straddling[side])
-            fetched += own * boxing.bytes * (1 + 0.8 * self.straddling[side])
-        return soft_max(waiting, asking, copying, fetched * (0.003 + 0.012 * busy))
+        resident = loop.resident_side(self.gpu, tile, splits)
+        waiting = 0 if resident is None else _LOAD_LATENCY_CYCLES / loop.stages_beside(self.gpu, tile, resident)
+        issuing = copying = fetched = 0.0
+        for side in {0, 1} - {resident}:
+            layout, own = loop.smem_layout(side, tile), _MULTICAST_SHARE if side and tile.cluster > 1 else 1
+            per_box = _IM2COL_CYCLES_PER_BOX if self.are_patches[side] else _TMA_CYCLES_PER_BOX
+            per_line = _IM2COL_CYCLES_PER_LINE if self.are_patches[side] else _TMA_CYCLES_PER_LINE
+            issuing = max(
+                issuing, _TMA_ISSUE_CYCLES + per_box * (1 if layout.k_major else layout.extent // layout.width)
+            )
+            copying += own * layout.bytes / layout.span * per_line * (1 + _STRADDLING_TMA_SHARE * self.straddling[side])
+            fetched += own * layout.bytes * (1 + _STRADDLING_L2_SHARE * self.straddling[side])
+        return soft_max(
+            waiting, issuing, copying, fetched * (_L2_CYCLES_PER_BYTE + _L2_CONTENTION_CYCLES_PER_BYTE * busy)
+        )
 
-    def _warpgroup_cycles(self, loop: hopper.Loop, tile: Tile, parts: int, items: int, steps: int) -> float:
+    def _wgmma_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile, splits: int, items: int, steps: int) -> float:
         share = items / self.gpu.multiprocessors
-        waves = 0.8 * math.ceil(share) + 0.2 * max(share, 1)  # a last wave that is not full runs faster
-        multiply = tile.rows / 64 * tile.depth * self.itemsize / 32 * soft_max(tile.columns / 2, 29 + tile.columns / 8)
-        main = steps * soft_max(multiply, self._box_cycles(loop, tile, parts, min(share, 1)))
-        way_out = 60 + self._way_out_cycles(tile, parts) * (1.9 if tile.alternates else 1.33 if tile.rows == 64 else 1)
-        between = soft_max(main, (main + way_out) / 2) if tile.alternates else main + way_out
-        return 410 + 780 * (tile.cluster - 1) + (waves - 1) * between + main + way_out
+        waves = _WAVE_FIXED_SHARE * math.ceil(share) + (1 - _WAVE_FIXED_SHARE) * max(share, 1)
+        instruction = soft_max(_WGMMA_CYCLES_PER_N * tile.n, _WGMMA_SMEM_CYCLES + _WGMMA_SMEM_CYCLES_PER_N * tile.n)
+        multiply = tile.m / 64 * tile.k * self.itemsize / 32 * instruction
+        main = steps * soft_max(multiply, self._tma_cycles(loop, tile, splits, min(share, 1)))
+        slowdown = _ONE_WARPGROUP_EPILOGUE_SLOWDOWN if tile.m == 64 else 1
+        slowdown = _PINGPONG_EPILOGUE_SLOWDOWN if tile.pingpong else slowdown
+        epilogue = _EPILOGUE_START_CYCLES + self._epilogue_cycles(tile, splits) * slowdown
+        between = soft_max(main, (main + epilogue) / 2) if tile.pingpong else main + epilogue
+        return _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + (waves - 1) * between + main + epilogue
 
     def _tiled_step_cycles(self, tile: Tile) -> float:
-        volume = tile.rows * tile.columns * tile.depth
-        fragments = volume * (1 / tile.warp_rows + 1 / tile.warp_columns)
+        volume = tile.m * tile.n * tile.k
+        fragments = volume * (1 / tile.warp_m + 1 / tile.warp_n)
         if tile.loop == "fma":
-            issuing = volume / (40 if self.itemsize == 8 else 135) + fragments / 40
-            issuing *= 1.5 if self.product.has_patches else 1
+            issuing = volume / _FMAS_PER_CYCLE[self.itemsize] + fragments / _FMA_SMEM_ELEMENTS_PER_CYCLE
+            issuing *= _FMA_IM2COL_SLOWDOWN if self.gemm.has_patches else 1
         else:
-            issuing = volume / {2: 1400, 4: 600, 8: 175}[self.itemsize] + fragments * self.itemsize / 300
+            issuing = (
+                volume / _MMA_FMAS_PER_CYCLE[self.itemsize] + fragments * self.itemsize / _MMA_SMEM_BYTES_PER_CYCLE
+            )
         fetched = 0.0
         for side, (extent, vector) in enumerate(zip(tile[1:3], self.vectors, strict=True)):
-            per_load = (0.23 if self.are_patches[side] else 0.09) * (1 if vector * self.itemsize == 16 else 1.67)
-            issuing += extent * tile.depth / vector * per_load
-            lines = extent if self.along_depth[side] else tile.depth
-            fetched += extent * tile.depth * self.itemsize + lines * (66 + 13 * self.straddling[side]) * (
-                self.itemsize < 8
-            )
-        return soft_max(issuing, fetched / 44)
+            per_load = _IM2COL_GATHER_CYCLES_PER_LOAD if self.are_patches[side] else _GATHER_CYCLES_PER_LOAD
+            per_load *= 1 if vector * self.itemsize == 16 else _NARROW_LOAD_SLOWDOWN
+            issuing += extent * tile.k / vector * per_load
+            lines = extent if self.k_major[side] else tile.k
+            extra = _GATHER_EXTRA_BYTES_PER_LINE + _STRADDLING_BYTES_PER_LINE * self.straddling[side]
+            fetched += extent * tile.k * self.itemsize + lines * extra * (self.itemsize < 8)
+        return soft_max(issuing, fetched / _GATHER_BYTES_PER_CYCLE)
 
-    def _tiled_cycles(self, tile: Tile, parts: int, items: int, steps: int) -> float:
-        each, at_once = ceil_div(items, self.gpu.multiprocessors), tiled.blocks_at_once(tile, self.product)
+    def _tiled_cycles(self, tile: Tile, splits: int, items: int, steps: int) -> float:
+        each, at_once = ceil_div(items, self.gpu.multiprocessors), tiled.blocks_at_once(tile, self.gemm)
         warps = tiled.threads_of(tile) // 32 * min(each, at_once)
-        slowness = soft_max(1, (5 if tile.loop == "fma" else 3.6) / warps)  # few warps hide no latency
-        busy = each * (steps * self._tiled_step_cycles(tile) + self._way_out_cycles(tile, parts)) * slowness
+        slowness = soft_max(1, _WARPS_TO_HIDE_LATENCY[tile.loop] / warps)
+        busy = each * (steps * self._tiled_step_cycles(tile) + self._epilogue_cycles(tile, splits)) * slowness
         if at_once == 1 and (tile.loop == "fma" or self.itemsize == 8):
-            busy *= 1.07  # no other block fills the waits at each step's barrier
+            busy *= _LONE_BLOCK_SLOWDOWN
         rounds = ceil_div(each, at_once)
-        return soft_max(busy, 130 * rounds * steps) + 1500 * (rounds - 1)
+        return soft_max(busy, _LEAST_STEP_CYCLES * rounds * steps) + _BLOCK_START_CYCLES * (rounds - 1)
 
-    def microseconds(self, tile: Tile, parts: int) -> float:
-        work = tile, parts, self.tiles(tile) * parts, ceil_div(self.steps(tile), parts)
-        cycles = self._warpgroup_cycles(self.loop, *work) if self.loop else self._tiled_cycles(*work)
-        time = 1.1 + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
-        if hopper.has_partials(self.loop, parts):
-            time += 1.7 + memory_us(self.gpu, (15 + parts * (17 if self.scatters else 5.3)) * math.prod(self.shape))
+    def microseconds(self, tile: Tile, splits: int) -> float:
+        work = tile, splits, self.tiles(tile) * splits, ceil_div(self.steps(tile), splits)
+        cycles = self._wgmma_cycles(self.loop, *work) if self.loop else self._tiled_cycles(*work)
+        time = _MAIN_LAUNCH_US + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
+        if wgmma.has_partials(self.loop, splits):
+            per_partial = _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL if self.scatters else _SPLIT_K_BYTES_PER_PARTIAL
+            per_result = _SPLIT_K_BYTES_PER_RESULT + splits * per_partial
+            time += _SPLIT_K_LAUNCH_US + memory_us(self.gpu, per_result * math.prod(self.shape))
         return time

@@ -1,44 +1,17 @@
-"""Plans what happens to a sum on its way out: `activation(alpha * sum + scaled terms)`, rounded once."""
+"""Plans the epilogue: `activation(alpha * sum + scaled terms)`, rounded once."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, cast
+from typing import cast
 
 import numpy as np
-from typing_extensions import TypeVar
 
-from numba_gems.core.matrix import Matrix, View, merged
+from numba_gems.core.matrix import Matrix, merged
 from numba_gems.core.user_function import UserFunction
 
+from .kernels.epilogue import EpilogueConfig, EpilogueParams, Term, ViewT
 from .options import Activation
-
-ViewT = TypeVar("ViewT", default=View)  # the direct convolution kernels have their own
-
-
-class EpilogueConfig(NamedTuple):
-    """What a kernel's epilogue is compiled for."""
-
-    accumulator_type: str
-    vector: int  # neighbours in a row that a thread finishes together
-    terms: tuple[str, ...]  # how each is read: as a "vector", as "scalars", or once for each channel as a "bias"
-    activation: str | UserFunction | None
-
-
-class Term(NamedTuple, Generic[ViewT]):
-    view: ViewT
-    scale: float
-
-
-class EpilogueParams(NamedTuple, Generic[ViewT]):
-    """An `Epilogue` as a kernel receives it."""
-
-    view: ViewT
-    rows: int
-    columns: int
-    alpha: float
-    parameters: tuple[float, float]  # the activation's
-    terms: tuple[Term[ViewT], Term[ViewT]]  # one that the config does not list is 0
 
 
 def epilogue_config(

@@ -1,4 +1,4 @@
-"""Stores a product's patches as a matrix, which is how the im2col algorithm begins."""
+"""Stores a GEMM's patches as a matrix, which is how the im2col algorithm begins."""
 
 import math
 from dataclasses import replace
@@ -21,18 +21,18 @@ def _with_channels_first(matrix: Matrix) -> Matrix:
     return replace(matrix, columns=matrix.columns[-1:] + matrix.columns[:-1])
 
 
-def can_go_by_planes(product: Gemm) -> bool:
+def can_go_by_planes(gemm: Gemm) -> bool:
     """Whether it is a weight gradient with a channels-first result, which can be computed in that order."""
     return (
-        isinstance(product.right, Patches)
-        and product.right.window.taps > 1
-        and _has_channels_outermost(product.epilogue.out.columns)
+        isinstance(gemm.right, Patches)
+        and gemm.right.window.taps > 1
+        and _has_channels_outermost(gemm.epilogue.out.columns)
     )
 
 
-def _stored(program: Program, patches: Patches, product: Gemm, channels_first: bool) -> Matrix:
+def _stored(program: Program, patches: Patches, gemm: Gemm, channels_first: bool) -> Matrix:
     """Its aligned rows run along channels if those make vectors, and else along windows."""
-    image, window, dtype = patches.image, patches.window, product.dtype
+    image, window, dtype = patches.image, patches.window, gemm.dtype
     groups, batch, channels, pixels = *image.shape[:2], image.shape[-1], math.prod(window.output)
     along_channels = is_k_major(patches) != patches.is_transposed and channels % 4 == 0
     lines, length = (batch * pixels, window.taps * channels)[:: 1 if along_channels else -1]
@@ -55,13 +55,13 @@ def _stored(program: Program, patches: Patches, product: Gemm, channels_first: b
     return _with_channels_first(matrix) if channels_first else matrix
 
 
-def _with_planes_joined(program: Program, gradient: Matrix, product: Gemm) -> Matrix:
+def _with_planes_joined(program: Program, gradient: Matrix, gemm: Gemm) -> Matrix:
     """Planes that are not aligned would each be padded, and so would the patches, which are many times as large."""
     if len(merged(gradient.columns)) == 1 or is_aligned(gradient) or not is_k_major(gradient):
         return gradient
-    shape = padded_shape(gradient.shape, product.dtype)
-    rows = program.scratch(shape, product.dtype)
-    program.padding[product.names[0]] = tuple(n for n in shape if n > 1)
+    shape = padded_shape(gradient.shape, gemm.dtype)
+    rows = program.scratch(shape, gemm.dtype)
+    program.padding[gemm.names[0]] = tuple(n for n in shape if n > 1)
     source, copies = replace(gradient, columns=merged(gradient.columns)), Copies(program)
     target = Matrix(rows, *map(dense_like, source.indices, rows.element_strides)).array
     copies.add_into(replace(source.array, shape=target.shape), target)
@@ -69,18 +69,18 @@ def _with_planes_joined(program: Program, gradient: Matrix, product: Gemm) -> Ma
     return Matrix(rows, *map(dense_like, gradient.indices, rows.element_strides))
 
 
-def unfolded(program: Program, product: Gemm, by_planes: bool) -> Gemm:
+def unfolded(program: Program, gemm: Gemm, by_planes: bool) -> Gemm:
     """`by_planes` puts a channel's taps side by side, and the planes of all images end to end."""
-    left, right = product.factors
+    left, right = gemm.operands
     if isinstance(left, Patches):
         assert isinstance(right, Matrix)
-        # The depth keeps the weight's order, so that both have it as one axis.
+        # K keeps the weight's order, so that both have it as one axis.
         channels_first = _has_channels_outermost(right.columns)
         weight = _with_channels_first(right) if channels_first else right
-        return replace(product, left=_stored(program, left, product, channels_first), right=weight).with_merged_depth()
+        return replace(gemm, left=_stored(program, left, gemm, channels_first), right=weight).with_merged_depth()
     assert isinstance(right, Patches)
-    product = replace(product, right=_stored(program, right, product, by_planes).transposed())
+    gemm = replace(gemm, right=_stored(program, right, gemm, by_planes).transposed())
     if by_planes:
-        epilogue = product.epilogue.changed(_with_channels_first)
-        product = replace(product, left=_with_planes_joined(program, left, product), epilogue=epilogue)
-    return product.with_merged_depth()
+        epilogue = gemm.epilogue.changed(_with_channels_first)
+        gemm = replace(gemm, left=_with_planes_joined(program, left, gemm), epilogue=epilogue)
+    return gemm.with_merged_depth()

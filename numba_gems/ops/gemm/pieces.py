@@ -1,4 +1,4 @@
-"""Cuts a product that is too large for 32-bit indices or for its workspace into pieces that run one after another."""
+"""Cuts a GEMM that is too large for 32-bit indices or for its workspace into pieces that run one after another."""
 
 import contextlib
 import math
@@ -14,31 +14,31 @@ from numba_gems.core.program import Candidate, Program
 from . import choosing, split_k
 from .choosing import Limits
 from .epilogue import Epilogue
-from .problem import BATCH, COLUMNS, DEPTH, ROWS, Gemm, GemmConfig
+from .problem import BATCH, Gemm, GemmConfig, K, M, N
 
 LARGEST_INDEX = 2**30
 MOST_PIECES = 4096
 _WORTH_A_PIECE = 2**24  # bytes of copies; below this, doing without them beats more launches
 
 
-def _axes(product: Gemm, index: int) -> Index:
-    return indices_of(product.left)[2] if index == DEPTH else product.epilogue.out.indices[index]
+def _axes(gemm: Gemm, index: int) -> Index:
+    return indices_of(gemm.left)[2] if index == K else gemm.epilogue.out.indices[index]
 
 
-def _halves(product: Gemm, index: int) -> Iterator[Gemm]:
+def _halves(gemm: Gemm, index: int) -> Iterator[Gemm]:
     """Along the outermost axis that can be cut, keeping the alignment if it is long."""
-    axis, size = next((axis, size) for axis, (size, _) in enumerate(_axes(product, index)) if size > 1)
+    axis, size = next((axis, size) for axis, (size, _) in enumerate(_axes(gemm, index)) if size > 1)
     half = round_up(ceil_div(size, 2), 8 if size > 16 else 1)
-    yield product.sliced(index, axis, 0, half)
-    yield product.sliced(index, axis, half, size - half)
+    yield gemm.sliced(index, axis, 0, half)
+    yield gemm.sliced(index, axis, half, size - half)
 
 
 @dataclass
 class Pieces:
-    """A product with the caller's limits. Its options are those of its first piece."""
+    """A GEMM with the caller's limits. Its options are those of its first piece."""
 
     program: Program
-    product: Gemm
+    gemm: Gemm
     limits: Limits
     workspace_limit: int = 2**62
 
@@ -49,16 +49,16 @@ class Pieces:
         """Those that fit, or else the index along which to cut."""
         shape = piece.shape
         if max(shape) > LARGEST_INDEX or math.prod(ceil_div(n, 32) for n in shape[1:3]) * shape[0] > LARGEST_INDEX:
-            return [], max(range(4 if shape[DEPTH] > LARGEST_INDEX else 3), key=shape.__getitem__)
+            return [], max(range(4 if shape[K] > LARGEST_INDEX else 3), key=shape.__getitem__)
         options = choosing.ranked(self.program.gpu, piece, self.limits)
         fitting = [option for option in options if option.workspace_bytes <= room]
         if fitting and (
             room < _WORTH_A_PIECE or self._planned > 64 or fitting[0].microseconds < 1.2 * options[0].microseconds
         ):
             return fitting, None
-        longest = BATCH if shape[BATCH] > 1 else max((ROWS, COLUMNS, DEPTH), key=shape.__getitem__)
-        if longest == DEPTH and 4 * self._sum_bytes(piece) > room and max(shape[1:3]) > 1:
-            longest = max((ROWS, COLUMNS), key=shape.__getitem__)
+        longest = BATCH if shape[BATCH] > 1 else max((M, N, K), key=shape.__getitem__)
+        if longest == K and 4 * self._sum_bytes(piece) > room and max(shape[1:3]) > 1:
+            longest = max((M, N), key=shape.__getitem__)
         self._planned += 1
         if shape[longest] == 1 or self._planned > MOST_PIECES:
             raise ArgumentValueError(
@@ -71,32 +71,32 @@ class Pieces:
         return round_up(math.prod(piece.shape[:3]) * DTYPES[piece.accumulator_type].itemsize, 256)
 
     def options(self) -> list[Candidate]:
-        piece, room, share = self.product, self.workspace_limit, 1
+        piece, room, share = self.gemm, self.workspace_limit, 1
         while True:
             options, index = self._options(piece, room)
             if index is None:
                 return [option._replace(microseconds=share * option.microseconds) for option in options]
-            room -= self._sum_bytes(piece) * (index == DEPTH and room == self.workspace_limit)
+            room -= self._sum_bytes(piece) * (index == K and room == self.workspace_limit)
             piece, share = next(_halves(piece, index)), 2 * share
 
     def launch(self, config: GemmConfig | None, keeps_copies: bool = False) -> None:
-        """A piece for which `config` is not legal takes its own best. Copies that are kept serve later products."""
+        """A piece for which `config` is not legal takes its own best. Retained copies serve later GEMMs."""
         with contextlib.nullcontext() if keeps_copies else self.program.lending_scratch():
-            self._launch(self.product, config, self.workspace_limit, is_accumulating=False)
+            self._launch(self.gemm, config, self.workspace_limit, is_accumulating=False)
 
     def _launch(self, piece: Gemm, config: GemmConfig | None, room: int, is_accumulating: bool) -> None:
         if 0 in piece.shape[:3]:
             return
-        if piece.shape[DEPTH] == 0 and max(piece.shape) <= LARGEST_INDEX:
+        if piece.shape[K] == 0 and max(piece.shape) <= LARGEST_INDEX:
             split_k.finish_zeros(self.program, piece.epilogue, piece.accumulator_type)
             return
         options, index = self._options(piece, room)
         if index is None:
             legal = any(option.config == config for option in options)
             choosing.launch(self.program, piece, config if config and legal else options[0].config)
-        elif index != DEPTH or is_accumulating:
+        elif index != K or is_accumulating:
             first, second = _halves(piece, index)
-            if index == DEPTH:
+            if index == K:
                 second = replace(second, epilogue=Epilogue(piece.epilogue.out, 1.0, ((piece.epilogue.out, 1.0),)))
             for half in (first, second):
                 with self.program.lending_scratch():
@@ -105,7 +105,7 @@ class Pieces:
             self._accumulate(piece, config, room)
 
     def _accumulate(self, piece: Gemm, config: GemmConfig | None, room: int) -> None:
-        """The pieces of the depth add to sums in the workspace, so that the result is still rounded once."""
+        """The pieces of K add to sums in the workspace, so that the result is still rounded once."""
         indices = piece.epilogue.out.indices
         sums = self.program.scratch([size for index in indices for size, _ in index], DTYPES[piece.accumulator_type])
         steps = iter(sums.element_strides)

@@ -1,4 +1,4 @@
-"""Plans the six matrix products, which are one product with different shapes."""
+"""Plans the six matrix products, which are one GEMM with different shapes."""
 
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
@@ -13,16 +13,16 @@ from .spec import GemmSpec
 
 
 def _matrices(left: Array, right: Array, results: list[Array]) -> list[Matrix]:
-    """The two factors, with their depth last, and then the arrays that have the result's shape."""
+    """The two operands, with K last, and then the arrays that have the result's shape."""
     if right.ndim == 1:
         right, results = right.with_axis(1), [result.with_axis(result.ndim) for result in results]
     if left.ndim == 1:
         left, results = left.with_axis(0), [result.with_axis(result.ndim - 1) for result in results]
     stack, batch = results[0].shape[:-2], range(results[0].ndim - 2)
-    left, right = (factor.broadcast_to((*stack, *factor.shape[-2:])) for factor in (left, right))
+    left, right = (operand.broadcast_to((*stack, *operand.shape[-2:])) for operand in (left, right))
     right, rows, columns = right.transposed((*batch, -1, -2)), (*batch, -2), (-1,)
 
-    # Matrices that all meet the same right factor are one tall matrix, which fills its tiles better.
+    # Matrices that all meet the same right operand are one tall matrix, which fills its tiles better.
     tall = [Matrix.of(array, (), rows, columns) for array in (left, *results)]
     is_even = all(len(merged(matrix.rows)) == 1 for matrix in tall[:2])
     if not any(right.element_strides[:-2]) and (is_even or left.shape[-2] < 8):

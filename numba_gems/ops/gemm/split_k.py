@@ -1,4 +1,4 @@
-"""Sums that are computed in parts, and then added in a fixed order."""
+"""Plans the second kernel of split-K, which adds the partial sums in a fixed order and runs the epilogue."""
 
 import math
 from collections.abc import Callable
@@ -8,15 +8,14 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import Matrix, dense_like
 from numba_gems.core.params import Int64, ceil_div, fast_divmod64, round_up
-from numba_gems.core.program import ByName, Kernel, Program
+from numba_gems.core.program import Kernel, Program
 
 from .epilogue import Epilogue
+from .kernels.split_k import THREADS, SplitKConfig, sum_parts
 
-THREADS = 256
 
-
-def partial_shape(shape: tuple[int, ...], parts: int) -> tuple[int, ...]:
-    return parts * shape[0], shape[1], round_up(shape[2], 4)
+def partial_shape(shape: tuple[int, ...], splits: int) -> tuple[int, ...]:
+    return splits * shape[0], shape[1], round_up(shape[2], 4)
 
 
 def as_matrix(partials: Array) -> Matrix:
@@ -44,23 +43,21 @@ def add_partials(
     out, (matrices, height, width) = epilogue.out, partials.shape
     rows, columns = dense_like(out.rows, width, channel_pitches[0]), dense_like(out.columns, 1, channel_pitches[1])
     first, count = Matrix(partials, ((out.shape[0], height * width),), rows, columns), matrices // out.shape[0]
-    if count <= 8:  # scattered loads of a few parts cost less than scattered stores
+    if count <= 8:  # scattered loads of a few partial sums cost less than scattered stores
         reorder = _by_steps(out)
         first, epilogue = reorder(first), epilogue.changed(reorder)
     add_up(program, first, count, out.shape[0] * height * width, epilogue, accumulator_type)
 
 
 def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epilogue, accumulator_type: str) -> None:
-    """`count` parts like `first`, `step` elements apart. With none, the sums are zero."""
+    """`count` matrices like `first`, `step` elements apart. With none, the sums are zero."""
     vector = math.gcd(epilogue.vector(16 // DTYPES[accumulator_type].itemsize), first.vector() if count else 0)
     batches, rows, columns = epilogue.out.shape
-    vectors, teams = batches * rows * columns // vector, 1
-    while teams < 32 and count > 8 * teams and vectors * teams < 1024 * program.gpu.multiprocessors:
-        teams *= 2
+    vectors, groups = batches * rows * columns // vector, 1
+    while groups < 32 and count > 8 * groups and vectors * groups < 1024 * program.gpu.multiprocessors:
+        groups *= 2
     kernel = Kernel(
-        ByName("gemm.kernels.split_k", "sum_parts"),
-        (epilogue.config(accumulator_type, vector), teams, count > 32 * teams),
-        THREADS,
+        sum_parts, SplitKConfig(epilogue.config(accumulator_type, vector), groups, count > 32 * groups), THREADS
     )
     arguments = (
         first.view,
@@ -70,7 +67,7 @@ def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epi
         fast_divmod64(columns // vector),
         fast_divmod64(rows),
     )
-    program.launch(kernel, ceil_div(vectors, THREADS // teams), *arguments, Int64(vectors), shared_bytes=16 * THREADS)
+    program.launch(kernel, ceil_div(vectors, THREADS // groups), *arguments, Int64(vectors), shared_bytes=16 * THREADS)
 
 
 def finish_zeros(program: Program, epilogue: Epilogue, accumulator_type: str) -> None:

@@ -35,10 +35,10 @@ def test_a_square_product_takes_the_warpgroup_loop():
     assert torch.equal(ng.mm(square, square), (square.double() @ square.double()).half())
 
 
-def test_alternating_teams_with_a_residual_that_arrives_late():
+def test_pingpong_with_a_residual_that_arrives_late():
     addend, left, right = integers((200000, 256), (200000, 64), (64, 256))
     expected = torch.addmm(addend, left, right)
-    configs = [config for config in ng.candidates(ng.addmm, addend, left, right) if config.tile.alternates]
+    configs = [config for config in ng.candidates(ng.addmm, addend, left, right) if config.tile.pingpong]
     assert configs
     for config in configs:
         assert all(torch.equal(ng.addmm(addend, left, right, config=config), expected) for _ in range(5))
@@ -47,11 +47,11 @@ def test_alternating_teams_with_a_residual_that_arrives_late():
 @pytest.mark.parametrize("has_residual", [False, True])
 @pytest.mark.parametrize("tile", ["128x96x64 in 64x96", "64x128x64 in 64x128 alternating"])
 @pytest.mark.parametrize(("kept", "rows", "columns"), [(0, 200, 40008), (1, 40003, 184)])
-def test_a_small_factor_stays_in_shared_memory(kept, rows, columns, tile, has_residual):
+def test_a_small_operand_stays_in_shared_memory(kept, rows, columns, tile, has_residual):
     arguments = integers((rows, columns) if has_residual else (columns,), (rows, 136), (136, columns))
     config, launch = launch_of(ng.addmm, arguments, f"wgmma {tile}")
     assert launch.arguments[1].places[kept].per_stage == 0
-    assert launch.kernel.config.packing.width == (32 if "x96" in tile else 64)
+    assert launch.kernel.config.packed.width == (32 if "x96" in tile else 64)
     assert torch.equal(ng.addmm(*arguments, config=config), torch.addmm(*(a.double() for a in arguments)).half())
 
 
@@ -60,7 +60,7 @@ def test_activations_of_every_float16_are_within_one_step(activation):
     values = torch.arange(-(2**15), 2**15, device="cuda").short().view(torch.float16).nan_to_num(0).reshape(-1, 64)
     identity = torch.eye(64, device="cuda").half()
     config, launch = launch_of(ng.mm, (values, identity), "wgmma 128x64", activation=activation)
-    assert launch.kernel.config.packing
+    assert launch.kernel.config.packed
     exact = getattr(F, activation)(values.double())
     step = 2 ** (exact.abs().clamp(min=2**-14).log2().floor() - 10)
     assert ((ng.mm(values, identity, activation=activation, config=config) - exact).abs() / step).max() <= 1

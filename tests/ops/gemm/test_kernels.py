@@ -123,9 +123,9 @@ def test_transposed_and_broadcast_operands_need_no_copy(kernels, shapes, transpo
 def test_a_split_sum_gives_the_same_bits_every_time(kernels):
     depth = 200 if kernels.name == "simulator" else 50000
     left, right = np.random.default_rng(0).normal(size=(2, 8, depth)).astype(np.float32)
-    config = max(configs_of(kernels, ng.linear, left, right, split_k=3), key=lambda config: config.parts)
+    config = max(configs_of(kernels, ng.linear, left, right, split_k=3), key=lambda config: config.splits)
     options = {"split_k": 3, "config": config}
-    assert (config.parts, kernels.explain(ng.linear, left, right, **options).kernels[-1].name) == (3, "sum_parts")
+    assert (config.splits, kernels.explain(ng.linear, left, right, **options).kernels[-1].name) == (3, "sum_parts")
     assert len({kernels.call(ng.linear, left, right, **options).tobytes() for _ in range(3)}) == 1
 
 

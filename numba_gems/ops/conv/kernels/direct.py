@@ -15,7 +15,7 @@ from numba_gems.device.memory import load_if, move, registers, shared_memory
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import sync_block, thread_index
 from numba_gems.device.views import offset_of
-from numba_gems.ops.gemm.epilogue import EpilogueConfig, EpilogueParams
+from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig, EpilogueParams
 
 from .direct_tile import (
     THREADS,
@@ -130,7 +130,7 @@ def convolve_directly(config: DirectKernelConfig) -> KernelFunction:
     def kernel(
         source: Strided,
         filters: StagedWeights,
-        output: EpilogueParams,
+        output: EpilogueParams[Strided],
         axes: tuple[AxisOrigin, ...],
         thread_map: DirectThreadMap,
         spans: tuple[Span, ...],

@@ -16,7 +16,7 @@ from numba_gems.device.dependent_launch import griddep_wait, prefetch
 from numba_gems.device.fragments import LDMATRIX, MMA_SYNC
 from numba_gems.device.memory import load_if, registers, shared_memory, stepped, viewed_as
 from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
-from numba_gems.ops.gemm.epilogue import EpilogueConfig, EpilogueParams
+from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig, EpilogueParams
 
 from .direct_tile import RowAccess, row_functions
 from .epilogue import tile_storer
@@ -220,7 +220,7 @@ def _segment_multiplier(config: MmaKernelConfig) -> device_function:
         first: Pointer,
         offsets: Registers,
         fragments: Registers,
-        output: EpilogueParams,
+        output: EpilogueParams[Strided],
         place: tuple[int, int, int, int],
         room: tuple[int, int],
     ) -> None:
@@ -264,7 +264,7 @@ def convolve_few_channels(config: MmaKernelConfig) -> KernelFunction:
     def kernel(
         image: Strided,
         filters: WeightStrides,
-        output: EpilogueParams,
+        output: EpilogueParams[Strided],
         patch: PatchLayout,
         tiles: TileGrid,
         spans: tuple[Span, ...],

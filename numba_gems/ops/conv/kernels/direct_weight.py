@@ -11,8 +11,7 @@ from numba_gems.device.declare import device_function
 from numba_gems.device.memory import registers, shared_memory
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import sync_block, thread_index
-from numba_gems.ops.gemm.epilogue import EpilogueConfig, EpilogueParams
-from numba_gems.ops.gemm.kernels.epilogue import epilogue_steps
+from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig, EpilogueParams, epilogue_steps
 
 from .direct_tile import (
     THREADS,

@@ -1,11 +1,12 @@
 """The epilogue of the direct kernels, for a thread's tile of pixels and channels."""
 
+from numba_gems.core.images import Strided
 from numba_gems.core.params import Registers
 from numba_gems.device.arithmetic import unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import lazy_load_if, load_if, move, registers
-from numba_gems.ops.gemm.epilogue import EpilogueConfig, EpilogueParams, Term
 from numba_gems.ops.gemm.kernels.activations import activation_function
+from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig, EpilogueParams, Term
 
 from .direct_tile import RowAccess, TileOrigin, address_of, row_functions
 
@@ -22,7 +23,7 @@ def _term_adder(epilogue: EpilogueConfig, access: RowAccess, number: int) -> dev
 
     @device_function
     def add_term(
-        sums: Registers, term: Term, place: TileOrigin, row: int, first: int, is_real: bool, has_channel: bool
+        sums: Registers, term: Term[Strided], place: TileOrigin, row: int, first: int, is_real: bool, has_channel: bool
     ) -> None:
         start, values, steps = address_of(term.view, *place), registers(vector, accumulator_type), term.view.steps
         address, x, channel = vector_at(start, term.view, row, first)
@@ -47,7 +48,7 @@ def tile_storer(epilogue: EpilogueConfig, access: RowAccess, rows: int) -> devic
     activate = activation_function(epilogue.activation, epilogue.accumulator_type)
 
     @device_function
-    def store(sums: Registers, output: EpilogueParams, place: TileOrigin, room: tuple[int, int, int]) -> None:
+    def store(sums: Registers, output: EpilogueParams[Strided], place: TileOrigin, room: tuple[int, int, int]) -> None:
         """`room` counts the rows, columns and channels that exist. All loads come first, so that they overlap."""
         start = address_of(output.view, *place)
         for is_storing in unrolled(2):

@@ -1,7 +1,7 @@
 """The activations, each a device function of a value and its two parameters. All pass NaN on."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from numba_gems.device.declare import device_function, if_supported, ptx
     result="f",
     x="f",
 )
-def _sigmoid32(x: float) -> Any:
+def _sigmoid32(x: float) -> float:
     return 1 / (1 + np.exp(-x))
 
 
@@ -38,18 +38,18 @@ def _at_least(x: float, low: float) -> float:
 
 
 @device_function
-def _sigmoid64(x: float) -> Any:
+def _sigmoid64(x: float) -> float:
     small = math.exp(-abs(x))
     return select(x < 0, small, 1.0) / (1 + small)
 
 
 @ptx("ex2.approx.ftz.f32 $result, $x;", pure=True, result="f", x="f")
-def _exp2(x: float) -> Any:
+def _exp2(x: float) -> float:
     return np.exp2(x)
 
 
 @ptx("tanh.approx.f32 $result, $x;", pure=True, result="f", x="f")
-def _coarse_tanh(x: float) -> Any:
+def _coarse_tanh(x: float) -> float:
     return np.tanh(x)
 
 
@@ -58,7 +58,7 @@ def _gelu_from(*coefficients: float) -> device_function:
     tail, degree = tuple(map(np.float32, coefficients)), len(coefficients) - 1
 
     @device_function
-    def gelu(x: Any) -> Any:
+    def gelu(x: float) -> float:
         distance, logarithm = min(abs(x), f32(16)), tail[0]
         for i in unrolled(degree):
             logarithm = logarithm * distance + tail[i + 1]
@@ -76,7 +76,7 @@ _coarse_gelu = _gelu_from(  # within a fifth of float16's spacing
 
 
 @device_function
-def _gelu64(x: Any) -> Any:
+def _gelu64(x: float) -> float:
     return 0.5 * x * math.erfc(-x * math.sqrt(0.5))
 
 
@@ -93,10 +93,10 @@ def activation_function(kind: str | UserFunction | None, dtype: str, for_16_bits
         return device_function(lambda x, _, __: number(own(x)))
 
     @device_function
-    def clamp(x: Any, low: Any, high: Any) -> Any:
+    def clamp(x: float, low: float, high: float) -> float:
         return at_least(select(x > high, high, x), low)
 
-    named: dict[str | None, Any] = {
+    named: dict[str | None, Callable[[float, float, float], float]] = {
         None: lambda x, _, __: x,
         "relu": lambda x, _, __: at_least(x, zero),
         "gelu": lambda x, _, __: gelu(x),

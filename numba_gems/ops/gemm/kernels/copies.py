@@ -1,18 +1,58 @@
 """Copies an operand into aligned, zero-padded rows, converting and transposing on the way."""
 
-from typing import Any
+from typing import NamedTuple
 
 from numba_gems.core.dtypes import compute_type
+from numba_gems.core.params import FastDivmod, Pointer, Registers
+from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, divide64, i32, i64, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import load_if, misalignment, move, realign, registers, shared_memory, viewed_as
 from numba_gems.device.threads import block_index, sync_block, thread_index
 
-from ..copies import THREADS, TILE, VECTORS, Copying, Job
+THREADS = 256
+VECTORS = 2  # that a thread copies
+TILE = 4096  # elements that a block transposes
 
 
-def _copier(config: Copying, wide: bool) -> device_function:
+class JobConfig(NamedTuple):
+    """What one job of the copy kernel is compiled for."""
+
+    dtype: str
+    source_dtype: str
+    target_vector: int
+    tile_rows: int  # 0 unless it transposes
+    source_vector: int = 1
+    realigns: bool = False  # 16-bit rows that are contiguous
+
+
+class CopyJob(NamedTuple):
+    """A stack of matrices to copy. The target's rows are contiguous, and zero beyond `columns`."""
+
+    source: Pointer
+    target: Pointer
+    sizes: tuple[FastDivmod, ...]  # of the stack's axes, innermost first
+    source_steps: tuple[int, ...]
+    target_steps: tuple[int, ...]
+    rows: int
+    columns: int
+    pitch: int
+    source_row: int
+    source_column: int
+    target_row: int
+    across: FastDivmod  # tiles or vectors in a row
+    down: FastDivmod
+    blocks: int
+    extent: tuple[int, int]  # the source's first element and the one past its last
+
+
+class CopyConfig(NamedTuple):
+    jobs: tuple[JobConfig, ...]  # one or two
+    wide: tuple[bool, ...]  # for each, whether it needs 64-bit indices
+
+
+def _copier(config: JobConfig, wide: bool) -> device_function:
     dtype, _, per_vector, tile_rows, source_vector, realigns = config
     value_type = compute_type(dtype)
     counted, split = (i64, divide64) if wide else (i32, divide)
@@ -20,7 +60,7 @@ def _copier(config: Copying, wide: bool) -> device_function:
     loads, stores, held = TILE // THREADS // source_vector, TILE // THREADS // per_vector, TILE // THREADS
 
     @device_function
-    def locate(job: Job, index: int) -> tuple[int, Any, int, int, bool]:
+    def locate(job: CopyJob, index: int) -> tuple[int, Pointer, int, int, bool]:
         """One matrix of the stack in the source, as an offset, and in the target; a place in it; whether it exists."""
         index, across = split(index, job.across)
         index, down = split(index, job.down)
@@ -31,7 +71,7 @@ def _copier(config: Copying, wide: bool) -> device_function:
         return offset, target, down, i32(across), index == 0
 
     @device_function
-    def vector_at(job: Job, block: int, turn: int) -> tuple[int, Any, int, bool]:
+    def vector_at(job: CopyJob, block: int, turn: int) -> tuple[int, Pointer, int, bool]:
         """As `locate`, with how many of its elements are not padding."""
         offset, target, row, vector, exists = locate(job, (counted(block) * VECTORS + turn) * THREADS + thread_index())
         first = vector * per_vector
@@ -39,12 +79,12 @@ def _copier(config: Copying, wide: bool) -> device_function:
         return offset, target + (row * job.target_row + first), select(exists, job.columns - first, 0), exists
 
     @device_function
-    def gather(values: Any, job: Job, offset: int, real: int) -> None:
+    def gather(values: Registers, job: CopyJob, offset: int, real: int) -> None:
         for i in unrolled(per_vector):
             load_if(values + i, job.source + (offset + i * job.source_column), 1, i < real)
 
     @device_function
-    def copy_vectors(job: Job, block: int) -> None:
+    def copy_vectors(job: CopyJob, block: int) -> None:
         values = registers(held, value_type)
         for turn in unrolled(VECTORS):
             offset, _, real, _ = vector_at(job, block, turn)
@@ -55,7 +95,7 @@ def _copier(config: Copying, wide: bool) -> device_function:
                 move(target, values + turn * per_vector, per_vector)
 
     @device_function
-    def realign_vectors(job: Job, block: int) -> None:
+    def realign_vectors(job: CopyJob, block: int) -> None:
         """Two aligned loads take the place of eight narrow ones, wherever they stay within the array."""
         words, values = registers(held, "int32"), registers(8, value_type)
         for is_storing in unrolled(2):
@@ -75,7 +115,7 @@ def _copier(config: Copying, wide: bool) -> device_function:
                     move(target, values, 8)
 
     @device_function
-    def transpose_tile(job: Job, block: int) -> None:
+    def transpose_tile(job: CopyJob, block: int) -> None:
         offset, target, down, across, _ = locate(job, counted(block))
         top, left = down * tile_rows, across * tile_columns
         tile, values = shared_memory(value_type), registers(held, value_type)
@@ -102,12 +142,12 @@ def _copier(config: Copying, wide: bool) -> device_function:
     return transpose_tile if tile_rows else realign_vectors if realigns else copy_vectors
 
 
-def copy_padded(config: tuple[tuple[Copying, ...], tuple[bool, ...]]) -> Any:
+def copy_padded(config: CopyConfig) -> KernelFunction:
     copiers = list(map(_copier, *config))
     copy_first, copy_second, is_pair = copiers[0], copiers[-1], len(copiers) == 2
 
     @cuda.jit
-    def kernel(first: Job, second: Job) -> None:
+    def kernel(first: CopyJob, second: CopyJob) -> None:
         if is_pair and block_index() >= first.blocks:
             copy_second(second, block_index() - first.blocks)
         else:

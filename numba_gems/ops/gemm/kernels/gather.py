@@ -3,21 +3,23 @@
 The tile keeps the order that the operand has in memory. It is made of lines, along which threads take vectors.
 """
 
-from typing import Any
-
 from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.matrix import Bounds
+from numba_gems.core.params import Pointer, Registers
 from numba_gems.device.arithmetic import i32, inside, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import CP_ASYNC_IF, CP_ASYNC_PARTIAL, load_if, move, pinned, registers, viewed_as
 from numba_gems.device.threads import thread_index
 from numba_gems.device.views import offset_and_coordinates, offset_of
 
-from ..tiled import Gather, Source
+from .tiled_config import GatherLayout, GatherParams
 
 
-def loaders(config: Gather, dtype: str, threads: int, shares: int) -> tuple[device_function, device_function, int]:
+def loaders(
+    config: GatherLayout, dtype: str, threads: int, shares: int
+) -> tuple[device_function, device_function, int]:
     """`start` begins a share of the copy. `land` ends it for elements too narrow for cp.async, held in registers."""
-    along_depth, vector, pitch, rank = config.along_depth, config.vector, config.pitch, config.rank
+    k_major, vector, pitch, rank = config.k_major, config.vector, config.pitch, config.rank
     is_async, is_ragged = config.is_async, config.is_ragged
     itemsize = DTYPES[dtype].itemsize
     across = config.length // vector
@@ -27,7 +29,7 @@ def loaders(config: Gather, dtype: str, threads: int, shares: int) -> tuple[devi
     taps_along_line = config.taps_along_line
 
     @device_function
-    def is_real(bounds: Any, window: Any, tap: Any) -> bool:
+    def is_real(bounds: tuple[Bounds, ...], window: Registers, tap: Registers) -> bool:
         real = True
         for axis in unrolled(rank):
             bound = bounds[axis]
@@ -35,10 +37,12 @@ def loaders(config: Gather, dtype: str, threads: int, shares: int) -> tuple[devi
         return real
 
     @device_function
-    def start(tile: Any, held: Any, source: Source, corner: Any, share: int, is_needed: bool) -> None:
+    def start(
+        tile: Pointer, held: Registers, source: GatherParams, corner: tuple[int, int, int], share: int, is_needed: bool
+    ) -> None:
         """Whatever lies outside the matrix or the image becomes zero."""
-        batch, first_row, first_depth = corner
-        first, first_line = (first_depth, first_row) if along_depth else (first_row, first_depth)
+        batch, first_row, first_k = corner
+        first, first_line = (first_k, first_row) if k_major else (first_row, first_k)
         at, own_line = thread_index() % across * vector, thread_index() // across
         of_place, of_line = registers(4, "int32"), registers(4, "int32")
         data = source.view.data + offset_of(source.view.batch, batch)
@@ -65,7 +69,7 @@ def loaders(config: Gather, dtype: str, threads: int, shares: int) -> tuple[devi
                     )
 
     @device_function
-    def land(tile: Any, held: Any) -> None:
+    def land(tile: Pointer, held: Registers) -> None:
         for turn in unrolled(0 if is_async else turns):
             place = (thread_index() // across + turn * down) * pitch + thread_index() % across
             move(viewed_as(tile, bits) + place, held + turn, 1)

@@ -1,63 +1,60 @@
 """The mma.sync loop's arithmetic, for sm_80 and later."""
 
-from typing import Any
-
+from numba_gems.core.params import Pointer, Registers
 from numba_gems.device.arithmetic import unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.fragments import LDMATRIX, MMA_SYNC, as_tf32
 from numba_gems.device.memory import pinned, registers
 from numba_gems.device.threads import thread_index
 
-from ..tiled import Gather, Tiled
-from .epilogue import fill_patch
+from .epilogue import fill_strip
+from .tiled_config import GatherLayout, Loading, TiledConfig
 
 
-def _reader(config: Gather, dtype: str, is_left: bool) -> device_function:
-    """Reads 16 rows for one instruction's depth, in four quarters. Those of the right factor make two fragments."""
-    along_depth, load_matrices = config.along_depth, LDMATRIX[not config.along_depth]
-    row_step, depth_step = (config.pitch, 1) if along_depth else (1, config.pitch)
+def _reader(config: GatherLayout, dtype: str, is_left: bool) -> device_function:
+    """Reads 16 rows for one instruction's K, in four quarters. Those of the right operand make two fragments."""
+    k_major, load_matrices = config.k_major, LDMATRIX[not config.k_major]
+    row_step, k_step = (config.pitch, 1) if k_major else (1, config.pitch)
     as_word = as_tf32 if dtype == "float32" else device_function(lambda value: value)
 
     @device_function
     def halves_of(quarter: int) -> tuple[int, int]:
-        """Of the rows, and of the depth."""
+        """Which half of the rows, and which half of K."""
         return (quarter % 2, quarter // 2) if is_left else (quarter // 2, quarter % 2)
 
     @device_function
-    def read_packed(words: Any, tile: Any, row: int, step: int) -> None:
+    def read_packed(words: Registers, tile: Pointer, row: int, step: int) -> None:
         lane = thread_index() % 32
-        row_half, depth_half = halves_of(lane // 8)
-        own = (
-            8 * row_half * row_step + 8 * depth_half * depth_step + lane % 8 * (row_step if along_depth else depth_step)
-        )
-        load_matrices(words, pinned(tile + own) + (row * row_step + 16 * step * depth_step))
+        row_half, k_half = halves_of(lane // 8)
+        own = 8 * row_half * row_step + 8 * k_half * k_step + lane % 8 * (row_step if k_major else k_step)
+        load_matrices(words, pinned(tile + own) + (row * row_step + 16 * step * k_step))
 
     @device_function
-    def read_elements(words: Any, tile: Any, row: int, step: int) -> None:
+    def read_elements(words: Registers, tile: Pointer, row: int, step: int) -> None:
         lane = thread_index() % 32
-        own = pinned(tile + (lane // 4 * row_step + lane % 4 * depth_step))
+        own = pinned(tile + (lane // 4 * row_step + lane % 4 * k_step))
         for quarter in unrolled(4):
-            row_half, depth_half = halves_of(quarter)
-            words[quarter] = as_word(own[(row + 8 * row_half) * row_step + (8 * step + 4 * depth_half) * depth_step])
+            row_half, k_half = halves_of(quarter)
+            words[quarter] = as_word(own[(row + 8 * row_half) * row_step + (8 * step + 4 * k_half) * k_step])
 
     return read_packed if "16" in dtype else read_elements
 
 
-def slices_of(config: Tiled) -> int:
-    return config.depth // (16 if "16" in config.dtype else 8)
+def slices_of(config: TiledConfig) -> int:
+    return config.tile_k // (16 if "16" in config.dtype else 8)
 
 
-def arithmetic(config: Tiled, start_loads: device_function) -> tuple[device_function, device_function]:
-    dtype, width = config.dtype, config.warp_columns
+def arithmetic(config: TiledConfig, start_loads: device_function) -> tuple[device_function, device_function]:
+    dtype, width = config.dtype, config.warp_n
     read_left = _reader(config.left, dtype, True)
     read_right = _reader(config.right, dtype, False)
-    left_step, right_step = (side.pitch if side.along_depth else 1 for side in (config.left, config.right))
+    left_step, right_step = (side.pitch if side.k_major else 1 for side in (config.left, config.right))
     multiply_add = MMA_SYNC[dtype]
-    rows, columns, steps = config.warp_rows // 16, width // 8, slices_of(config)
+    rows, columns, steps = config.warp_m // 16, width // 8, slices_of(config)
     word, left_words, right_words = "float64" if dtype == "float64" else "int32", 4 * rows, 2 * columns
 
     @device_function
-    def multiply(sums: Any, left: Any, right: Any, top: int, start: int, loading: Any) -> None:
+    def multiply(acc: Registers, left: Pointer, right: Pointer, top: int, start: int, loading: Loading) -> None:
         a, b = registers(left_words, word), registers(right_words, word)
         left, right = left + top * left_step, right + start * right_step
         for step in unrolled(steps):
@@ -68,6 +65,6 @@ def arithmetic(config: Tiled, start_loads: device_function) -> tuple[device_func
             start_loads(loading, step)  # after the reads, which the assembler would not move ahead of them
             for i in unrolled(rows):
                 for j in unrolled(columns):
-                    multiply_add(sums + 4 * (i * columns + j), a + 4 * i, b + 2 * j)
+                    multiply_add(acc + 4 * (i * columns + j), a + 4 * i, b + 2 * j)
 
-    return multiply, device_function(lambda patch, sums: fill_patch(patch, sums, width))
+    return multiply, device_function(lambda strip, acc: fill_strip(strip, acc, width))

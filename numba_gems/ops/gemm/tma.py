@@ -1,33 +1,20 @@
-"""Describes factors and results to Hopper's copy engine (TMA), where it can take them."""
+"""Builds the tensor maps of operands and results, where their layouts suit TMA."""
 
 import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from numba_gems.core.matrix import Bounds, Index, IndexMap, Matrix, Patches, count, index_map, merged
-from numba_gems.core.params import INT32_MAX, FastDivmod, TensorMap, fast_divmod
+from numba_gems.core.matrix import Index, Matrix, Patches, count, index_map, merged
+from numba_gems.core.params import INT32_MAX, TensorMap, fast_divmod
 
-from .tiled import NO_BOUNDS
+from .kernels.wgmma_config import TmaCoords
 
-_NONE = index_map(((1, 0),))
 _CORNER_BITS = {1: 16, 2: 8, 3: 5}  # by the number of spatial axes
 
 
-class Boxes(NamedTuple):
-    """What a kernel needs to find a box. A matrix's third coordinate is `first` plus its batch's and taps' offsets."""
-
-    first: int = 0
-    batch: IndexMap = _NONE
-    taps: IndexMap = _NONE
-    windows: IndexMap = _NONE
-    channels: FastDivmod = fast_divmod(1)
-    last_tap: int = 0
-    bounds: tuple[Bounds, ...] = NO_BOUNDS
-
-
-class Mapped(NamedTuple):
+class TmaTensor(NamedTuple):
     map: TensorMap
-    boxes: Boxes
+    coords: TmaCoords
 
     def in_boxes_of(self, length: int, lines: int) -> TensorMap:
         return self.map._replace(box=(length, lines))
@@ -37,7 +24,7 @@ def _is_stride(stride: int) -> bool:
     return 0 < stride < 2**40 and stride % 16 == 0
 
 
-def of_matrix(matrix: Matrix, along: Index, lines: Index, taps: Index = ()) -> Mapped | None:
+def of_matrix(matrix: Matrix, along: Index, lines: Index, taps: Index = ()) -> TmaTensor | None:
     """The map's axes are `along`, `lines`, and one whose step divides those of the batch and of `taps`."""
     along, lines, batch, taps = map(merged, (along, lines, matrix.batch, taps))
     if len(along) > 1 or len(lines) > 1 or (count(along) > 1 and along[0][1] != 1):
@@ -49,12 +36,12 @@ def of_matrix(matrix: Matrix, along: Index, lines: Index, taps: Index = ()) -> M
     if matrix.origin.alignment(()) < 16 or not all(map(_is_stride, strides)) or size > INT32_MAX:
         return None
     lowest = replace(matrix.origin, offset=matrix.origin.offset - first * strides[1])
-    batch_digits, tap_digits = (index_map(tuple((n, step // unit) for n, step in index)) for index in (batch, taps))
+    batch_map, tap_map = (index_map(tuple((n, step // unit) for n, step in index)) for index in (batch, taps))
     described = TensorMap(lowest.address, (count(along), count(lines), size), strides, (0, 0))
-    return Mapped(described, Boxes(first, batch_digits, tap_digits))
+    return TmaTensor(described, TmaCoords(first, batch_map, tap_map))
 
 
-def of_patches(patches: Patches) -> Mapped | None:
+def of_patches(patches: Patches) -> TmaTensor | None:
     """In im2col mode. Groups lie along the channel axis."""
     image, axes = patches.image, patches.window.axes[::-1]
     (groups, *sizes, channels), (group_step, *steps, channel_step) = image.shape, image.element_strides
@@ -74,7 +61,7 @@ def of_patches(patches: Patches) -> Mapped | None:
     traversal = (1, *(axis.stride for axis in axes), 1)
     windows = ((sizes[0], 0), *((axis.output, 0) for axis in axes[::-1]))
     taps = tuple((a.kernel, 0) for a in axes[::-1])
-    boxes = Boxes(
+    coords = TmaCoords(
         0,
         index_map(((groups, group_step),)),
         index_map(taps),
@@ -83,4 +70,4 @@ def of_patches(patches: Patches) -> Mapped | None:
         count(taps) - 1,
         patches.bounds,
     )
-    return Mapped(TensorMap(image.address, all_sizes, strides, (0, 0), traversal, (lower, upper)), boxes)
+    return TmaTensor(TensorMap(image.address, all_sizes, strides, (0, 0), traversal, (lower, upper)), coords)

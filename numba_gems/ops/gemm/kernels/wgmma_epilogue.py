@@ -1,7 +1,8 @@
-"""The wgmma loop's ways out: in boxes through the copy engine, in realigned rows, or through every loop's patches."""
+"""The wgmma kernel's three epilogues: TMA stores, realigned rows, or the strips that all main loops can use."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from numba_gems.core.params import Pointer, Registers
 from numba_gems.device.arithmetic import i32, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.hopper import (
@@ -20,60 +21,73 @@ from numba_gems.device.memory import misalignment, move, realign, registers, sha
 from numba_gems.device.threads import sync_warp, thread_index
 from numba_gems.device.views import entry, offset_of
 
-from ..boxes import Boxes
-from ..epilogue import EpilogueParams
-from ..hopper_layout import OUT_MAP, RESIDUAL_MAP, STAGING_BYTES, STAGING_PLACE, Sources, Warpgroups
-from ..tiled import PATCH_ROWS
-from .epilogue import fill_patch, patch_drainer
-from .hopper_finish import bias_functions, nothing, residual_adder, square_packer
-from .ring import full, next_position, releaser, stage_memory
+from .epilogue import STRIP_ROWS, EpilogueParams, fill_strip, strip_storer
+from .pipeline import advance, full, releaser, stage_memory
+from .wgmma_config import (
+    OUT_MAP,
+    RESIDUAL_MAP,
+    STAGING_BYTES,
+    STAGING_OFFSET,
+    PipelineParams,
+    PipelineState,
+    TileOrigin,
+    TmaCoords,
+    WgmmaConfig,
+)
+from .wgmma_packing import bias_functions, nothing, residual_adder, square_packer
 
 
-class WayOut(NamedTuple):
+class EpilogueHooks(NamedTuple):
     load_residual: device_function  # by the thread that loads the stages
     fetch_bias: device_function  # before the main loop, which hides the wait
-    share_bias: device_function  # while the last products finish
+    share_bias: device_function  # while the last wgmma finishes
     store: device_function
 
 
-def through_patches(config: Warpgroups) -> WayOut:
+def through_strips(config: WgmmaConfig) -> EpilogueHooks:
     columns, width = config.right.extent, 32 if config.right.extent % 64 else 64
-    drain = patch_drainer(config.ending, width, spare_registers=8 if config.slabs * columns > 192 else 32)
-    patches = config.slabs * columns // width
+    drain = strip_storer(config.epilogue, width, spare_registers=8 if config.slabs * columns > 192 else 32)
+    strips = config.slabs * columns // width
 
     @device_function
     def store(
-        sums: Any, bias: Any, output: EpilogueParams, sources: Sources, place: Any, team: int, position: Any
-    ) -> Any:
+        acc: Registers,
+        bias: Registers,
+        output: EpilogueParams,
+        pipeline: PipelineParams,
+        place: TileOrigin,
+        warpgroup: int,
+        position: PipelineState,
+    ) -> PipelineState:
         (matrix, top, left), warp = place, thread_index() // 32 % 4
-        patch = viewed_as(shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES), "float32") + warp * (
-            PATCH_ROWS * width
+        strip = viewed_as(shared_memory("uint8") + (STAGING_OFFSET + warpgroup * STAGING_BYTES), "float32") + warp * (
+            STRIP_ROWS * width
         )
-        for wanted in range(i32(patches)):  # not unrolled, which would repeat the whole epilogue
-            for each in unrolled(patches):
+        for wanted in range(i32(strips)):  # not unrolled, which would repeat the whole epilogue
+            for each in unrolled(strips):
                 if each == wanted:
-                    fill_patch(patch, sums + each * (width // 2), width)
+                    fill_strip(strip, acc + each * (width // 2), width)
             slab, column = wanted * width // columns, wanted * width % columns
-            drain(patch, output, matrix, top + 64 * slab + PATCH_ROWS * warp, left + column)
+            drain(strip, output, matrix, top + 64 * slab + STRIP_ROWS * warp, left + column)
         return position
 
-    return WayOut(nothing, nothing, nothing, store)
+    return EpilogueHooks(nothing, nothing, nothing, store)
 
 
-def through_rows(config: Warpgroups) -> WayOut:
+def through_rows(config: WgmmaConfig) -> EpilogueHooks:
     """For rows at any address. Each is cut into aligned vectors of its own, and only its ends are stored singly."""
-    assert config.packing
+    assert config.packed
     fetch_bias, share_bias, scale_and_add = bias_functions(config)
     pack_square, store_matrices = square_packer(config), STMATRIX[False]
-    columns, slabs, width = config.right.extent, config.slabs, config.packing.width
-    column_bias = config.packing.bias_along == "columns"
+    columns, slabs, width = config.right.extent, config.slabs, config.packed.width
+    column_bias = config.packed.bias_along == "columns"
 
     @device_function
-    def unit_at(staging: Any, row: int, unit: int) -> Any:
+    def unit_at(staging: Pointer, row: int, unit: int) -> Pointer:
         return staging + (row * 128 + (unit % 16 ^ row % 8) * 8)
 
     @device_function
-    def drain(staging: Any, output: EpilogueParams, matrix: int, top: int, left: int) -> None:
+    def drain(staging: Pointer, output: EpilogueParams, matrix: int, top: int, left: int) -> None:
         words, lane = registers(8, "int32"), late_thread_index() % 32
         unit = lane % 16
         for row in range(lane // 16, 16, 2):
@@ -92,55 +106,61 @@ def through_rows(config: Warpgroups) -> WayOut:
 
     @device_function
     def store(
-        sums: Any, bias: Any, output: EpilogueParams, sources: Sources, place: Any, team: int, position: Any
-    ) -> Any:
+        acc: Registers,
+        bias: Registers,
+        output: EpilogueParams,
+        pipeline: PipelineParams,
+        place: TileOrigin,
+        warpgroup: int,
+        position: PipelineState,
+    ) -> PipelineState:
         (matrix, top, left), lane, warp = place, late_thread_index() % 32, late_thread_index() // 32 % 4
         staging = viewed_as(
-            shared_memory("uint8") + (STAGING_PLACE + team * STAGING_BYTES + warp * (STAGING_BYTES // 4)), "int16"
+            shared_memory("uint8") + (STAGING_OFFSET + warpgroup * STAGING_BYTES + warp * (STAGING_BYTES // 4)), "int16"
         )
         words = registers(4, "int32")
         for slab in unrolled(slabs):
             for chunk in unrolled(columns // width):
-                own_sums = sums + (slab * columns + chunk * width) // 2
-                scale_and_add(own_sums, bias + 2 * slab, chunk * width, output.alpha, team)
+                own_acc = acc + (slab * columns + chunk * width) // 2
+                scale_and_add(own_acc, bias + 2 * slab, chunk * width, output.alpha, warpgroup)
                 for square in unrolled(width // 16):
-                    pack_square(words, own_sums + 8 * square, output)
+                    pack_square(words, own_acc + 8 * square, output)
                     store_matrices(unit_at(staging, lane % 16, 2 * square + lane // 16), words)
                 sync_warp()
                 drain(staging, output, matrix, top + 64 * slab + 16 * warp, left + chunk * width)
                 sync_warp()
         if column_bias:  # before the next tile's overwrites it
-            named_barrier_sync(1 + team, 128)
+            named_barrier_sync(1 + warpgroup, 128)
         return position
 
-    return WayOut(nothing, fetch_bias, share_bias, store)
+    return EpilogueHooks(nothing, fetch_bias, share_bias, store)
 
 
-def through_boxes(config: Warpgroups) -> WayOut:
+def through_tma(config: WgmmaConfig) -> EpilogueHooks:
     """A box has 64 rows of the tile and `width` of its columns. A residual arrives in the same boxes, by the ring."""
-    assert config.packing
+    assert config.packed
     fetch_bias, share_bias, scale_and_add = bias_functions(config)
-    add_residual, pack_square = residual_adder(config.packing), square_packer(config)
-    transposed, width, has_residual = config.packing.transposed, config.packing.width, bool(config.residual_steps)
-    rows, columns, slabs, shares_tile = config.left.extent, config.right.extent, config.slabs, not config.alternates
+    add_residual, pack_square = residual_adder(config.packed), square_packer(config)
+    transposed, width, has_residual = config.packed.transposed, config.packed.width, bool(config.residual_steps)
+    rows, columns, slabs, shares_tile = config.left.extent, config.right.extent, config.slabs, not config.pingpong
     box_bytes, line_bytes = 128 * width, 128 if transposed else 2 * width
     load_box, store_matrices, release = tma_loader(0, False), STMATRIX[transposed], releaser(config.cluster)
 
     @device_function
-    def find_box(at: Any, boxes: Boxes, matrix: int, row: int, column: int) -> None:
+    def find_box(at: Registers, coords: TmaCoords, matrix: int, row: int, column: int) -> None:
         at[0], at[1] = (row, column) if transposed else (column, row)
-        at[2] = boxes.first + offset_of(boxes.batch, matrix)
+        at[2] = coords.first + offset_of(coords.batch, matrix)
 
     @device_function
-    def load_residual(tile: Any, barrier: Any, boxes: Boxes, matrix: int, top: int, left: int) -> None:
+    def load_residual(tile: Pointer, barrier: Pointer, coords: TmaCoords, matrix: int, top: int, left: int) -> None:
         at = registers(3, "int32")
         for slab in unrolled(rows // 64):
-            find_box(at, boxes, matrix, top + 64 * slab, left)
+            find_box(at, coords, matrix, top + 64 * slab, left)
             load_box(tile + slab * box_bytes, tensor_map(RESIDUAL_MAP), at, at, barrier)
 
     @device_function
     def within_box(square: int) -> int:
-        """The 16 bytes of a square that this lane names, swizzled as the copy engine has them."""
+        """The 16 bytes of a square that this lane names, swizzled as TMA has them."""
         lane, warp = thread_index() % 32, thread_index() // 32 % 4
         line, unit = 16 * warp + lane % 16, 2 * square + lane // 16
         if transposed:
@@ -149,41 +169,49 @@ def through_boxes(config: Warpgroups) -> WayOut:
 
     @device_function
     def store(
-        sums: Any, bias: Any, output: EpilogueParams, sources: Sources, place: Any, team: int, position: Any
-    ) -> Any:
+        acc: Registers,
+        bias: Registers,
+        output: EpilogueParams,
+        pipeline: PipelineParams,
+        place: TileOrigin,
+        warpgroup: int,
+        position: PipelineState,
+    ) -> PipelineState:
         (matrix, top, left), (stage, phase, flip), thread = place, position, thread_index() % 128
         shared, words, at = shared_memory("uint8"), registers(4, "int32"), registers(3, "int32")
         for chunk in unrolled(columns // width):
             if has_residual:
                 mbarrier_wait(full(stage), phase)
             for slab in unrolled(slabs):
-                staging = shared + (STAGING_PLACE + team * STAGING_BYTES + flip * (STAGING_BYTES // 2))
-                residual = stage_memory(sources, stage) + (slab + (team * slabs if shares_tile else 0)) * box_bytes
-                own_sums = sums + (slab * columns + chunk * width) // 2
-                scale_and_add(own_sums, bias + 2 * slab, chunk * width, output.alpha, team)
+                staging = shared + (STAGING_OFFSET + warpgroup * STAGING_BYTES + flip * (STAGING_BYTES // 2))
+                residual = (
+                    stage_memory(pipeline, stage) + (slab + (warpgroup * slabs if shares_tile else 0)) * box_bytes
+                )
+                own_acc = acc + (slab * columns + chunk * width) // 2
+                scale_and_add(own_acc, bias + 2 * slab, chunk * width, output.alpha, warpgroup)
                 for square in unrolled(width // 16):
-                    add_residual(own_sums + 8 * square, residual + within_box(square), output)
+                    add_residual(own_acc + 8 * square, residual + within_box(square), output)
                 for square in unrolled(width // 16):
-                    pack_square(words, own_sums + 8 * square, output)
+                    pack_square(words, own_acc + 8 * square, output)
                     store_matrices(staging + within_box(square), words)
                 fence_proxy_async()
                 if thread == 0:
                     tma_store_wait_read()  # which frees the other half of the staging memory for the next box
-                named_barrier_sync(1 + team, 128)
+                named_barrier_sync(1 + warpgroup, 128)
                 if thread == 0:
-                    find_box(at, sources.out, matrix, top + 64 * slab, left + chunk * width)
+                    find_box(at, pipeline.out, matrix, top + 64 * slab, left + chunk * width)
                     tma_store(tensor_map(OUT_MAP), at, staging)
                     tma_store_commit()
                 flip ^= 1
             if has_residual:
                 release(stage)
-                stage, phase = next_position(stage, phase, sources.stages)
+                stage, phase = advance(stage, phase, pipeline.stages)
         return stage, phase, flip
 
-    return WayOut(load_residual, fetch_bias, share_bias, store)
+    return EpilogueHooks(load_residual, fetch_bias, share_bias, store)
 
 
-def way_out(config: Warpgroups) -> WayOut:
-    if not config.packing:
-        return through_patches(config)
-    return through_boxes(config) if config.packing.in_boxes else through_rows(config)
+def epilogue_hooks(config: WgmmaConfig) -> EpilogueHooks:
+    if not config.packed:
+        return through_strips(config)
+    return through_tma(config) if config.packed.by_tma else through_rows(config)

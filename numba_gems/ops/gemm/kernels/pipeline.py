@@ -1,35 +1,34 @@
 """The stages of the wgmma loop's shared memory. A position in the ring is a stage and the parity of its round."""
 
-from typing import Any
-
+from numba_gems.core.params import Pointer
 from numba_gems.device.arithmetic import select
 from numba_gems.device.declare import device_function
 from numba_gems.device.hopper import mbarrier_arrive, mbarrier_arrive_in_cluster
 from numba_gems.device.memory import shared_memory
 from numba_gems.device.threads import thread_index
 
-from ..hopper_layout import MAX_STAGES, Sources
+from .wgmma_config import MAX_STAGES, PipelineParams
 
 
 @device_function
-def full(stage: int) -> Any:
+def full(stage: int) -> Pointer:
     """The barrier that completes when a stage's bytes have arrived."""
     return shared_memory("int64") + stage
 
 
 @device_function
-def empty(stage: int) -> Any:
+def empty(stage: int) -> Pointer:
     """The barrier that completes when every warp which reads a stage is done with it."""
     return shared_memory("int64") + (MAX_STAGES + stage)
 
 
 @device_function
-def stage_memory(sources: Sources, stage: int) -> Any:
-    return shared_memory("uint8") + (sources.ring_place + stage * sources.stage_bytes)
+def stage_memory(pipeline: PipelineParams, stage: int) -> Pointer:
+    return shared_memory("uint8") + (pipeline.ring_offset + stage * pipeline.stage_bytes)
 
 
 @device_function
-def next_position(stage: int, phase: int, stages: int) -> tuple[int, int]:
+def advance(stage: int, phase: int, stages: int) -> tuple[int, int]:
     wraps = stage + 1 == stages
     return select(wraps, 0, stage + 1), select(wraps, phase ^ 1, phase)
 

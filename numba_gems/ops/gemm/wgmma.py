@@ -1,0 +1,254 @@
+"""Plans the wgmma loop."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from numba_gems.core.gpu import Gpu
+from numba_gems.core.matrix import Matrix, Operand, Patches, count, merged
+from numba_gems.core.params import TensorMap, ceil_div, fast_divmod, round_up
+from numba_gems.core.program import Kernel, Program
+
+from . import tma
+from .epilogue import Epilogue
+from .kernels.wgmma import gemm_warpgroups
+from .kernels.wgmma_config import (
+    MAX_STAGES,
+    STAGING_BYTES,
+    STAGING_OFFSET,
+    PackedEpilogue,
+    PipelineParams,
+    SmemLayout,
+    SmemPlace,
+    TmaCoords,
+    WgmmaConfig,
+)
+from .problem import Gemm, Tile, schedule
+from .tma import TmaTensor
+
+_LEAST_RING_BYTES = 65536  # in flight, to hide the memory's latency
+
+# The tile's M and N, a warpgroup's M, and whether the schedule is pingpong.
+_SHAPES = [
+    *((128, n, 64, False) for n in (256, 192, 128, 96, 64, 32)),
+    *((256, n, 128, False) for n in (128, 96, 64)),
+    *((64, n, 64, False) for n in (128, 64, 32)),
+    *((64, n, 64, True) for n in (256, 192, 128)),
+    *((128, n, 128, True) for n in (128, 64)),
+]
+
+
+class TmaOperand(NamedTuple):
+    k_major: bool
+    tensor: TmaTensor
+    patches: Patches | None
+
+
+def _tma_operand(operand: Operand, sums_windows: bool) -> TmaOperand | None:
+    if isinstance(operand, Patches):
+        tensor = tma.of_patches(operand)
+        return tensor and TmaOperand(not operand.is_transposed, tensor, operand)
+    taps, inner = ((), operand.columns) if sums_windows else (operand.columns[:-1], operand.columns[-1:])
+    if tensor := tma.of_matrix(operand, inner, operand.rows, taps):
+        return TmaOperand(True, tensor, None)
+    tensor = tma.of_matrix(operand, operand.rows, inner, taps)
+    return tensor and TmaOperand(False, tensor, None)
+
+
+def _result_map(matrix: Matrix, transposed: bool) -> TmaTensor | None:
+    along, lines = (matrix.rows, matrix.columns) if transposed else (matrix.columns, matrix.rows)
+    return tma.of_matrix(matrix, along, lines) if matrix.itemsize == 2 and count(along) % 8 == 0 else None
+
+
+def _packed_epilogue(epilogue: Epilogue) -> tuple[PackedEpilogue, list[TmaTensor]] | None:
+    """It takes a bias along rows or columns, and then a residual that lies as the result does."""
+    transposed = merged(epilogue.out.columns)[-1][1] != 1
+    terms, bias_along = [term for term, _ in epilogue.terms], ""
+    if terms and not any(step for _, step in terms[0].rows):
+        bias_along = "columns"
+    elif terms and not any(step for _, step in terms[0].columns):
+        bias_along = "rows"
+    residuals = terms[bool(bias_along) :]
+    maps = [tensor for matrix in (epilogue.out, *residuals) if (tensor := _result_map(matrix, transposed))]
+    by_tma, residual_dtype = len(maps) == 1 + len(residuals) <= 2, residuals[0].origin.dtype.name if residuals else ""
+    in_rows = (
+        not residuals and epilogue.out.itemsize == 2 and merged(epilogue.out.columns) == ((epilogue.out.shape[2], 1),)
+    )
+    return (
+        (PackedEpilogue(epilogue.out.origin.dtype.name, transposed, 64, bias_along, residual_dtype, by_tma), maps)
+        if by_tma or in_rows
+        else None
+    )
+
+
+@dataclass(frozen=True)
+class WgmmaGemm:
+    """A GEMM whose operands TMA can load."""
+
+    gemm: Gemm
+    sides: tuple[TmaOperand, TmaOperand]
+    inner_k: int  # a step never crosses the end of this axis
+
+    @classmethod
+    def of(cls, gemm: Gemm) -> "WgmmaGemm | None":
+        sums_windows = any(isinstance(operand, Patches) and operand.is_transposed for operand in gemm.operands)
+        left, right = (_tma_operand(operand, sums_windows) for operand in gemm.operands)
+        if not (left and right) or (gemm.tf32 and not (left.k_major and right.k_major)):
+            return None
+        matrix = gemm.left if isinstance(gemm.left, Matrix) else gemm.right
+        assert isinstance(matrix, Matrix)
+        return cls(gemm, (left, right), gemm.shape[3] if sums_windows else matrix.columns[-1][0])
+
+    @cached_property
+    def packed_epilogue(self) -> tuple[PackedEpilogue, list[TmaTensor]] | None:
+        return _packed_epilogue(self.gemm.epilogue)
+
+    @cached_property
+    def channel_pitches(self) -> tuple[int, ...]:
+        """Where an operand's rows are taps and channels, the channels are rounded up to whole boxes. Else 0."""
+        return tuple(
+            round_up(side.patches.image.shape[-1], 16) if side.patches and not side.k_major else 0
+            for side in self.sides
+        )
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The batch, rows and columns that are computed."""
+        extents = (
+            side.patches.window.taps * pitch if side.patches and pitch else operand.shape[1]
+            for side, pitch, operand in zip(self.sides, self.channel_pitches, self.gemm.operands, strict=True)
+        )
+        return self.gemm.left.shape[0], *extents
+
+    @property
+    def is_padded(self) -> bool:
+        return self.shape != self.gemm.shape[:3]
+
+    @cached_property
+    def outer_k(self) -> int:
+        return self.gemm.shape[3] // self.inner_k
+
+    def steps(self, tile: Tile) -> int:
+        return self.outer_k * ceil_div(self.inner_k, tile.k)
+
+    def _tile_counts(self, tile: Tile) -> tuple[int, int]:
+        """Down and across one matrix."""
+        return ceil_div(self.shape[1], tile.m), ceil_div(self.shape[2], tile.n)
+
+    def _tile_ks(self) -> list[int]:
+        """The deepest step, and shallower ones that waste less. A step must not reach into the next group."""
+        ks = [span // self.gemm.dtype.itemsize for span in (128, 64, 32)]
+        for patches in (side.patches for side in self.sides if side.patches and side.k_major):
+            if patches.image.shape[0] > 1:
+                room = patches.image.element_strides[0] if patches.has_zero_padding else self.inner_k
+                ks = [k for k in ks if round_up(self.inner_k, k) <= room]
+        covered = [round_up(self.inner_k, k) for k in ks]
+        return [k for i, k in enumerate(ks) if i == 0 or covered[i] < 0.85 * min(covered[:i])]
+
+    def smem_layout(self, which: int, tile: Tile) -> SmemLayout:
+        side, extent, itemsize = self.sides[which], (tile.m, tile.n)[which], self.gemm.dtype.itemsize
+        width = tile.k
+        if not side.k_major:
+            width = math.gcd(64, extent, self.channel_pitches[which])
+        rank = len(side.patches.window.axes) if side.patches else 0
+        return SmemLayout(side.k_major, rank, extent, width, width * itemsize, extent * tile.k * itemsize)
+
+    def tiles(self) -> list[Tile]:
+        found = []
+        for k in self._tile_ks():
+            for m, n, warpgroup_m, pingpong in _SHAPES:
+                found.append(tile := Tile("wgmma", m, n, k, warpgroup_m, n, pingpong))
+                right = self.smem_layout(1, tile)
+                if n >= 128 and self.shape[1] > m and (right.k_major or n // right.width % 2 == 0):
+                    found.append(tile._replace(cluster=2))
+        return found
+
+    def packed(self, tile: Tile) -> PackedEpilogue | None:
+        if not self.packed_epilogue:
+            return None
+        packed, width = self.packed_epilogue[0], 32 if tile.n % 64 else 64
+        if not packed.by_tma:
+            return packed._replace(width=next(size for size in (128, 96, 64, 32) if tile.n % size == 0))
+        stage_bytes = (tile.m + tile.n) * tile.k * self.gemm.dtype.itemsize
+        return None if packed.residual_dtype and 2 * tile.m * width > stage_bytes else packed._replace(width=width)
+
+    def _ring_bytes(self, gpu: Gpu, tile: Tile, resident: int) -> int:
+        resident_bytes = self.smem_layout(resident, tile).bytes * self.steps(tile)
+        return gpu.shared_bytes - STAGING_OFFSET - 2 * STAGING_BYTES - resident_bytes
+
+    def stages_beside(self, gpu: Gpu, tile: Tile, resident: int) -> int:
+        """How many loads of the other operand can be under way while one is resident."""
+        return min(MAX_STAGES, self._ring_bytes(gpu, tile, resident) // self.smem_layout(1 - resident, tile).bytes)
+
+    def resident_side(self, gpu: Gpu, tile: Tile, splits: int) -> int | None:
+        """The operand, if any, whose tile is the same for all of a block's work, and can stay in shared memory."""
+        counts = self._tile_counts(tile)
+        if splits > 1 or tile.cluster > 1 or self.shape[0] * counts[0] * counts[1] <= gpu.multiprocessors:
+            return None
+        packed = self.packed(tile)
+        for side in sorted((1, 0), key=counts.__getitem__):
+            operand, other = self.gemm.operands[side], self.smem_layout(1 - side, tile).bytes
+            if (
+                isinstance(operand, Matrix)
+                and not any(step for size, step in operand.batch if size > 1)
+                and gpu.multiprocessors % counts[side] <= gpu.multiprocessors // 32
+                and self._ring_bytes(gpu, tile, side) >= max(4 * other, _LEAST_RING_BYTES)
+                and not (packed and packed.residual_dtype and 2 * tile.m * packed.width > other)
+            ):
+                return side
+        return None
+
+    def launch(self, program: Program, tile: Tile, splits: int) -> None:
+        gemm, gpu, epilogue, packed = self.gemm, program.gpu, self.gemm.epilogue, self.packed(tile)
+        warpgroups = 2 if tile.pingpong else tile.m // tile.warp_m
+        epilogue_config = epilogue.config("float32", 1 if packed else epilogue.vector())
+        left, right = self.smem_layout(0, tile), self.smem_layout(1, tile)
+        sharing = warpgroups, tile.warp_m // 64, tile.pingpong, tile.cluster
+        config = WgmmaConfig(gemm.dtype.name, left, right, tile.k, *sharing, epilogue_config, packed, self.outer_k > 1)
+        resident, steps = self.resident_side(gpu, tile, splits), self.steps(tile)
+        # Tiles that share the resident operand's part must be a whole grid apart.
+        counts = self._tile_counts(tile)
+        height, period = (0, tile.cluster) if resident is None else (1 if resident else counts[0], counts[resident])
+        order = schedule(self.shape, tile, steps, splits, gpu.multiprocessors, height)
+        blocks = min(order.items * tile.cluster, gpu.multiprocessors // period * period)
+
+        sizes = left.bytes, right.bytes
+        resident_bytes = 0 if resident is None else sizes[resident]
+        ring_offset, stage_bytes = config.resident_offset + steps * resident_bytes, sum(sizes) - resident_bytes
+        needed = ceil_div(order.items * tile.cluster, blocks) * (order.split_steps + config.residual_steps) + 1
+        stages = min(MAX_STAGES, needed, (gpu.shared_bytes - ring_offset) // stage_bytes)
+        assert stages >= max(config.residual_steps, 2)
+        in_bytes = [(ring_offset, stage_bytes, 0), (ring_offset + stage_bytes - right.bytes, stage_bytes, 0)]
+        if resident is not None:
+            in_bytes[resident] = config.resident_offset, 0, resident_bytes
+        places = tuple(SmemPlace._make(n // 16 for n in place) for place in in_bytes)
+
+        maps, found = self._maps(tile, config)
+        inner_steps = fast_divmod(ceil_div(self.inner_k, tile.k))
+        pipeline = PipelineParams(
+            tuple(found[:2]), found[2], found[3], inner_steps, stages, ring_offset, stage_bytes, places
+        )
+        kernel = Kernel(gemm_warpgroups, config, 128 * (warpgroups + 1), 1, tile.cluster)
+        arguments = order, pipeline, epilogue.params("float32"), gemm.spans
+        program.launch(kernel, blocks, *arguments, shared_bytes=ring_offset + stages * stage_bytes, tensor_maps=maps)
+
+    def _maps(self, tile: Tile, config: WgmmaConfig) -> tuple[tuple[TensorMap, ...], list[TmaCoords]]:
+        """Of the operands, the result and the residual."""
+        maps, found, packed = [], [], config.packed
+        for side, layout, pitch, cluster_size in zip(
+            self.sides, (config.left, config.right), self.channel_pitches, (1, tile.cluster), strict=True
+        ):
+            lines = layout.extent // cluster_size if side.k_major else tile.k
+            maps.append(side.tensor.in_boxes_of(layout.width, lines))
+            found.append(side.tensor.coords._replace(channels=fast_divmod(pitch or 1)))
+        if self.packed_epilogue and packed and packed.by_tma:
+            box = (64, packed.width) if packed.transposed else (packed.width, 64)
+            maps += [tensor.in_boxes_of(*box) for tensor in self.packed_epilogue[1]]
+            found += [tensor.coords for tensor in self.packed_epilogue[1]]
+        return tuple(maps), found + [TmaCoords()] * (4 - len(found))
+
+
+def has_partials(loop: WgmmaGemm | None, splits: int) -> bool:
+    """Whether a second kernel makes the result, which a padded GEMM needs even without split-K."""
+    return splits > 1 or (loop is not None and loop.is_padded)
