@@ -13,6 +13,7 @@ from pathlib import Path
 
 from numba_gems.core.gpu import Target
 from numba_gems.core.program import Binary, Kernel
+from numba_gems.core.user_function import is_process_local
 
 from .gpus import driver_version
 
@@ -20,6 +21,7 @@ _TOOLCHAIN = (
     *("numba", "numba-cuda", "llvmlite", "numpy"),
     *("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12"),
 )
+_process_local: dict[tuple[Kernel, Target], Binary] = {}  # never written to disk
 
 
 def folder() -> Path:
@@ -55,6 +57,8 @@ def _path(kernel: Kernel, target: Target) -> Path:
 
 
 def load(kernel: Kernel, target: Target) -> Binary | None:
+    if is_process_local(kernel.config):
+        return _process_local.get((kernel, target))
     path = _path(kernel, target)
     try:
         with zipfile.ZipFile(path) as archive:  # checks each member against its CRC
@@ -65,6 +69,9 @@ def load(kernel: Kernel, target: Target) -> Binary | None:
 
 
 def store(kernel: Kernel, target: Target, binary: Binary) -> None:
+    if is_process_local(kernel.config):
+        _process_local[kernel, target] = binary
+        return
     path = _path(kernel, target)
     with (
         contextlib.suppress(OSError),

@@ -15,13 +15,6 @@ from tests.strategies import conv_cases
 INF, NAN = math.inf, math.nan
 
 
-@pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
-def compiled_or_numpy(request):
-    """The simulator runs a user's function as Python, which raises where a GPU does not."""
-    with backends.named(request.param) as backend:
-        yield backend
-
-
 def signal(*values):
     return np.array([[values]], np.float32)
 
@@ -87,11 +80,11 @@ def test_named_activations_at_the_extremes(kernels, activation, dtype):
         (lambda x: float(x) ** 0.5, [-1, 0], [NAN, 0]),
     ],
 )
-def test_a_users_activation_follows_ieee(compiled_or_numpy, activation, values, expected):
-    np.testing.assert_array_equal(activated(compiled_or_numpy, values, activation), expected)
+def test_a_users_activation_follows_ieee(anywhere, activation, values, expected):
+    np.testing.assert_array_equal(activated(anywhere, values, activation), expected)
 
 
 @pytest.mark.parametrize("activation", [lambda x: None, lambda x: "1", lambda x: (x, x)])
-def test_a_users_activation_must_return_a_number(compiled_or_numpy, activation):
+def test_a_users_activation_must_return_a_number(anywhere, activation):
     with pytest.raises(TypeError, match="activation"):
-        activated(compiled_or_numpy, [1], activation)
+        activated(anywhere, [1], activation)

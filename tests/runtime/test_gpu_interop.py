@@ -80,10 +80,14 @@ def test_a_tensor_as_an_option_changes_in_place():
         size += 1
 
 
-def test_an_activation_that_reads_a_device_array_is_refused(cupy):
-    table = cupy.ones((2, 2), "float32")
-    with pytest.raises(TypeError, match="reads table"):
-        ng.mm(table, table, activation=lambda x: x * table[0, 0])
+def test_an_activation_reads_its_own_device_array(cupy):
+    def reading(table):
+        return ng.mm(one, one, activation=lambda x: x * table[0]).item()
+
+    one, first, second = cupy.ones((1, 1), "float32"), cupy.full(1, 5, "float32"), cupy.full(1, 5, "float32")
+    assert reading(first) == 5
+    first[0] = 7
+    assert [reading(second), reading(first)] == [5, 7]
 
 
 def test_a_graph_on_a_stream_ordered_pool_replays(cupy):

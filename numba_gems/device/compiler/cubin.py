@@ -13,6 +13,7 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.descriptor import cuda_target
 
 from numba_gems.core.gpu import Feature, Target
+from numba_gems.core.numba_extensions import forget_compiled_extensions
 from numba_gems.core.params import ParameterType
 from numba_gems.core.program import Binary, Kernel, KernelFunction
 
@@ -126,6 +127,7 @@ def check_scalar_function(function: FunctionType, dtype: str, target: Target) ->
     """Compile a caller's function alone, so that the error is about it and not about our kernel."""
     try:
         with _compiling_for(target):
+            forget_compiled_extensions()
             compiled = compiler.compile_cuda(function, None, (getattr(types, dtype),), cc=_numba_cc(target))
     except Exception as error:  # Numba has no one base class for what it refuses
         raise TypeError(f"Numba cannot compile the activation {function.__name__}: {error}") from error

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numba_gems.core.errors import ArgumentTypeError
+from numba_gems.core.user_function import Helper
 
 UserActivation = Callable[[Any], object]  # of one number
 
@@ -50,7 +51,7 @@ def _with_ieee_floats(value: Any, names: set[str], copies: dict[object, object])
 
     `names` are those that the function at hand uses, and `copies` ends recursion.
     """
-    value = getattr(value, "py_func", value)
+    value = value.body if isinstance(value, Helper) else getattr(value, "py_func", value)
     if isinstance(value, types.BuiltinFunctionType | type):
         is_numeric = value.__module__ == "math" or value in (float, int, round, pow, min, max)
         return _unchecked(value) if is_numeric else value

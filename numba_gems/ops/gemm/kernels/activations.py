@@ -9,6 +9,7 @@ from numba_gems.core.gpu import Feature
 from numba_gems.core.user_function import UserFunction
 from numba_gems.device.arithmetic import f32, select, unrolled
 from numba_gems.device.declare import device_function, if_supported, ptx
+from numba_gems.ops.gemm import numpy_user_function
 
 
 @ptx(
@@ -80,6 +81,13 @@ def _gelu64(x: float) -> float:
     return 0.5 * x * math.erfc(-x * math.sqrt(0.5))
 
 
+class _user_activation(device_function):
+    """The simulator runs it with a GPU's arithmetic, which never raises."""
+
+    def __call__(self, *args: object) -> float:
+        return numpy_user_function.apply(self.body, np.array(args))[0]
+
+
 def activation_function(kind: str | UserFunction | None, dtype: str, for_16_bits: bool = False) -> device_function:
     number = np.dtype(dtype).type  # a plain Python float would make the arithmetic float64
     zero, three, six, sixth = map(number, (0, 3, 6, 1 / 6))
@@ -89,7 +97,7 @@ def activation_function(kind: str | UserFunction | None, dtype: str, for_16_bits
     tanh = _coarse_tanh if for_16_bits else math.tanh
     at_least = device_function(lambda x, low: select(x < low, low, x)) if dtype == "float64" else _at_least
     if isinstance(kind, UserFunction):
-        own = device_function(kind.function)
+        own = _user_activation(kind.function)
         return device_function(lambda x, _, __: number(own(x)))
 
     @device_function
