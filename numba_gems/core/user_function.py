@@ -11,7 +11,7 @@ import functools
 import hashlib
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
@@ -195,7 +195,7 @@ class UserFunction:
     uncopied: tuple[object, ...] = field(default=(), compare=False, repr=False)
 
     @classmethod
-    def of(cls, given: object) -> "UserFunction":
+    def of(cls, given: Callable[..., object]) -> "UserFunction":
         function = getattr(given, "py_func", given)
         if isinstance(function, np.ufunc | types.BuiltinFunctionType) or _library_name(function):
             return cls.of(lambda x: function(x))
