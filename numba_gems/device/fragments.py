@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.dtypes import DTYPES, HALF_FLOATS, MMA_TYPES, TABLE, MmaType
 from numba_gems.core.gpu import Feature
 from numba_gems.core.params import Pointer
 
@@ -53,20 +53,20 @@ def _multiply_add(dtype: str, text: str) -> Assembly:
     return multiply_add
 
 
-_MMA = "mma.sync.aligned.{}.row.col.{} $sums, $left, $right, $sums;"
 _IN_FOUR_PARTS = "".join(
     f"mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {{$sums{s}, $sums{s + 1}}}, {{$left{a}}}, {{$right{b}}},"
     f" {{$sums{s}, $sums{s + 1}}};"
     for s, a, b in [(0, 0, 0), (2, 1, 0), (0, 2, 1), (2, 3, 1)]
 )
-MMA_SYNC = {
-    "float16": _multiply_add("float16", _MMA.format("m16n8k16", "f32.f16.f16.f32")),
-    "bfloat16": _multiply_add("bfloat16", _MMA.format("m16n8k16", "f32.bf16.bf16.f32")),
-    "float32": _multiply_add("float32", _MMA.format("m16n8k8", "f32.tf32.tf32.f32")),
-    "float64": _multiply_add(
-        "float64", if_supported(Feature.MMA_F64_M16N8K8, _MMA.format("m16n8k8", "f64.f64.f64.f64"), _IN_FOUR_PARTS)
-    ),
-}
+
+
+def _mma_text(mma: MmaType) -> str:
+    types = f"{mma.accumulator}.{mma.operand}.{mma.operand}.{mma.accumulator}"
+    text = f"mma.sync.aligned.m16n8k{mma.k}.row.col.{types} $sums, $left, $right, $sums;"
+    return if_supported(Feature.MMA_F64_M16N8K8, text, _IN_FOUR_PARTS) if mma.operand == "f64" else text
+
+
+MMA_SYNC = {dtype: _multiply_add(dtype, _mma_text(mma)) for dtype, mma in MMA_TYPES.items()}
 
 
 @ptx(
@@ -80,12 +80,12 @@ def as_tf32(value: float) -> int:
     return (bits + 0x1000) & ~0x1FFF if np.isfinite(value) else bits
 
 
-def _packing(dtype: str, suffix: str) -> Assembly:
-    @ptx(f"cvt.rn.{suffix}x2.f32 $result, $high, $low;", pure=True, result="r", low="f", high="f")
+def _packing(dtype: str) -> Assembly:
+    @ptx(f"cvt.rn.{TABLE[dtype].ptx}x2.f32 $result, $high, $low;", pure=True, result="r", low="f", high="f")
     def pack(low: float, high: float) -> int:
         return int(np.array([low, high], DTYPES[dtype]).view(np.int32)[0])
 
     return pack
 
 
-PACK = {"float16": _packing("float16", "f16"), "bfloat16": _packing("bfloat16", "bf16")}
+PACK = {dtype: _packing(dtype) for dtype in HALF_FLOATS}

@@ -2,6 +2,8 @@
 
 import functools
 
+from numba_gems.core.dtypes import HALF_FLOATS, MMA_TYPES, TABLE
+
 from .declare import Assembly, instruction
 
 mbarrier_init = instruction("mbarrier.init.shared::cta.b64 [$barrier], $count;", barrier="r", count="r")
@@ -80,9 +82,10 @@ def wgmma_async(dtype: str, columns: int, *operands: tuple[int, bool]) -> Assemb
     Each operand is described by the bytes of its swizzled rows and by whether it is transposed. Its argument is
     the low word of a matrix descriptor: the address over 16, and above it the distance between boxes.
     """
-    shape = {"float16": "k16.f32.f16.f16", "bfloat16": "k16.f32.bf16.bf16", "float32": "k8.f32.tf32.tf32"}[dtype]
+    mma = MMA_TYPES[dtype]
+    shape = f"k{mma.k}.{mma.accumulator}.{mma.operand}.{mma.operand}"
     left, right = ({128: 1, 64: 2, 32: 3}[span] << 30 | span // 2 for span, _ in operands)  # swizzle, 8 rows over 16
-    transposes = "".join(f", {int(transposed)}" for _, transposed in operands) * (dtype != "float32")
+    transposes = "".join(f", {int(transposed)}" for _, transposed in operands) * (dtype in HALF_FLOATS)
     return instruction(
         f"{{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, $keep, 0; mov.b64 a, {{$left, {left}}};"
         f" mov.b64 b, {{$right, {right}}};"
@@ -103,10 +106,10 @@ STMATRIX = {
 UNPACK = {
     dtype: instruction(
         f"{{ .reg .b16 low, high; mov.b32 {{low, high}}, $word;"
-        f" cvt.f32.{suffix} $pair0, low; cvt.f32.{suffix} $pair1, high; }}",
+        f" cvt.f32.{TABLE[dtype].ptx} $pair0, low; cvt.f32.{TABLE[dtype].ptx} $pair1, high; }}",
         pure=True,
         pair="=f2",
         word="r",
     )
-    for dtype, suffix in [("float16", "f16"), ("bfloat16", "bf16")]
+    for dtype in HALF_FLOATS
 }

@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from numba_gems.core import checks
-from numba_gems.core.dtypes import DTYPES, FLOATS
+from numba_gems.core.dtypes import DTYPES, FLOATS, compute_type
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 from numba_gems.core.types import ActivationName, Precision, Shape, Shaped
 
@@ -69,7 +69,7 @@ def _promoted(operands: dict[str, Shaped]) -> str:
     try:
         return np.result_type(DTYPES.get(first, first), DTYPES.get(second, second)).name
     except np.exceptions.DTypePromotionError:  # bfloat16 with a type that it cannot hold
-        return np.result_type(*("float32" if name == "bfloat16" else name for name in (first, second))).name
+        return np.result_type(*(compute_type(name) if name in FLOATS else name for name in (first, second))).name
 
 
 def math_options(

@@ -3,7 +3,7 @@
 import math
 
 from numba_gems.core.array import Array
-from numba_gems.core.dtypes import compute_type
+from numba_gems.core.dtypes import compute_type, is_float
 from numba_gems.core.params import (
     INT32_MAX,
     Int64,
@@ -121,7 +121,7 @@ def fold(program: Program, spec: FoldSpec[Array], result: Array) -> None:
         )
         tried = ceil_div(last.kernel, last.stride) if last.dilation == 1 else last.kernel
         terms = math.prod(min(ceil_div(axis.span, axis.stride), axis.kernel, axis.output) for axis in window.axes)
-        compensates = terms > _MAX_PLAIN_TERMS and "float" in image.dtype.name
+        compensates = terms > _MAX_PLAIN_TERMS and is_float(image.dtype.name)
         config = FoldConfig(compute_type(image.dtype.name), math.gcd(channels, 8), min(tried, 4), compensates, False)
         program.algorithm = "fold"
         _launch(program, config, image, columns, window, math.prod(window.size), channels // config.channels)
