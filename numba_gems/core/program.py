@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import importlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol
@@ -14,7 +13,8 @@ from .array import Array, dense_strides
 from .errors import ArgumentValueError
 from .gpu import Gpu
 from .op import Result
-from .params import INT32_MAX, Address, ParameterType, Pointer, round_up, type_of
+from .params import INT32_MAX, Address, ParameterType, Pointer, TensorMap, round_up, type_of
+from .types import Config
 
 # A call's buffers are these two, then its operands, then its results.
 WORKSPACE, ERROR_FLAG, FIRST_OPERAND = 0, 1, 2
@@ -76,20 +76,6 @@ class Kernel:
         return f"Kernel({self.build.__module__}.{self.name}, {others})"
 
 
-@dataclass(frozen=True)
-class ByName:
-    """Stands for a builder whose module still imports its planner."""
-
-    family: str
-    name: str
-
-    def __post_init__(self) -> None:
-        self.__dict__.update(__name__=self.name, __module__=f"numba_gems.ops.{self.family}")
-
-    def __call__(self, config: Hashable) -> KernelFunction:
-        return getattr(importlib.import_module(self.__module__), self.name)(config)
-
-
 class Binary(NamedTuple):
     cubin: bytes
     ptx: str
@@ -100,9 +86,9 @@ class Binary(NamedTuple):
 class Launch:
     kernel: Kernel
     blocks: int
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
     shared_bytes: int
-    tensor_maps: tuple[Any, ...]
+    tensor_maps: tuple[TensorMap, ...]
     spreads: bool  # see `runtime.launching`
 
 
@@ -125,7 +111,7 @@ class Program:
     gpu: Gpu
     first_result: int
     outs: Sequence[Array] = ()
-    preferred: Any = None  # the config that tuning chose
+    preferred: Config | None = None  # the config that tuning chose
     algorithm: str = "none"
     config: Any = None
     padding: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -136,7 +122,7 @@ class Program:
     problem: str = ""  # all but the layouts that the best option depends on
     options: Sequence[Candidate] = ()
     is_untuned: bool = False
-    copies: dict[Any, Array] = field(default_factory=dict)  # those in the workspace now, by what they are of
+    copies: dict[Hashable, Array] = field(default_factory=dict)  # those in the workspace now, by what they are of
     _scratch_end: int = 0
     _spreads: bool = False
 
@@ -192,7 +178,12 @@ class Program:
         return Address(ERROR_FLAG, 8, "int64")
 
     def launch(
-        self, kernel: Kernel, blocks: int, *arguments: Any, shared_bytes: int = 0, tensor_maps: tuple[Any, ...] = ()
+        self,
+        kernel: Kernel,
+        blocks: int,
+        *arguments: object,
+        shared_bytes: int = 0,
+        tensor_maps: tuple[TensorMap, ...] = (),
     ) -> None:
         if blocks > INT32_MAX:
             raise ArgumentValueError(f"the problem needs {blocks} blocks of threads, and the limit is {INT32_MAX}")

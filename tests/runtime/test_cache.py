@@ -14,10 +14,11 @@ import pytest
 
 import numba_gems
 from numba_gems.core.gpu import SIMULATOR
-from numba_gems.core.program import Binary, ByName, Kernel
+from numba_gems.core.program import Binary, Kernel
+from numba_gems.ops.pool.kernels import unpool
 from numba_gems.runtime import cache, compiling
 
-JOB = Kernel(ByName("pool.kernels.unpool", "clear_flag"), None, 1, signature=("int32*",)), SIMULATOR.target
+JOB = Kernel(unpool.clear_flag, None, 1, signature=("int32*",)), SIMULATOR.target
 
 
 @pytest.fixture(autouse=True)
