@@ -158,6 +158,11 @@ class _Snapshot:
             return self.helper(value)
         elif _is_numba_type(value):
             self.facts.append(value)
+        elif isinstance(value, slice):
+            self.copy((value.start, value.stop, value.step), attributes)
+        elif interface := _cuda_interface(value):  # the kernel holds the address, and reads the elements as it runs
+            self.uncopied[id(value)] = value
+            self.facts += [interface.get(key) for key in ("data", "shape", "strides", "typestr")]
         else:
             self._by_identity(value, attributes)
         return value
@@ -176,8 +181,6 @@ class _Snapshot:
             self.copy(tuple(value), attributes)
         elif isinstance(value, np.ndarray):
             self.copy(tuple(value.ravel().tolist()), attributes)
-        elif interface := _cuda_interface(value):  # the kernel holds the address, and reads the elements as it runs
-            self.facts += [interface.get(key) for key in ("data", "shape", "strides", "typestr")]
         else:
             self._each(getattr(value, "__dict__", {}), attributes, attributes)
 
@@ -191,7 +194,7 @@ class _Snapshot:
 class UserFunction:
     digest: str
     function: types.FunctionType = field(compare=False, repr=False)
-    # What the digest names by id. Holding these keeps their ids from being reused.
+    # What the digest names by id or address. Holding these keeps those from being reused.
     uncopied: tuple[object, ...] = field(default=(), compare=False, repr=False)
 
     @classmethod

@@ -215,6 +215,8 @@ def test_a_device_array_is_known_by_its_address():
     table = DeviceArray(123456000)
     before = UserFunction.of(activation := lambda x: x * table[0])
     assert "123456000" in ptx_of(activation)
+    table = DeviceArray(123456000)  # another view of the same memory
+    assert UserFunction.of(activation) == before and before.uncopied
     table.__init__(654321000)
     assert UserFunction.of(activation) != before
 
