@@ -10,7 +10,7 @@ from typing import Any
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.program import Program
 from numba_gems.runtime import tuning
-from numba_gems.runtime.call import Call, inspector
+from numba_gems.runtime.call import Call, Inspection, inspection
 from numba_gems.runtime.simulator import simulating
 
 from . import convolution, pooling, products, repeat
@@ -47,13 +47,13 @@ def cases(name: str) -> list[Case]:
 
 
 def inspect(function: Callable[..., Any], *operands: Any) -> Call:
-    calls: list[Any] = []
-    token = inspector.set(calls.append)
+    current = Inspection(is_rehearsal=False)
+    token = inspection.set(current)
     try:
         function(*operands)
     finally:
-        inspector.reset(token)
-    return calls[0]
+        inspection.reset(token)
+    return current.calls[0]
 
 
 def planned_call(case: Case, gpu: Gpu) -> Call:

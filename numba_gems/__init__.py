@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from . import api, reference
 from .api import *  # noqa: F403
-from .api.plans import Plan, autotune, candidates, explain, synchronize
+from .api.plans import Plan, autotune, candidates, explain, precompile, synchronize
 
 __version__ = "0.1.0"
 
-__all__ = ["Plan", "autotune", "candidates", "explain", "reference", "synchronize"]
+__all__ = ["Plan", "autotune", "candidates", "explain", "precompile", "reference", "synchronize"]
 __all__ += api.__all__
 
 for _name in {*__all__} - {"reference"}:

@@ -1,14 +1,16 @@
 """`python -m numba_gems` shows what is installed, and checks each operation's kernels against its reference."""
 
+import argparse
 import contextlib
 import platform
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 import numba_gems
 
+from . import prebuild
 from .runtime import cache, compiling, gpus, libraries, simulator
 
 
@@ -70,7 +72,10 @@ def _as_tuple(returned: np.ndarray | tuple[np.ndarray, ...]) -> tuple[np.ndarray
     return returned if isinstance(returned, tuple) else (returned,)
 
 
-def main() -> int:
+def main(arguments: Sequence[str] = ()) -> int:
+    if arguments[:1] == ["precompile"]:
+        return prebuild.main(arguments[1:])
+    argparse.ArgumentParser("python -m numba_gems", description=__doc__, epilog=prebuild.__doc__).parse_args(arguments)
     has_gpu = gpus.gpu_count() > 0 and not simulator.simulated_gpu.get()
     versions = {"numba-gems": numba_gems.__version__, "Python": platform.python_version(), "NumPy": np.__version__}
     print(", ".join(f"{name} {version}" for name, version in (versions | cache.toolchain_versions()).items()))
@@ -95,4 +100,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

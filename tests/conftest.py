@@ -16,6 +16,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the cores are busy already
+    os.environ.setdefault("NUMBA_GEMS_COMPILE_WORKERS", "0")
+
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy", "torch")]
 
 

@@ -14,6 +14,9 @@ class Pointer:
     def __init__(self, block, offset=0):
         self.block, self.ptr, self.device_id = block, block.address + offset, block.device
 
+    def memset_async(self, value, size):
+        self.filled = value, size
+
     def __add__(self, offset):
         return Pointer(self.block, self.ptr - self.block.address + offset)
 

@@ -1,13 +1,15 @@
 """Asking what a call would do, and waiting for calls to finish."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numba_gems.core.errors import ArgumentTypeError
+from numba_gems.core.types import Config
 from numba_gems.runtime import captures, compiling, error_flag, foreign, gpus, tuning
-from numba_gems.runtime.call import Call, inspector
+from numba_gems.runtime.call import Call, Inspection, inspection
 
 
 class PlannedKernel(NamedTuple):
@@ -27,7 +29,7 @@ class Plan:
     """
 
     algorithm: str
-    config: Any = None
+    config: object = None
     padding: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the shape of each operand's aligned copy
     workspace_bytes: int = 0
     kernels: tuple[PlannedKernel, ...] = ()
@@ -43,21 +45,24 @@ class Plan:
         return "\n".join(f"{name:10} {value or 'none'}" for name, value in rows.items())
 
 
-def inspected(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call]:
+def _collected(current: Inspection, program: Callable[[], object]) -> list[Call]:
+    token = inspection.set(current)
+    try:
+        program()
+    finally:
+        inspection.reset(token)
+    return current.calls
+
+
+def inspected(function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> list[Call]:
     """The calls that `function` would hand to the kernels: one for each result made apart, or none on the CPU."""
     module = getattr(getattr(function, "func", function), "__module__", "")
     if not module.startswith("numba_gems"):
         raise ArgumentTypeError(f"function must be one of numba_gems' operations, such as max_pool2d; got {function!r}")
-    calls: list[Call | None] = []
-    token = inspector.set(calls.append)
-    try:
-        function(*args, **kwargs)
-    finally:
-        inspector.reset(token)
-    return [call for call in calls if call]
+    return _collected(Inspection(is_rehearsal=False), lambda: function(*args, **kwargs))
 
 
-def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+def explain(function: Callable[..., object], /, *args: object, **kwargs: object) -> Plan:
     """What `function(*args, **kwargs)` would do, without running it. Its kernels are compiled.
 
     >>> explain(max_pool2d, np.zeros((1, 8, 8)), 2).algorithm
@@ -82,7 +87,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     )
 
 
-def candidates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Any]:
+def candidates(function: Callable[..., object], /, *args: object, **kwargs: object) -> list[Config]:
     """Every config that `function(*args, **kwargs)` accepts as `config=`, the most promising first.
 
     >>> candidates(mm, np.ones((2, 2)), np.ones((2, 2)))  # on the host there is nothing to choose
@@ -92,9 +97,29 @@ def candidates(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> li
     return [option.config for option in calls[0].plan().options] if len(calls) == 1 else []
 
 
+def precompile(function: Callable[..., object], /, *args: object, **kwargs: object) -> int:
+    """Calls `function` once to learn its kernels, compiles the missing ones in parallel, and returns their number.
+
+    Meanwhile our operations launch nothing on the GPU: they return zeros and leave `out` alone. Under
+    `numba_gems.torch.enable()`, torch's own kernels run.
+
+    >>> precompile(lambda x: max_pool1d(mm(x, x), 2), np.ones((4, 4)))  # on the host there are no kernels
+    0
+    """
+    torch = sys.modules.get("torch")
+    # autograd's own threads would not know of the rehearsal.
+    with torch.autograd.set_multithreading_enabled(False) if torch else contextlib.nullcontext():
+        calls = _collected(Inspection(is_rehearsal=True), lambda: function(*args, **kwargs))
+    jobs = compiling.missing(tuning.kernels_of(calls))
+    compiling.precompile(jobs)
+    for job in jobs:
+        compiling.binary_for(*job)  # which raises what a worker could not
+    return len(jobs)
+
+
 @contextlib.contextmanager
 def autotune() -> Iterator[None]:
-    """Inside, in every thread, a call with a new problem times its best candidates. Entries are kept on disk.
+    """Inside, in every thread, a call with a new problem times its best candidates. Winners are kept on disk.
 
     >>> with autotune():
     ...     product = mm(np.ones((2, 2)), np.ones((2, 2)))

@@ -10,7 +10,7 @@ from numba_gems.core import checks
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 from numba_gems.core.op import Op, Options, for_each
 from numba_gems.runtime import torch_private
-from numba_gems.runtime.call import inspector, refuse_missing, refuse_mixed_tensors
+from numba_gems.runtime.call import is_explaining, refuse_missing, refuse_mixed_tensors
 from numba_gems.runtime.dispatch import Operands
 
 from . import repeat
@@ -61,7 +61,7 @@ def record(
     if not torch.compiler.is_compiling():
         if not (is_differentiated or needs_dispatcher(given)):
             return run(op, operands, options, out)
-        if inspector.get():
+        if is_explaining():
             with torch.no_grad():
                 return run(op, operands, options, out)
         sees_tangents = torch_private.is_forward_mode() and not torch_private.is_below_autograd()

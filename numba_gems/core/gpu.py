@@ -33,18 +33,20 @@ class ArchSpec(NamedTuple):
     capability: Capability
     shared_bytes: int  # the most that one block may ask for
     features: Feature
+    multiprocessors: int  # this and the next are those of its best-known GPU, for planning ahead of time
+    bytes_per_us: int
     # The main loops whose 64x64 warp tiles, with 128 accumulators a thread, assemble without spills.
     large_warp_tiles: tuple[str, ...] = ()
 
 
 ARCHS = (
-    ArchSpec((7, 5), 64 * 1024, Feature.NONE, ("fma",)),
-    ArchSpec((8, 0), 163 * 1024, _SM80, ("fma",)),
-    ArchSpec((8, 6), 99 * 1024, _SM80),
-    ArchSpec((8, 9), 99 * 1024, _SM80),
-    ArchSpec((9, 0), 227 * 1024, _SM90 | Feature.WGMMA, ("fma", "mma")),
-    ArchSpec((10, 0), 227 * 1024, _SM90),
-    ArchSpec((12, 0), 99 * 1024, _SM90),
+    ArchSpec((7, 5), 64 * 1024, Feature.NONE, 40, 320_000, ("fma",)),
+    ArchSpec((8, 0), 163 * 1024, _SM80, 108, 2_000_000, ("fma",)),
+    ArchSpec((8, 6), 99 * 1024, _SM80, 82, 936_000),
+    ArchSpec((8, 9), 99 * 1024, _SM80, 128, 1_008_000),
+    ArchSpec((9, 0), 227 * 1024, _SM90 | Feature.WGMMA, 132, 3_350_000, ("fma", "mma")),
+    ArchSpec((10, 0), 227 * 1024, _SM90, 148, 8_000_000),
+    ArchSpec((12, 0), 99 * 1024, _SM90, 170, 1_792_000),
 )
 
 
@@ -54,7 +56,7 @@ def arch_of(capability: Capability) -> ArchSpec:
     arch = max((arch for arch in ARCHS if arch.capability <= capability), default=ARCHS[0])
     if arch.capability == capability:
         return arch
-    return ArchSpec(capability, arch.shared_bytes, arch.features & ~_ARCH_SPECIFIC)
+    return arch._replace(capability=capability, features=arch.features & ~_ARCH_SPECIFIC, large_warp_tiles=())
 
 
 class Target(NamedTuple):

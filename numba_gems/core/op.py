@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from .dtypes import ElementType
 from .types import Shape
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Result(NamedTuple):
@@ -38,7 +39,8 @@ class Spec:
 
 
 # An operation whose results are computed apart, as `convolution_backward`'s are, has a spec or None for each.
-Parsed = Spec | tuple[Spec | None, ...]
+Parts: TypeAlias = T | tuple[T | None, ...]
+Parsed: TypeAlias = Parts[Spec]
 Options = tuple[object, ...]
 
 
@@ -58,11 +60,11 @@ class Op:
         return self.operands[position] if position < len(self.operands) else "out"
 
 
-def specs_of(parsed: Parsed) -> list[Spec]:
-    return [spec for spec in parsed if spec is not None] if isinstance(parsed, tuple) else [parsed]
+def parts_of(parts: Parts[T]) -> list[T]:
+    return [part for part in parts if part is not None] if isinstance(parts, tuple) else [parts]
 
 
-def for_each(parsed: Parsed, function: Callable[[Spec], T]) -> T | tuple[T | None, ...]:
-    if isinstance(parsed, tuple):
-        return tuple([None if spec is None else function(spec) for spec in parsed])
-    return function(parsed)
+def for_each(parts: Parts[T], function: Callable[[T], U]) -> Parts[U]:
+    if isinstance(parts, tuple):
+        return tuple([None if part is None else function(part) for part in parts])
+    return function(parts)

@@ -4,7 +4,7 @@ import contextvars
 import itertools
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from numba_gems.core import checks
 from numba_gems.core.array import Array
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.op import Op, Options, Parsed, Spec, specs_of
+from numba_gems.core.op import Op, Options, Parsed, Spec, parts_of
 from numba_gems.core.program import FIRST_OPERAND, Program
 from numba_gems.core.types import Config
 
@@ -82,7 +82,7 @@ def refuse_mixed_tensors(op: Op, parsed: Parsed, operands: Sequence[object]) -> 
     if (torch := sys.modules.get("torch")) is None:
         return
     dtypes = {name: x.dtype for name, x in zip(op.operands, operands, strict=True) if isinstance(x, torch.Tensor)}
-    for spec in specs_of(parsed):
+    for spec in parts_of(parsed):
         names = [name for name in spec.multiplied if name in dtypes]
         if len(names) == 2 and dtypes[names[0]] != dtypes[names[1]]:
             raise ArgumentTypeError(
@@ -90,7 +90,16 @@ def refuse_mixed_tensors(op: Op, parsed: Parsed, operands: Sequence[object]) -> 
             )
 
 
-# While this is set, a call does not run. It hands over its `Call`, or None if NumPy would compute it.
-inspector: contextvars.ContextVar[Callable[[Call | None], object] | None] = contextvars.ContextVar(
-    "inspector", default=None
-)
+@dataclass
+class Inspection:
+    """While one is under way, calls for the kernels are collected and not launched."""
+
+    is_rehearsal: bool  # they then return zeros, and calls on the host run, so that a whole program can go on
+    calls: list[Call] = field(default_factory=list)
+
+
+inspection: contextvars.ContextVar[Inspection | None] = contextvars.ContextVar("inspection", default=None)
+
+
+def is_explaining() -> bool:
+    return (current := inspection.get()) is not None and not current.is_rehearsal

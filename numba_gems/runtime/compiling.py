@@ -2,15 +2,12 @@
 
 import contextlib
 import functools
-import io
-import os
-import pickle
-import subprocess
-import sys
+import importlib
+import logging
 import threading
+import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from concurrent import futures
 from typing import cast
 
 from numba_gems.core.gpu import Target
@@ -18,10 +15,14 @@ from numba_gems.core.program import Binary, Kernel, KernelFunction
 from numba_gems.core.user_function import UserFunction
 from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig
 
-from . import cache
-from .gpus import driver_version
+from . import cache, progress, workers
+from .gpus import after_fork, driver_version
+from .workers import Job
 
+logger = logging.getLogger("numba_gems")
 _one_at_a_time = threading.RLock()
+_with_workers: dict[Job, futures.Future[None]] = {}
+after_fork(_with_workers.clear)
 
 
 @functools.lru_cache(256)
@@ -37,20 +38,21 @@ def install_command() -> str:
 def require_toolchain() -> None:
     from cuda import pathfinder
 
-    advice = install_command()
     if "numba-cuda" not in cache.toolchain_versions():
-        raise RuntimeError(f"compiling kernels needs numba-cuda: {advice}")
+        raise RuntimeError(f"compiling kernels needs numba-cuda: {install_command()}")
     for library in ("nvvm", "nvJitLink"):
         try:
             pathfinder.load_nvidia_dynamic_lib(library)
         except (RuntimeError, OSError) as error:
-            raise RuntimeError(f"compiling kernels needs CUDA's lib{library}, which was not found: {advice}") from error
+            raise RuntimeError(
+                f"compiling kernels needs CUDA's lib{library}, which was not found: {install_command()}"
+            ) from error
 
 
 def binary_for(kernel: Kernel, target: Target) -> Binary:
     if binary := cache.load(kernel, target):
         return binary
-    with _one_at_a_time:
+    with progress.waiting(1), _one_at_a_time, cache.claim(kernel, target):
         return cache.load(kernel, target) or recompile(kernel, target)
 
 
@@ -68,9 +70,11 @@ def recompile(kernel: Kernel, target: Target) -> Binary:
             outcome.append(error)
 
     thread = threading.Thread(target=work, name="numba_gems compiler")
+    began = time.monotonic()
     thread.start()
     thread.join()
     if isinstance(outcome[0], Binary):
+        logger.info("compiled %s for %s in %.1f s", kernel.name, target.name, time.monotonic() - began)
         cache.store(kernel, target, outcome[0])
         return outcome[0]
     raise cast(BaseException, outcome.pop())  # a name for it here would make another cycle
@@ -86,52 +90,45 @@ def _compile(kernel: Kernel, target: Target) -> Binary:
     return compile_kernel(python_kernel(kernel), kernel, target)
 
 
-def precompile(jobs: Iterable[tuple[Kernel, Target]], progress: Callable[[], object] = lambda: None) -> None:
-    """Fill the disk cache from several processes, since Numba compiles one function at a time.
+def missing(jobs: Iterable[Job]) -> list[Job]:
+    return [job for job in dict.fromkeys(jobs) if not cache.has(*job)]
 
-    What a worker fails at is left for `binary_for`, which then raises the error in the caller's process.
-    """
-    waiting = []
-    for job in dict.fromkeys(jobs):
-        if cache.load(*job) is None:
-            with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):  # it holds the caller's function
-                waiting.append(pickle.dumps(job))
-    count = min(
-        len(waiting), len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16
-    )
-    if count < 2:
+
+def start(job: Job) -> futures.Future[None]:
+    """Hands a kernel to the workers. `binary_for` makes up for what they fail at, and raises its error."""
+
+    def finished(future: futures.Future[None]) -> None:
+        _with_workers.pop(job, None)
+        if not future.cancelled() and cache.has(*job):
+            logger.info("compiled %s for %s in a worker", kernel.name, target.name)
+
+    kernel, target = job
+    if (future := _with_workers.get(job)) is None:
+        future = _with_workers[job] = workers.submit(job)
+        future.add_done_callback(finished)
+    return future
+
+
+def precompile(jobs: Iterable[Job], on_each: Callable[[], object] | None = None) -> None:
+    """Fills the disk cache in parallel. This process takes part, since a worker needs seconds to start."""
+    if len(jobs := missing(jobs)) < 2 or not cache.is_writable():
         return
-    # Not multiprocessing: forking a process that uses CUDA is unsafe, and spawning reruns the caller's script.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])}
-    command = [sys.executable, "-c", f"import {__name__} as compiling; compiling.serve()"]
-
-    def work() -> None:
-        with (
-            contextlib.suppress(OSError, IndexError),
-            subprocess.Popen(
-                command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-            ) as worker,
-        ):
-            assert worker.stdin and worker.stdout
-            while True:
-                worker.stdin.write(waiting.pop())
-                worker.stdin.flush()
-                if not worker.stdout.readline():
-                    break
-                progress()
-
-    with ThreadPoolExecutor(count) as pool:
+    with progress.waiting(len(jobs), on_each) as count_one:
+        started = {job: start(job) for job in jobs[1:]}
         try:
-            for worker in [pool.submit(work) for _ in range(count)]:
-                worker.result()
+            for job in [jobs[0], *reversed(started)]:  # the workers begin at the other end
+                if job not in started or started[job].cancel():
+                    with contextlib.suppress(Exception):
+                        binary_for(*job)
+                else:
+                    started[job].result()
+                count_one()
         finally:
-            waiting.clear()  # so that Ctrl-C waits only for the kernels already begun
+            for future in started.values():
+                future.cancel()  # after Ctrl-C
 
 
 def serve() -> None:
-    """A worker of `precompile`."""
-    jobs = cast(io.BufferedReader, sys.stdin.buffer)
-    while jobs.peek(1):
-        with contextlib.suppress(Exception):
-            binary_for(*pickle.load(jobs))
-        print(flush=True)
+    """Runs in a worker."""
+    importlib.import_module("numba_gems.device.compiler.cubin")
+    workers.serve(binary_for)

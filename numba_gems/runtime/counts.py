@@ -13,7 +13,7 @@ from numba_gems.ops.repeat.kernels.prefix_sum import SATURATED
 from numba_gems.ops.repeat.spec import RepeatSpec, check_total
 
 from . import captures, dispatch, error_flag, foreign, gpus, host, libraries
-from .call import inspector
+from .call import inspection
 from .dispatch import Operands
 
 
@@ -82,11 +82,11 @@ def _sum_on_device(spec: RepeatSpec[Shaped], repeats: object) -> int:
             raise ArgumentValueError(
                 "to be captured in a CUDA graph, repeat_interleave with an array of counts needs output_size"
             )
-        token = inspector.set(None)  # even `explain` needs the size
+        token = inspection.set(None)  # even `explain` needs the size
         try:
             dispatch.run(SUM_COUNTS, (repeats,), ())
         finally:
-            inspector.reset(token)
+            inspection.reset(token)
         with captures.outside():
             gpus.wait_for(stream)
         total = error_flag.mapped().answer.value

@@ -61,6 +61,11 @@ class CuPy:
             return functools.partial(new, layout.shape, layout.dtype)
         return lambda: new(layout.shape, layout.dtype, allocate(size), layout.strides)
 
+    def zeros(self, layout: Array, device: int) -> object:
+        array = self.allocator(layout, device)()
+        array.data.memset_async(0, layout.size * layout.itemsize)  # `fill` would have CuPy compile a kernel
+        return array
+
     def joint_allocator(self, first: Array, second: Array) -> Callable[[], tuple[ndarray, ndarray]] | None:
         """Small results share a block, since asking the pool takes longer than their kernel."""
         new, allocate, start = self.module.ndarray, self.module.cuda.alloc, round_up(first.size * first.itemsize, 256)

@@ -7,10 +7,10 @@ from typing import Any, cast
 from numba_gems.core import checks
 from numba_gems.core.array import Array
 from numba_gems.core.errors import ArgumentValueError
-from numba_gems.core.op import Op, Options, Spec, for_each
+from numba_gems.core.op import Op, Options, for_each, parts_of
 
-from . import captures, error_flag, foreign, gpus, host, libraries, tuning
-from .call import Call, inspector, parse_layouts, refuse_missing, refuse_mixed_tensors
+from . import error_flag, foreign, gpus, host, libraries, preparing, tuning
+from .call import Call, inspection, parse_layouts, refuse_missing, refuse_mixed_tensors
 from .libraries import HOST, Library, by_type
 from .option_keys import frozen, is_plain
 from .prepared import Prepared, Together
@@ -37,13 +37,14 @@ def run(op: Op, operands: Operands, options: Options, out: object = None) -> Any
             prepared = prepared_calls.get(key)
         except ValueError:  # an option that is no plain value
             pass
-    if prepared is None or inspector.get() or (tuning.active and prepared.is_untuned):
+    if prepared is None or inspection.get() or (tuning.active and prepared.is_untuned):
         made = _run_cold(op, operands, options, outs)
     else:
         made = prepared(addresses)
-    if not outs or inspector.get():
+        if outs:
+            libraries.mark_written(outs)
+    if not outs:
         return made
-    libraries.mark_written(outs)
     return outs[0] if len(outs) == 1 else outs
 
 
@@ -69,34 +70,24 @@ def _run_cold(op: Op, operands: Operands, options: Options, outs: Operands) -> o
         )
     held = [array for array in borrowed or () if array]
 
-    prepared, inspect = prepared_calls.get(key), inspector.get()
-    if prepared is None or inspect or (tuning.active and prepared.is_untuned):
+    prepared, current = prepared_calls.get(key), inspection.get()
+    if prepared is None or current or (tuning.active and prepared.is_untuned):
+        preparing.refuse_if_compiling(key)
         gpu = gpus.device_at(device)
         parsed, layouts = parse_layouts(op, _layouts(op, borrowed or _borrow(op, arrays, library), device), options)
         refuse_mixed_tensors(op, parsed, operands)
-        if inspect:
-            return for_each(parsed, lambda spec: inspect(Call(op, spec, gpu.gpu, layouts)))
-
-        def prepare(spec: Spec) -> Prepared:
-            return _prepare(Call(op, spec, gpu.gpu, layouts), library, gpu, addresses, held)
-
-        parts = for_each(parsed, prepare)
+        calls = for_each(parsed, lambda spec: Call(op, spec, gpu.gpu, layouts))
+        if current:
+            current.calls += parts_of(calls)
+            is_wanted = current.is_rehearsal and not outs
+            return for_each(calls, lambda call: preparing.zeros(call, library, gpu)) if is_wanted else None
+        prepared = preparing.prepare(key, calls, library, gpu, addresses, held)
         if len(prepared_calls) >= _MAX_PREPARED:
             prepared_calls.clear()
-        prepared = prepared_calls[key] = Together(parts) if isinstance(parts, tuple) else parts
-    return prepared(addresses, held)
-
-
-def _prepare(
-    call: Call, library: Library, device: gpus.Device, addresses: list[int], borrowed: list[foreign.Foreign]
-) -> Prepared:
-    program = tuning.planned(call)
-    if tuning.active and program.is_untuned:
-        with device.current(), captures.outside():
-            if not captures.is_capturing(stream := library.stream(device.index)):
-                foreign.wait_for_producers(borrowed, stream)
-                program = tuning.tuned(call, program, library, device, addresses)
-    return Prepared(call, program, library, device)
+        prepared_calls[key] = prepared
+    made = prepared(addresses, held)
+    libraries.mark_written(outs)
+    return made
 
 
 def home_of(name: str, array: object) -> tuple[Library | None, int]:

@@ -10,7 +10,7 @@ from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 from numba_gems.core.op import Op, Options, Result, Spec, for_each
 
 from . import foreign, libraries, simulator
-from .call import inspector, refuse_mixed_tensors
+from .call import is_explaining, refuse_mixed_tensors
 
 _PLAIN = {bool, int, float, complex, np.ndarray, *np.sctypeDict.values()}
 _MOST_AXES = 64
@@ -30,8 +30,9 @@ def run(op: Op, operands: Sequence[object], options: Options, outs: Sequence[obj
 
     parsed = op.parse(*arrays, *options)
     refuse_mixed_tensors(op, parsed, operands)
-    if inspect := inspector.get():
-        return for_each(parsed, lambda spec: inspect(None))
+    if is_explaining():
+        return None
+    libraries.mark_written(outs)
 
     def compute(spec: Spec) -> object:
         made = _computed(op, spec, arrays, targets)

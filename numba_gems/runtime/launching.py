@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import struct
 import threading
 from collections.abc import Callable
@@ -11,15 +12,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import Feature, Gpu, Target
 from numba_gems.core.params import Address, Int64, Parameter, ceil_div, flattened
 from numba_gems.core.program import Kernel, Launch
 
-from . import compiling, tensor_maps
+from . import cache, compiling, tensor_maps
 from .gpus import LEGACY_STREAM, Device, checked, driver
 
 if TYPE_CHECKING:
-    from cuda.bindings.driver import CUfunction, CUlaunchConfig
+    from cuda.bindings.driver import CUfunction, CUlaunchConfig, CUmodule
 
 Launcher = Callable[[list[int], int], None]
 _MAX_PARAMETER_BYTES = 4096
@@ -28,10 +29,17 @@ _MAX_SPREAD_BLOCKS = 4  # on one multiprocessor; with more, one too many matters
 _functions: dict[tuple[Kernel, int], CUfunction] = {}
 
 
+def _module(kernel: Kernel, target: Target) -> CUmodule:
+    """A binary on disk may come from a toolkit that is too new for this driver."""
+    for binary in itertools.chain([compiling.binary_for(kernel, target)], cache.load_all(kernel, target)):
+        error, module = driver.cuModuleLoadData(binary.cubin)
+        if not error:
+            return module
+    return checked(driver.cuModuleLoadData(compiling.recompile(kernel, target).cubin))
+
+
 def _load(kernel: Kernel, device: Device) -> CUfunction:
-    error, module = driver.cuModuleLoadData(compiling.binary_for(kernel, device.gpu.target).cubin)
-    if error:  # the cache may hold what another toolkit made
-        module = checked(driver.cuModuleLoadData(compiling.recompile(kernel, device.gpu.target).cubin))
+    module = _module(kernel, device.gpu.target)
     function = checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     checked(driver.cuFuncSetAttribute(function, limit, device.gpu.shared_bytes))

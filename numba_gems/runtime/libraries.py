@@ -45,6 +45,8 @@ class Library(Protocol):
 
     def allocator(self, layout: Array, device: int) -> Callable[[], object]: ...
 
+    def zeros(self, layout: Array, device: int) -> object: ...
+
     def joint_allocator(self, first: Array, second: Array) -> Callable[[], tuple[object, object]] | None:
         """For two results, if that is quicker than one by one."""
 
@@ -77,7 +79,7 @@ def untracked(outs: tuple[object, ...]) -> tuple[object, ...]:
     return outs
 
 
-def mark_written(arrays: tuple[object, ...]) -> None:
+def mark_written(arrays: Sequence[object]) -> None:
     """So that autograd notices if it has saved one of them."""
     for array in arrays:
         if isinstance(library := library_of(array), Torch):

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import functools
 import os
 import sys
 import threading
@@ -12,13 +11,13 @@ import numpy as np
 
 from numba_gems.core.array import Array
 from numba_gems.core.gpu import SIMULATOR, Gpu
-from numba_gems.core.op import Op, Options, for_each
+from numba_gems.core.op import Op, Options, for_each, parts_of
 from numba_gems.core.params import Address
 from numba_gems.core.program import ERROR_FLAG_BYTES, Launch
 from numba_gems.device import emulation
 
 from . import compiling, error_flag, tuning
-from .call import Call, inspector, parse_layouts
+from .call import Call, inspection, parse_layouts
 
 _FROM_ENVIRONMENT = SIMULATOR if os.environ.get("NUMBA_ENABLE_CUDASIM", "").strip() not in ("", "0") else None
 simulated_gpu: contextvars.ContextVar[Gpu | None] = contextvars.ContextVar("simulated_gpu", default=_FROM_ENVIRONMENT)
@@ -59,12 +58,12 @@ def run(
     arrays = [None if operand is None else _as_on_a_gpu(operand) for operand in operands]
     targets = list(map(_as_on_a_gpu, outs))
     parsed, layouts = parse_layouts(op, [None if a is None else _layout(a) for a in (*arrays, *targets)], options)
-    inspect = inspector.get()
-    made = for_each(
-        parsed, lambda spec: (inspect or functools.partial(_run, arrays, targets))(Call(op, spec, gpu, layouts))
-    )
+    if (current := inspection.get()) and not current.is_rehearsal:
+        current.calls += [Call(op, spec, gpu, layouts) for spec in parts_of(parsed)]
+        return None
+    made = for_each(parsed, lambda spec: _run(arrays, targets, Call(op, spec, gpu, layouts)))
     for out, target in zip(outs, targets, strict=True):
-        if out is not target and not inspect:
+        if out is not target:
             out[...] = target
     return made
 

@@ -96,6 +96,9 @@ class Torch:
             return functools.partial(self._empty_strided_cuda, layout.shape, strides, dtype)
         return functools.partial(self.module.empty_strided, layout.shape, strides, dtype=dtype, device=place)
 
+    def zeros(self, layout: Array, device: int) -> object:
+        return self.allocator(layout, device)().zero_()
+
     def joint_allocator(self, first: Array, second: Array) -> None:
         return None
 

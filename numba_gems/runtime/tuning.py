@@ -1,7 +1,7 @@
 """Plans a call with its stored winner, and inside `autotune()` finds that winner."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from numba_gems.core.array import Array
 from numba_gems.core.program import Candidate, Program
@@ -10,6 +10,7 @@ from numba_gems.core.types import Config
 from . import compiling, gpus, stopwatch, tuning_cache
 from .call import Call
 from .libraries import Library
+from .workers import Job
 
 TRIED = 8
 _SAME_KIND_PENALTY = 0.04  # of the estimate, for each cheaper config of the same kind
@@ -35,6 +36,10 @@ def planned(call: Call) -> Program:
             if str(option.config) == winner:
                 return call.plan(option.config)
     return program
+
+
+def kernels_of(calls: Iterable[Call]) -> list[Job]:
+    return [(launch.kernel, call.gpu.target) for call in calls for launch in planned(call).launches]
 
 
 def shortlist(options: Sequence[Candidate]) -> list[Config]:

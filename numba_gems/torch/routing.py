@@ -10,8 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from numba_gems.core import checks
 from numba_gems.core.errors import ArgumentError
 from numba_gems.runtime import torch_private
+from numba_gems.runtime.call import inspection
+from numba_gems.runtime.compiling import logger
+from numba_gems.runtime.preparing import may_wait
 from numba_gems.runtime.torch_private import Keys, Operator, is_tracing_or_compiling, set_grad_enabled
 
 from . import precision, rewrites, routed_repeat, strides
@@ -19,6 +23,7 @@ from .counters import Routed, count_fallback, open_blocks
 
 _PLAIN_TYPES = frozenset({*strides.PLAIN, list, int, bool, type(None)})
 _lock = threading.Lock()
+_impatient: list[Routed] = []  # the open blocks with wait=False
 _libraries: list[torch.library.Library] = []
 # A thread that has looked up a kernel holds no reference to it while it waits for the GIL. So the kernels of the
 # latest blocks outlive them.
@@ -54,6 +59,14 @@ def _above_autograd(keys: Keys, arguments: tuple[Any, ...], keywords: dict[str, 
     return rewrites.repeat(*arguments, **keywords)
 
 
+def _without_waiting(attempt: Callable[[], object]) -> object:
+    token = may_wait.set(False)
+    try:
+        return attempt()
+    finally:
+        may_wait.reset(token)
+
+
 def _kernel(operation: Operator, key: str) -> Callable[..., object]:
     name, original = operation.overloadpacket.__name__, torch.library.get_kernel(operation, key)
     attempt = _above_autograd if operation in rewrites.COMPOSITE else _below_autograd(rewrites.REWRITES[operation])
@@ -62,11 +75,18 @@ def _kernel(operation: Operator, key: str) -> Callable[..., object]:
     def kernel(keys: Keys, *arguments: object, **keywords: object) -> object:
         try:
             # jit.trace records what torch's kernel calls, and Inductor stores on disk what it computes or times.
-            result = None if is_tracing_or_compiling() else attempt(keys, arguments, keywords)
-        except ArgumentError:
+            if is_tracing_or_compiling():
+                result = None
+            elif _impatient and not torch.are_deterministic_algorithms_enabled():
+                result = _without_waiting(lambda: attempt(keys, arguments, keywords))
+            else:
+                result = attempt(keys, arguments, keywords)
+        except ArgumentError as error:
+            logger.debug("%s falls back to torch: %s", name, error)
             result = None
         if result is None:
             count_fallback(name)
+        if result is None or inspection.get():  # a rehearsal has only learned its kernels
             return original.call_boxed(keys, *arguments, **keywords)
         for routed in tuple(open_blocks):
             routed.calls[name] += 1
@@ -102,8 +122,10 @@ def _uninstall() -> None:
 
 
 @contextlib.contextmanager
-def enable() -> Iterator[Routed]:
+def enable(*, wait: bool = True) -> Iterator[Routed]:
     """Inside, in every thread, torch's pooling, convolutions, products and repeats of CUDA tensors run on our kernels.
+
+    With `wait=False`, an operation whose kernels are not compiled yet falls back to torch while they are.
 
     >>> x = torch.ones(2, 2, device="cuda")  # doctest: +SKIP
     >>> with enable() as routed:  # doctest: +SKIP
@@ -111,15 +133,19 @@ def enable() -> Iterator[Routed]:
     >>> real.tolist(), routed.calls["mm"], routed.fallbacks["mm"]  # doctest: +SKIP
     ([[2.0, 2.0], [2.0, 2.0]], 1, 1)
     """
-    routed = Routed()
+    routed, waits = Routed(), checks.flag("wait", wait)
     try:
         with _lock:
             open_blocks.append(routed)
+            if not waits:
+                _impatient.append(routed)
             if not _libraries:
                 _install()
         yield routed
     finally:
         with _lock:
             open_blocks.remove(routed)
+            if not waits:
+                _impatient.remove(routed)
             if not open_blocks:
                 _uninstall()

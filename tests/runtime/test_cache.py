@@ -44,7 +44,7 @@ def test_a_damaged_entry_is_replaced(folder, damage):
 
 @pytest.mark.parametrize("changed", ["nothing", "a kernel", "a check", "the compiler", "the driver", "a flag"])
 def test_other_sources_or_tools_do_not_share_entries(tmp_path, changed):
-    """A copy of the package looks for the entry that this one has stored."""
+    """A copy of the package looks for the entry that this one has stored. The driver has no say in a kernel's code."""
     cache.store(*JOB, Binary(b"cubin", "ptx", "report"))
     copy = shutil.copytree(Path(numba_gems.__file__).parent, tmp_path / "numba_gems")
     script, environment = "", os.environ | {"PYTHONPATH": str(tmp_path)}
@@ -61,7 +61,7 @@ def test_other_sources_or_tools_do_not_share_entries(tmp_path, changed):
         environment["NUMBA_OPT"] = "1"
     script += f"import pickle, {cache.__name__} as cache; print(bool(cache.load(*pickle.loads({pickle.dumps(JOB)}))))"
     found = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=tmp_path, text=True)
-    assert found.strip() == str(changed == "nothing")
+    assert found.strip() == str(changed in ("nothing", "the driver"))
 
 
 def test_a_folder_that_cannot_be_written(folder):

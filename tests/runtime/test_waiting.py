@@ -1,0 +1,150 @@
+"""Compiling in parallel, ahead of time and in the background, on the fake driver."""
+
+import io
+import logging
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import wait
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import numba_gems as ng
+from numba_gems.api.plans import inspected
+from numba_gems.runtime import compiling, preparing, progress, simulator, tuning, workers
+from tests import fake_cupy as cupy
+from tests.fake_driver import on_fake_driver
+
+DTYPES = "int8", "int16", "int32"
+
+
+def jobs():
+    """Three kernels that compile quickly."""
+    with simulator.simulating():
+        return tuning.kernels_of(inspected(ng.repeat_interleave, (np.ones(8, each), 3), {})[0] for each in DTYPES)
+
+
+def environment(folder, workers):
+    return mock.patch.dict(os.environ, NUMBA_GEMS_CACHE_DIR=str(folder), NUMBA_GEMS_COMPILE_WORKERS=str(workers))
+
+
+def python(script, **options):
+    start = "from tests.runtime.test_waiting import *; logging.basicConfig(level='INFO', stream=sys.stdout)\n"
+    return subprocess.Popen([sys.executable, "-c", start + script], stdout=subprocess.PIPE, text=True, **options)
+
+
+def children_of(pid):
+    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
+
+
+def has_ended(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return not stat.exists() or ") Z " in stat.read_text()
+
+
+@on_fake_driver
+def test_precompile_launches_nothing_and_leaves_nothing_to_compile(gpu, tmp_path):
+    def program(out):
+        results.extend(ng.repeat_interleave(cupy.ndarray((9,), dtype), 5) for dtype in DTYPES * 2)
+        assert ng.repeat_interleave(cupy.ndarray((9,), "int8"), 5, out=out) is out
+
+    results, out = [], cupy.ndarray((45,), "int8")
+    with environment(tmp_path, 0):
+        assert [ng.precompile(program, out), ng.precompile(program, out=out)] == [3, 0]
+        assert not gpu.launches
+        assert [(each.shape, each.data.filled) for each in results[:2]] == [((45,), (0, 45)), ((45,), (0, 90))]
+        assert not hasattr(out.data, "filled")
+        with mock.patch.object(compiling, "recompile", side_effect=AssertionError):
+            program(out)
+        assert len(gpu.launches) == 7
+        ng.precompile(program, out)
+        assert len(gpu.launches) == 7
+
+
+def test_precompile_runs_calls_on_the_host():
+    results = []
+    assert ng.precompile(lambda: results.append(ng.mm([[2.0]], [[3.0]]))) == 0
+    assert results == [[[6]]]
+
+
+@on_fake_driver
+def test_a_call_that_may_not_wait_runs_once_a_worker_has_compiled_it(gpu, tmp_path):
+    x, token = cupy.ndarray((11,), "int64"), preparing.may_wait.set(False)
+    try:
+        with environment(tmp_path, 1), mock.patch.object(compiling, "recompile", side_effect=AssertionError):
+            for _ in range(2):
+                with pytest.raises(preparing.StillCompiling):
+                    ng.repeat_interleave(x, 7)
+            assert not gpu.launches
+            (started,) = preparing._compiling.values()
+            wait(started)
+            ng.repeat_interleave(x, 7)
+    finally:
+        preparing.may_wait.reset(token)
+    assert len(gpu.launches) == 1
+
+
+def test_processes_share_the_work_and_the_workers(tmp_path):
+    script = "compiling.precompile(jobs()); print('workers', len(children_of(os.getpid())))"
+    with environment(tmp_path, 1):
+        outputs = "".join(process.communicate()[0] for process in [python(script) for _ in range(2)])
+        assert not compiling.missing(jobs())
+    assert outputs.count("workers 1") <= 1
+    assert outputs.count(" s\n") <= len(DTYPES)  # those that the two compiled themselves
+
+
+def test_a_killed_worker_costs_only_time_and_a_killed_parent_leaves_no_worker(tmp_path):
+    script = """
+first, second, third = jobs()
+compiling.start(first).result()
+print(not compiling.missing([first]))
+os.kill(children_of(os.getpid())[0], 9)
+compiling.precompile([second, third])
+print(bool(compiling.binary_for(*second)), bool(compiling.binary_for(*third)))
+while all(map(has_ended, children_of(os.getpid()))):
+    workers.submit(first)
+    time.sleep(0.1)
+print("worker", *children_of(os.getpid()), flush=True)
+time.sleep(60)
+"""
+    with environment(tmp_path, 1), python(script) as parent:
+        lines = (line.split() for line in parent.stdout if not line.startswith("INFO"))
+        assert [next(lines), next(lines)] == [["True"], ["True", "True"]]
+        _, *children = next(lines)
+        parent.kill()
+    deadline = time.monotonic() + 30
+    while not all(map(has_ended, children)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert children
+    assert all(map(has_ended, children))
+
+
+def test_workers_that_cannot_start(tmp_path, caplog):
+    with environment(tmp_path, 2), mock.patch.object(workers, "_COMMAND", [str(tmp_path / "no python")]):
+        with caplog.at_level(logging.INFO, "numba_gems"):
+            compiling.precompile(jobs()[:2])
+        assert not compiling.missing(jobs()[:2])
+    assert [message.split(" in ")[0] for message in caplog.messages] == ["compiled repeat_evenly for sm_80"] * 2
+
+
+def test_a_bad_count_of_workers(tmp_path):
+    with environment(tmp_path, "many"), pytest.raises(ValueError, match="NUMBA_GEMS_COMPILE_WORKERS"):
+        compiling.precompile(jobs())
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_short_waits_in_a_row_show_progress_on_a_terminal(monkeypatch, is_terminal):
+    screen = type("Screen", (io.StringIO,), {"isatty": lambda self: is_terminal})()
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr(progress, "_wait", progress._Wait())
+    with progress.waiting(1):
+        pass
+    assert not screen.getvalue()
+    progress._wait.began -= progress.PATIENCE_SECONDS
+    with progress.waiting(2) as count_one:
+        count_one()
+    assert ("compiling kernels, 2 of 3 done" in screen.getvalue()) == is_terminal
