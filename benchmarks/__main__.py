@@ -1,77 +1,122 @@
 import argparse
 import datetime
-import json
+import gc
+import math
+import re
 import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from tqdm import tqdm
 
 import numba_gems
-from numba_gems.core.gpu import Gpu
-from numba_gems.runtime import cache, compiling, gpus
 
-from . import networks, overheads, report, suites
-from .case import Case
-from .measure import measure
+from . import internals, measure, networks, overheads, prepare, report, suites, timing
+from .case import Case, Row
 
 
-def compile_ahead(cases: list[Case], gpu: Gpu) -> None:
-    kernels = {launch.kernel for case in cases for program in suites.programs(case, gpu) for launch in program.launches}
-    with tqdm(desc="compiling", leave=False, mininterval=2) as bar:
-        compiling.precompile([(kernel, gpu.target) for kernel in kernels], bar.update)
-
-
-def environment(gpu: Gpu) -> dict[str, Any]:
-    versions = {"numba-gems": numba_gems.__version__, "torch": torch.__version__, **cache.toolchain_versions()}
-    return {"gpu": gpu.name, "date": str(datetime.date.today()), "driver": gpus.driver_version(), "versions": versions}
-
-
-def save(path: Path, header: dict[str, Any], rows: list[dict[str, Any]]) -> None:
-    """One case a line, so that a change of results makes a readable diff."""
-    rounded = [{k: round(v, 2) if isinstance(v, float) else v for k, v in row.items()} for row in rows]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(header)[:-1] + ', "rows": [\n' + ",\n".join(map(json.dumps, rounded)) + "\n]}\n")
-
-
-def main() -> None:
+def parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time numba_gems beside torch and CuPy.")
-    parser.add_argument(
-        "suites", nargs="+", choices=[*suites.NAMES, "host", "networks"], metavar="SUITE", help="%(choices)s"
-    )
-    parser.add_argument(
-        "--results", type=Path, default=Path(__file__).with_name("results"), help="folder for the JSON files"
-    )
-    parser.add_argument("--no-cupy", action="store_true", help="leave out the CuPy baselines")
-    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        sys.exit("the benchmarks need a GPU and a CUDA build of torch")
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
-    gpu = gpus.device_at(torch.cuda.current_device()).gpu
-    chosen = {name: suites.cases(name) for name in options.suites if name in suites.NAMES}
-    compile_ahead([case for cases in chosen.values() for case in cases], gpu)
+    add = parser.add_argument
+    add("suites", nargs="+", choices=[*suites.NAMES, "host", "networks"], metavar="SUITE", help="%(choices)s")
+    add("--results", type=Path, default=Path(__file__).with_name("results"), help="folder for the JSON files")
+    add("--kind", nargs="+", default=[], choices=suites.CLIFFS, metavar="KIND", help="of the cliffs: %(choices)s")
+    add("--seed", type=int, default=0, help="of the sweep")
+    add("--count", type=int, default=500, help="of the sweep's problems")
+    add("--match", default="", metavar="REGEX", help="only cases in whose 'op dtype layout case' it is found")
+    add("--candidates", type=int, default=0, metavar="N", help="also record the times of N candidates of each case")
+    add("--untuned", action="store_true", help="no tuning, and no columns for our other algorithms and activations")
+    add("--no-cupy", action="store_true", help="leave out the CuPy baselines")
+    add("--no-compile", action="store_true", help="leave out torch.compile")
+    add("--no-cudnn-benchmark", action="store_true", help="cuDNN goes by its heuristics, which saves time")
+    add("--seconds", type=float, default=math.inf, help="begin no case later than this after the start")
+    add("--plan-seconds", type=float, default=1, help="a case that takes longer to plan is an error")
+    add("--plan-only", action="store_true", help="plan for an H100 and count the kernels; needs no GPU")
+    return parser.parse_args(arguments)
 
-    for name in options.suites:
-        header = {"suite": name} | environment(gpu)
-        if name == "host":
-            rows, header["seconds"] = overheads.warm_calls(), overheads.first_calls()
-        elif name == "networks":
-            rows, header["seconds"] = networks.jobs(not options.no_compile), networks.first_results()
-        else:
-            rows = [measure(case, not options.no_cupy) for case in tqdm(chosen[name], name, leave=False, mininterval=2)]
-        save(options.results / f"{name}.json", header, rows)
-        print(
-            f"\n{name} on {gpu.name}; each ratio is their time over ours",
-            report.table(rows),
-            report.summary(rows),
-            sep="\n\n",
-        )
-        for what, seconds in header.get("seconds", {}).items():
-            print(f"{seconds:6.2f} s  {what}")
+
+def chosen_cases(suite: str, options: argparse.Namespace) -> list[Case]:
+    cases = []
+    for case in suites.cases(suite, options.kind, options.seed, options.count):
+        if re.search(options.match, "{op} {dtype} {layout} {case}".format(**case.labels)):
+            case = replace(case, is_tuned=False, forced={}, variants={}) if options.untuned else case
+            case = replace(case, cupy=None) if options.no_cupy else case
+            cases.append(replace(case, with_inductor=False) if options.no_compile else case)
+    return cases
+
+
+def header_of(suite: str, gpu: internals.Gpu, options: argparse.Namespace) -> Row:
+    versions = {"numba-gems": numba_gems.__version__, "torch": torch.__version__, **internals.toolchain()}
+    header: Row = {"suite": suite, "gpu": gpu.name, "date": str(datetime.date.today()), "versions": versions}
+    header |= {"device": asdict(gpu), "timing": "apart", "cudnn.benchmark": not options.no_cudnn_benchmark}
+    return header | ({"seed": options.seed} if suite == "sweep" else {})
+
+
+def run_suite(prepared: list[prepare.Prepared], path: Path, header: Row, rows: list[Row], deadline: float) -> None:
+    """Appends to `rows`, and saves them after each case."""
+    began = time.monotonic()
+    for each in tqdm(prepared, header["suite"], leave=False, mininterval=5):
+        if time.monotonic() > deadline:
+            break
+        rows.append(measure.measure(each))
+        header["seconds"] = {f"measuring {len(rows)} of {len(prepared)} cases": round(time.monotonic() - began, 1)}
+        report.save(path, header, rows)
+        torch.cuda.synchronize()  # raises if a kernel's fault has spoiled the context, which ends the run
+        timing.release_memory()
+
+
+def mark_transforms(prepared: list[prepare.Prepared], rows: list[Row]) -> None:
+    """Winograd and FFTs do less arithmetic, and round differently, so exact float32 is not held to their speed."""
+    for each, row in zip(prepared, rows, strict=False):
+        if "conv" in row["op"] and row["dtype"] == "float32" and 0 < report.ratio(row, "torch") < report.SLOW:
+            row["cuDNN transform"] = measure.transform_in_cudnn(each.case)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options, began = parsed(arguments), time.monotonic()
+    if not (options.plan_only or torch.cuda.is_available()):
+        sys.exit("the benchmarks need a GPU and a CUDA build of torch")
+    gpu = internals.H100 if options.plan_only else internals.gpu_at(torch.cuda.current_device())
+    gc.freeze()  # a collection of torch's many objects would count as planning time
+    prepared = {
+        suite: [
+            prepare.plan(case, gpu, options.candidates, options.plan_seconds) for case in chosen_cases(suite, options)
+        ]
+        for suite in options.suites
+        if suite in suites.NAMES
+    }
+    if options.plan_only:
+        for suite, cases in prepared.items():
+            kernels = {kernel for each in cases for kernel in each.kernels}
+            print(report.plans_text(suite, [each.row for each in cases], len(kernels)))
+        return 0
+
+    prepare.compile_ahead([each for cases in prepared.values() for each in cases], gpu)
+    print(f"planned and compiled in {time.monotonic() - began:.0f} s", flush=True)
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = not options.no_cudnn_benchmark
+    failed = False
+    for suite in sorted(options.suites, key=lambda suite: suite == "sweep"):  # it ends by profiling
+        header, path, rows = header_of(suite, gpu, options), options.results / f"{suite}.json", list[Row]()
+        try:
+            if suite == "host":
+                rows, header["seconds"] = overheads.warm_calls(), overheads.first_calls()
+            elif suite == "networks":
+                rows, header["seconds"] = networks.jobs(not options.no_compile), networks.first_results()
+            else:
+                run_suite(prepared[suite], path, header, rows, began + options.seconds)
+            if suite == "sweep":
+                mark_transforms(prepared[suite], rows)
+        finally:
+            if rows:
+                report.save(path, header, rows)
+                print(report.text(header, rows), flush=True)
+        failed |= any("error" in row for row in rows)
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from .report import ratio
+
 RESULTS, PICTURE = Path(__file__).with_name("results"), Path(__file__).parents[1] / "docs" / "speed.png"
 
 
@@ -13,9 +15,11 @@ def ratios_by_suite() -> dict[str, list[float]]:
     found = {}
     for path in sorted(RESULTS.glob("*.json")):
         content = json.loads(path.read_text())
-        if content["suite"] != "host":
+        if content["suite"] not in ("host", "cliffs"):
             name = f"{content['suite']} ({content['gpu'].split()[1]})"
-            found[name] = [row["torch us"] / row["ours us"] for row in content["rows"]]
+            found[name] = [
+                ratio(row, "best peer") or ratio(row, "torch") for row in content["rows"] if "ours us" in row
+            ]
     return found
 
 
@@ -32,7 +36,7 @@ def main() -> None:
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
     axes.set_yticks(range(len(suites)), suites)
     axes.invert_yaxis()
-    axes.set_xlabel("torch's time over ours\ndot: one case, red where we lose; bar: geometric mean")
+    axes.set_xlabel("the best peer's time over ours\ndot: one case, red where we lose; bar: geometric mean")
     figure.savefig(PICTURE, dpi=110)
 
 

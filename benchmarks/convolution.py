@@ -1,23 +1,30 @@
-"""The convolution suites."""
+"""Cases of convolution, its gradients, and unfolding."""
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 import numba_gems
-from numba_gems.core.window_arguments import conv_window
 
-from .case import Case, Operand, within
-from .products import TOLERANCES
+from .case import TOLERANCES, Case, Function, Ints, Operand, by, per_axis, window_counts
 
 _ALGORITHMS = {name: name for name in ("direct", "im2col", "implicit_gemm")}
 
 
-def _deterministic(function: Callable[..., Any], *tensors: Any) -> Any:
+class Spec(TypedDict):
+    input: list[int]
+    weight: list[int]
+    stride: NotRequired[Ints]
+    padding: NotRequired[Ints]
+    dilation: NotRequired[Ints]
+    groups: NotRequired[int]
+
+
+def _deterministic(function: Function, *tensors: Tensor) -> Tensor:
     torch.backends.cudnn.deterministic = True
     try:
         return function(*tensors)
@@ -25,68 +32,86 @@ def _deterministic(function: Callable[..., Any], *tensors: Any) -> Any:
         torch.backends.cudnn.deterministic = False
 
 
-def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
+def case(op: str, dtype: str, layout: str, spec: Spec) -> Case:
     shape, filters, rank = tuple(spec["input"]), tuple(spec["weight"]), len(spec["input"]) - 2
-    sliding = (spec["stride"], spec["padding"], spec.get("dilation", 1))
-    groups = spec.get("groups", 1)
+    given, groups = (spec.get("stride", 1), spec.get("padding", 0), spec.get("dilation", 1)), spec.get("groups", 1)
+    stride, padding, dilation = sliding = [per_axis(each, rank) for each in given]
     op = op.replace("{N}", str(rank))
-    window, _ = conv_window(shape[2:], filters[2:], *sliding)
-    described = "{} by {} s{} p{} d{}".format(*("x".join(map(str, s)) for s in (shape, filters)), *sliding)
-    labels = {
-        "op": op,
-        "dtype": dtype,
-        "layout": layout,
-        "case": described.removesuffix(" d1"),
-        "group": f"{op.replace(f'{rank}d', '')} {dtype} {layout}",
-    }
-    stored, last = dtype.replace("tf32", "float32"), layout == "channels_last"
-    image, weight, output = (Operand(s, stored, last) for s in (shape, filters, (shape[0], filters[0], *window.output)))
+    described = "{} by {} s{} p{} d{}".format(by(shape), by(filters), *given).removesuffix(" d1")
+    group = f"{op.replace(f'{rank}d', '')} {dtype} {layout}"
+    labels = {"op": op, "dtype": dtype, "layout": layout, "case": described, "group": group}
+    stored = dtype.replace("tf32", "float32")
+    image, weight = Operand(shape, stored, layout), Operand(filters, stored, layout)
+    keywords: dict[str, object] = {"precision": "tf32" if dtype == "tf32" else "ieee"}
+    # Some of cuDNN's algorithms sum in the storage type.
+    make = functools.partial(Case, labels, keywords=keywords, tolerance=5 * TOLERANCES[dtype])
 
-    if op in ("unfold", "fold"):
-        arguments = (*[shape[2:]] * (op == "fold"), filters[2:], *sliding[::-1])
-        columns = Operand((shape[0], shape[1] * window.taps, math.prod(window.output)), stored)
-        calls = [lambda input, module=module: getattr(module, op)(input, *arguments) for module in (numba_gems, F)]
-        return Case(
-            labels, (image if op == "unfold" else columns,), calls[0], calls[1], check=within(TOLERANCES[dtype])
+    if "transpose" in op:
+        window = None, stride, padding, 0, groups, dilation
+        return make(
+            (image, weight),
+            getattr(numba_gems, op),
+            lambda x, w: (x, w, *window),
+            lambda x, w: getattr(F, op)(x, w, *window),
+            flops=2 * math.prod(shape) * math.prod(filters[1:]),
         )
 
-    ours = functools.partial(
-        getattr(numba_gems, op.removesuffix("_fused")), precision="tf32" if dtype == "tf32" else "ieee"
-    )
-    forward, axes = getattr(F, f"conv{rank}d"), window.axes
-    lists = [axis.stride for axis in axes], [axis.before for axis in axes], [axis.dilation for axis in axes]
-    finish = functools.partial(
-        Case,
-        labels,
-        check=within(TOLERANCES[dtype] * 5),  # some of cuDNN's algorithms sum in the storage type
-        flops=2 * math.prod(output.shape) * math.prod(filters[1:]),
-        tf32=dtype == "tf32",
-    )
+    counts = window_counts(shape[2:], filters[2:], *sliding)
+    if op in ("unfold", "fold"):
+        sizes = (*[shape[2:]] * (op == "fold"), filters[2:], dilation, padding, stride)
+        columns = Operand((shape[0], shape[1] * math.prod(filters[2:]), math.prod(counts)), stored)
+        return Case(
+            labels,
+            (image if op == "unfold" else columns,),
+            getattr(numba_gems, op),
+            lambda x: (x, *sizes),
+            lambda x: getattr(F, op)(x, *sizes),
+            tolerance=TOLERANCES[dtype],
+        )
+
+    output, forward = Operand((shape[0], filters[0], *counts), stored, layout), getattr(F, f"conv{rank}d")
+    flops = 2 * math.prod(output.shape) * math.prod(filters[1:])
     if op.endswith("_fused"):
-        return finish(
+
+        def fused(x: Tensor, w: Tensor, b: Tensor, r: Tensor) -> Tensor:
+            return torch.cudnn_convolution_add_relu(x, w, r, 1, b, *sliding, groups)
+
+        return make(
             (image, weight, Operand(filters[:1], stored), output),
-            lambda x, w, b, r, **config: ours(x, w, b, *sliding, groups, residual=r, activation="relu", **config),
+            getattr(numba_gems, op.removesuffix("_fused")),
+            lambda x, w, b, _: (x, w, b, *sliding, groups),
             lambda x, w, b, r: forward(x, w, b, *sliding, groups).add_(r).relu_(),
+            keywords=keywords | {"activation": "relu"},
+            keyword_operands={"residual": 3},
+            flops=flops,
+            peers={"fused torch": fused},
         )
     if op.endswith("d"):
-        return finish(
+        return make(
             (image, weight),
-            lambda x, w, **config: ours(x, w, None, *sliding, groups, **config),
+            getattr(numba_gems, op),
+            lambda x, w: (x, w, None, *sliding, groups),
             lambda x, w: forward(x, w, None, *sliding, groups),
+            flops=flops,
             forced=_ALGORITHMS,
         )
 
-    which = int(op.endswith("weight"))
+    which = ["input", "weight", "bias"].index(op.split("_")[1])
+    rest = *sliding, False, [0] * rank, groups, [which == i for i in range(3)]
 
-    def backward(x: Any, w: Any, g: Any) -> Any:
-        return torch.ops.aten.convolution_backward(
-            g, x, w, None, *lists, False, [0] * rank, groups, [not which, bool(which), False]
-        )[which]
+    def backward(x: Tensor, w: Tensor, g: Tensor) -> Tensor:
+        return torch.ops.aten.convolution_backward(g, x, w, filters[:1], *rest)[which]
 
-    return finish(
-        (image, weight, output),
-        lambda x, w, g, **config: ours(*((x, filters) if which else (shape, w)), g, *sliding, groups, **config),
+    operands = image, weight, output
+    if op.endswith("bias"):
+        ours = numba_gems.convolution_backward
+        return make(operands, ours, lambda x, w, g: (g, x, w, filters[:1], *rest), backward, unread=(0, 1))
+    return make(
+        operands,
+        getattr(numba_gems, op),
+        lambda x, w, g: (*((x, filters) if which else (shape, w)), g, *sliding, groups),
         backward,
+        flops=flops,
         unread=(which,),
         others={"deterministic torch": functools.partial(_deterministic, backward)},
     )

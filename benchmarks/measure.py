@@ -2,42 +2,53 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+import re
+from collections.abc import Sequence
 
 import torch
 
 import numba_gems
-from numba_gems.runtime import tuning
 
 from . import timing
-from .case import Case, Tensors
-from .suites import alternatives, inspect
+from .case import Case, Function, Row, Tensors, relative_error
+from .prepare import Prepared, described, inductor
 
-Row = dict[str, Any]
-
-
-def as_tuple(returned: Any) -> Tensors:
-    return returned if isinstance(returned, tuple) else (returned,)
+_CANDIDATES_AT_ONCE = 8  # each graph holds its own results and workspace
 
 
-def rotating_inputs(case: Case) -> tuple[list[Tensors], int]:
-    """Check the result, and return sets of inputs to time and the bytes that one call must move."""
-    first = case.tensors()
-    results = as_tuple(case.ours(*first))
-    case.check(results, as_tuple((case.oracle or case.torch)(*first)))
-    read = sum(tensor.nbytes for i, tensor in enumerate(first) if i not in case.unread)
-    moved = read + sum(result.nbytes for result in results)
-    del results
-    copies = timing.copies(read, moved) - 1
-    return [first, *([t if i in case.unread else t.clone() for i, t in enumerate(first)] for _ in range(copies))], moved
+def _results(returned: object) -> Tensors:
+    return [each for each in (returned if isinstance(returned, tuple) else (returned,)) if each is not None]
 
 
-def bound(function: Callable[..., Any], sets: Sequence[Tensors]) -> timing.Calls:
+def _bound(function: Function, sets: Sequence[Tensors]) -> timing.Calls:
     return [functools.partial(function, *tensors) for tensors in sets]
 
 
-def _cupy_columns(function: Callable[..., Any], sets: list[Tensors]) -> Row:
+def _mismatch(case: Case, tensors: Tensors, ours: Tensors, theirs: Tensors) -> Row:
+    """Where torch disagrees, its result for contiguous float64 operands decides. It sums some 16-bit gradients in
+    16 bits, and in 2.11 its channels-last gradient of padded average pooling is wrong.
+    """
+    if relative_error(ours, theirs) <= case.tolerance:
+        return {}
+    exact = case.torch(*((each.double() if each.is_floating_point() else each).contiguous() for each in tensors))
+    error = relative_error(ours, _results(exact))
+    return {} if error <= case.tolerance else {"error": f"differs from torch by {error:.1e} of the largest element"}
+
+
+def _checked(case: Case, ours: Function) -> tuple[Row, list[Tensors], int]:
+    """Runs both sides once. Returns what that shows, sets of inputs to time, and the bytes that a call must move."""
+    first = case.tensors()
+    mine, my_peak = timing.with_peak_bytes(lambda: _results(ours(*first)))
+    theirs, their_peak = timing.with_peak_bytes(lambda: _results(case.torch(*first)))
+    row = {} if case.flops else {"ours peak MB": my_peak / 1e6, "torch peak MB": their_peak / 1e6}
+    moved = sum(each.nbytes for each in [*mine, *(t for i, t in enumerate(first) if i not in case.unread)])
+    copies = (
+        [t if i in case.unread else t.clone() for i, t in enumerate(first)] for _ in range(1, timing.copies(moved))
+    )
+    return row | _mismatch(case, first, mine, theirs), [first, *copies], moved
+
+
+def _cupy_columns(function: Function, sets: list[Tensors]) -> Row:
     import cupy
 
     arrays = [[cupy.from_dlpack(tensor) for tensor in tensors] for tensors in sets[:8]]
@@ -45,36 +56,82 @@ def _cupy_columns(function: Callable[..., Any], sets: list[Tensors]) -> Row:
     torch.cuda.empty_cache()
     try:
         function(*arrays[0])
-        return {"cupy peak MB": pool.total_bytes() / 1e6, "cupy us": timing.eager_us(bound(function, arrays))}
+        peak = pool.total_bytes() / 1e6
+        return {"cupy peak MB": peak, "cupy us": timing.eager_us(_bound(function, arrays), timing.REPLAYS_US)}
     except cupy.cuda.memory.OutOfMemoryError:
         return {}
     finally:
         pool.free_all_blocks()
 
 
-def measure(case: Case, with_cupy: bool) -> Row:
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = case.tf32
-    row: Row = dict(case.labels)
+def _candidate_rows(prepared: Prepared, sets: list[Tensors]) -> list[Row]:
+    rows = []
+    for start in range(0, len(prepared.candidates), _CANDIDATES_AT_ONCE):
+        some = prepared.candidates[start : start + _CANDIDATES_AT_ONCE]
+        peers = [_bound(functools.partial(prepared.case.ours, config=each.config), sets) for each in some]
+        for calls in peers:
+            calls[0]()
+        for each, us in zip(some, timing.apart_us(peers), strict=True):
+            rows.append({"config": each.name, "estimate us": round(each.estimate_us, 2), "us": round(us, 2)})
+        timing.release_memory()
+    return rows
+
+
+def _measured(prepared: Prepared) -> Row:
+    case, untuned = prepared.case, prepared.untuned
+    case.set_torch_precision()
+    # Naming the config keeps an untuned case from finding a winner that an earlier run stored.
+    keywords: dict[str, object] = {"config": untuned.config} if untuned and not case.is_tuned else {}
+    ours = functools.partial(case.ours, **keywords)
+    peers = case.peers | ({"Inductor": inductor(case)} if case.with_inductor else {})
+    extras = {name: functools.partial(case.ours, **variant) for name, variant in case.variants.items()}
+    extras |= {name: functools.partial(case.ours, config=each.config) for name, each in prepared.columns.items()}
+    functions: dict[str, Function] = {"ours": ours, "torch": case.torch}
     with numba_gems.autotune() if case.is_tuned else contextlib.nullcontext():
-        sets, moved = rotating_inputs(case)
-        call = inspect(case.ours, *sets[0])
-        configs = alternatives(case, call.plan())
-        chosen = tuning.planned(call)
-        forced = {name: functools.partial(case.ours, config=c) for name, c in configs.items() if c != chosen.config}
-        peers = {"ours": case.ours, "torch": case.torch, **forced, **case.others}
-        times = dict(zip(peers, timing.compared_us([bound(peer, sets) for peer in peers.values()]), strict=True))
-        row |= {f"{name} us": times.get(name, times["ours"]) for name in ["ours", "torch", *configs, *case.others]}
+        row, sets, moved = _checked(case, ours)
+        for name, function in (peers | case.others | extras).items():
+            try:
+                function(*sets[0])
+                functions[name] = function
+            except Exception as error:  # a peer need not support every case
+                row[f"no {name}"] = described(error)
+    calls = {name: _bound(function, sets) for name, function in functions.items()}
+    calls["floor"] = timing.floor_calls(moved, len(sets))
+    times = dict(zip(calls, timing.apart_us(list(calls.values())), strict=True))
+    if peers:
+        times["best peer"] = min(times[name] for name in ["torch", *peers] if name in times)
+    times["roofline"] = max(times["floor"], case.flops and case.flops / timing.peak_flops_per_us(case.problem.dtype))
+    row = {f"{name} us": us for name, us in times.items()} | row
+
+    args, kwargs = case.bound(sets[0], keywords)
+    plan = numba_gems.explain(case.function, *args, **kwargs)
+    row["config"] = str(plan.config) if untuned else plan.algorithm
     if case.flops:
+        row |= {"TFLOP/s": case.flops / times["ours"] / 1e6, "workspace MB": plan.workspace_bytes / 1e6}
         row |= {
-            "TFLOP/s": case.flops / row["ours us"] / 1e6,
-            "config": str(chosen.config),
-            "workspace MB": chosen.workspace_bytes / 1e6,
+            f"{name} MB": each.workspace_bytes / 1e6 for name, each in prepared.columns.items() if name in case.forced
         }
-        row |= {f"{name} MB": call.plan(configs[name]).workspace_bytes / 1e6 for name in case.forced if name in configs}
-    else:
-        row["floor us"] = timing.floor_us(moved, len(sets))
-        for name, function in {"ours": case.ours, "torch": case.torch}.items():
-            row[f"{name} peak MB"] = timing.peak_bytes(bound(function, sets)[0]) / 1e6
-    if with_cupy and case.cupy:
-        row |= _cupy_columns(case.cupy, sets)
-    return row
+    if prepared.candidates:
+        row["candidates"] = _candidate_rows(prepared, sets)
+    return row | (_cupy_columns(case.cupy, sets) if case.cupy else {})
+
+
+def measure(prepared: Prepared) -> Row:
+    """A case that fails gets an "error", and the run goes on."""
+    if "error" in prepared.row:
+        return prepared.row
+    try:
+        return prepared.row | _measured(prepared)
+    except Exception as error:
+        return prepared.row | {"error": described(error)}
+
+
+def transform_in_cudnn(case: Case) -> str:
+    """The name of torch's Winograd or FFT kernel for this case, if it runs one. Profiling slows later launches."""
+    case.set_torch_precision()
+    tensors = case.tensors()
+    with torch.profiler.profile() as profile:
+        case.torch(*tensors)
+        torch.cuda.synchronize()
+    found = re.search(r"\w*(winograd|fft)\w*", " ".join(event.name for event in profile.events()), re.IGNORECASE)
+    return found[0] if found else ""

@@ -3,7 +3,7 @@
 import statistics
 import tempfile
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,9 +14,10 @@ import numba_gems.torch
 from examples.resnet import ResNet
 
 from . import timing
-from .case import within
-from .measure import Row
+from .case import Row, relative_error
 from .overheads import seconds_of
+
+ResultT = TypeVar("ResultT")
 
 _FIRST_RESULT = """
 import time, cupy, numpy
@@ -28,17 +29,17 @@ print(time.perf_counter() - began)
 """
 
 
-def _resnet50() -> Any:
+def _resnet50() -> torch.nn.Module:
     import torchvision
 
     return torchvision.models.resnet50().cuda().to(memory_format=torch.channels_last)
 
 
-def _weights(model: Any) -> dict[str, Any]:
+def _weights(model: torch.nn.Module) -> dict[str, np.ndarray]:
     return {name: tensor.cpu().numpy() for name, tensor in model.state_dict().items()}
 
 
-def _images(batch: int) -> Any:
+def _images(batch: int) -> torch.Tensor:
     return torch.randn(batch, 224, 224, 3, device="cuda").half().permute(0, 3, 1, 2)
 
 
@@ -53,17 +54,18 @@ def inference(batch: int, with_compile: bool) -> Row:
     untuned = network.graph(given := cupy.from_dlpack(images.permute(0, 2, 3, 1)))
     with numba_gems.autotune():
         tuned = network.graph(given)
-    within(0.02)([torch.from_dlpack(tuned())], [folded(images).float()])
+    if (error := relative_error([torch.from_dlpack(tuned())], [folded(images).float()])) > 0.02:
+        raise AssertionError(f"the result differs from torch's by {error:.1e} of its largest element")
     row: Row = {"op": f"ResNet-50 inference, batch {batch}"}
     row |= {"ours us": timing.eager_us([tuned] * 5), "untuned us": timing.eager_us([untuned] * 5)}
-    row["torch us"] = timing.device_us([lambda: folded(images)] * 5)
+    row["torch us"] = timing.jobs_us([lambda: folded(images)], 5)[0]
     if with_compile:
         compiled = torch.compile(folded, dynamic=False)
-        row["torch.compile us"] = timing.device_us([lambda: compiled(images)] * 5)
+        row["torch.compile us"] = timing.jobs_us([lambda: compiled(images)], 5)[0]
     return row
 
 
-def _routed(function: Callable[..., Any], *arguments: Any) -> Any:
+def _routed(function: Callable[..., ResultT], *arguments: object) -> ResultT:
     with numba_gems.torch.enable() as routed:
         result = function(*arguments)
     if routed.fallbacks:
@@ -71,7 +73,7 @@ def _routed(function: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
-def _with_and_without(name: str, step: Callable[[], Any]) -> Row:
+def _with_and_without(name: str, step: timing.Call) -> Row:
     """They take turns, because an eager step's time follows the CPU's load."""
     with numba_gems.autotune():
         _routed(step)
@@ -80,8 +82,8 @@ def _with_and_without(name: str, step: Callable[[], Any]) -> Row:
     return {"op": name, "ours us": ours, "torch us": theirs}
 
 
-def _as_graphs(name: str, step: Callable[[], Any]) -> Row:
-    ours, theirs = timing.compared_us([[lambda: _routed(step)], [step]])
+def _as_graphs(name: str, step: timing.Call) -> Row:
+    ours, theirs = timing.jobs_us([lambda: _routed(step), step], 1)
     return {"op": f"{name}, as a graph", "ours us": ours, "torch us": theirs}
 
 
@@ -117,6 +119,6 @@ def jobs(with_compile: bool) -> list[Row]:
 
 def first_results() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as cache:
-        np.savez(weights := f"{cache}/weights.npz", **_weights(_resnet50()))
+        np.savez(weights := f"{cache}/weights.npz", allow_pickle=False, **_weights(_resnet50()))
         script = _FIRST_RESULT.format(weights=weights)
         return {f"ResNet-50's first result, {state} cache": seconds_of(script, cache) for state in ("empty", "full")}

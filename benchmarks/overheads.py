@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +14,7 @@ import torch.nn.functional as F
 import numba_gems
 
 from . import timing
-from .measure import Row
+from .case import Row
 
 _FIRST_CALL = """
 import time, cupy, numba_gems
@@ -33,7 +32,7 @@ _FIRST_CALLS = {
 _IMPORT = "import time; began = time.perf_counter(); import numba_gems; print(time.perf_counter() - began)"
 
 
-def _small_calls() -> list[tuple[str, Callable[..., Any], tuple[Any, ...]]]:
+def _small_calls() -> list[tuple[str, Callable[..., object], tuple[object, ...]]]:
     """The name of our function, torch's, and the arguments."""
     image = torch.randn(1, 4, 8, 8, device="cuda").half()
     matrix, deep, ragged = (torch.randn(size, device="cuda").half() for size in ((64, 64), (64, 8192), (256, 8191)))

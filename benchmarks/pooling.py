@@ -1,94 +1,120 @@
-"""The pooling suites."""
+"""Cases of pooling, its gradients, and unpooling."""
 
-from typing import Any
+import functools
+import math
+from types import EllipsisType
+from typing import TypedDict
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 import numba_gems
-from numba_gems.core.window import Window
-from numba_gems.ops.pool.spec import pool_window
 
-from .case import Case, Operand, within
+from .case import TOLERANCES, Case, Function, Ints, Operand, Row, by, per_axis, window_counts
 
 
-def _maximum_filter(window: Window) -> Any:
+class Spec(TypedDict, total=False):
+    """Adaptive pooling has `output_size`, and the others a window."""
+
+    input: list[int]
+    output_size: Ints
+    kernel_size: Ints
+    stride: Ints
+    padding: Ints
+    dilation: Ints
+    ceil_mode: bool
+
+
+def _maximum_filter(kernel: list[int], stride: list[int], padding: list[int], dilation: list[int]) -> Function:
     """Maxima at every position, then a slice. Returns no indices."""
-    footprint = np.zeros([1, 1, *(axis.span for axis in window.axes)], bool)
-    taps: Any = (..., *(slice(None, None, axis.dilation) for axis in window.axes))
-    footprint[taps] = True
-    picked = (..., *(slice(axis.span // 2 - axis.before, None, axis.stride) for axis in window.axes))
+    spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
+    taps: tuple[EllipsisType | slice, ...] = (..., *(slice(None, None, d) for d in dilation))
+    picked = (..., *(slice(span // 2 - p, None, s) for span, p, s in zip(spans, padding, stride, strict=True)))
 
-    def call(input: Any) -> Any:
+    def call(input: object) -> object:
         import cupy
         from cupyx.scipy.ndimage import maximum_filter
 
+        footprint = np.zeros([1, 1, *spans], bool)
+        footprint[taps] = True
         shape = {"size": footprint.shape} if footprint.all() else {"footprint": cupy.asarray(footprint)}
         return maximum_filter(input, mode="nearest", **shape)[picked]
 
     return call
 
 
-def case(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Case:
-    shape, ceil_mode = tuple(spec["input"]), spec.get("ceil_mode", False)
-    rank, sizes = len(shape) - 2, (spec["kernel_size"], spec["stride"], spec["padding"], spec.get("dilation", 1))
-    window, arguments = pool_window(shape[2:], *sizes, ceil_mode)[0], (*sizes, ceil_mode)
-    op = op.replace("{N}", str(rank))
-    described = "k{} s{} p{} d{}".format(*sizes).replace(", ", ",").removesuffix(" d1") + " ceil" * ceil_mode
-    labels = {"op": op, "dtype": dtype, "layout": layout, "case": f"{'x'.join(map(str, shape))} {described}"}
-    image = Operand(shape, dtype, layout == "channels_last")
-    pooled, indices = (Operand((*shape[:2], *window.output), kind, image.channels_last) for kind in (dtype, "int64"))
+def _aten_backward(name: str, rank: int, window: list[list[int]], *options: object) -> Function:
+    """aten's gradient, of the tensors (gradient, input, *indices). It pools one axis as two, the first of length 1."""
+    aten = getattr(torch.ops.aten, name.format(max(rank, 2)))
+    if rank == 1:
+        window = [[first, *sizes] for first, sizes in zip((1, 1, 0, 1), window, strict=False)]
+
+    def backward(*tensors: Tensor) -> Tensor:
+        gradient, input, *indices = (tensor.unsqueeze(2) if rank == 1 else tensor for tensor in tensors)
+        result = aten(gradient, input, *window, *options, *indices)
+        return result.squeeze(2) if rank == 1 else result
+
+    return backward
+
+
+def _global_backward(gradient: Tensor, input: Tensor) -> Tensor:
+    """torch pools a whole plane as a mean, whose gradient is this."""
+    return gradient.expand_as(input) / math.prod(input.shape[2:])
+
+
+def _adaptive(labels: Row, image: Operand, sizes: list[int]) -> Case:
+    op, pooled = labels["op"], Operand((*image.shape[:2], *sizes), image.dtype, image.layout)
+    make = functools.partial(Case, labels, tolerance=TOLERANCES[image.dtype], with_inductor=True)
+    if not op.endswith("backward"):
+        return make((image,), getattr(numba_gems, op), lambda x: (x, sizes), lambda x: getattr(F, op)(x, sizes))
+    theirs = _global_backward if max(sizes) == 1 else _aten_backward("_adaptive_avg_pool{}d_backward", len(sizes), [])
+    return make((pooled, image), getattr(numba_gems, op), lambda *tensors: tensors, theirs, unread=(1,))
+
+
+def case(op: str, dtype: str, layout: str, spec: Spec) -> Case:
+    shape, ceil_mode, rank = tuple(spec["input"]), spec.get("ceil_mode", False), len(spec["input"]) - 2
+    op, image = op.replace("{N}", str(rank)), Operand(shape, dtype, layout)
+    labels = {"op": op, "dtype": dtype, "layout": layout}
+    if "adaptive" in op:
+        sizes = per_axis(spec["output_size"], rank)
+        return _adaptive(labels | {"case": f"{by(shape)} to {by(sizes)}"}, image, sizes)
+
+    given = spec["kernel_size"], spec["stride"], spec.get("padding", 0), spec.get("dilation", 1)
+    window = [per_axis(each, rank) for each in given]
+    described = "k{} s{} p{} d{}".format(*given).replace(", ", ",").removesuffix(" d1") + " ceil" * ceil_mode
+    counts = window_counts(shape[2:], *window, ceil_mode=ceil_mode)
+    pooled, indices = (Operand((*shape[:2], *counts), kind, layout) for kind in (dtype, "int64"))
+    options = (*window[: 3 if "avg" in op else 4], ceil_mode)
     ours, with_indices = getattr(numba_gems, op), getattr(F, f"max_pool{rank}d_with_indices")
+    make = functools.partial(Case, labels | {"case": f"{by(shape)} {described}"}, with_inductor=True)
 
-    if op == "avg_pool2d_backward":
-        counting = *sizes[:3], ceil_mode, True, None
-        theirs = torch.ops.aten.avg_pool2d_backward
-        calls: list[Any] = [
-            lambda *tensors, function=function: function(*tensors, *counting) for function in (ours, theirs)
-        ]
-
-        def oracle(*tensors: Any) -> Any:
-            """With padding, torch 2.11's channels-last gradient is wrong."""
-            return calls[1](*(tensor.contiguous() for tensor in tensors))
-
-        return Case(labels, (pooled, image), calls[0], calls[1], check=within(0.003), oracle=oracle, unread=(1,))
-    if op == "avg_pool2d":
-        calls = [
-            lambda input, function=function: function(input, *sizes[:3], ceil_mode) for function in (ours, F.avg_pool2d)
-        ]
-        return Case(labels, (image,), calls[0], calls[1], check=within(0.003))
-    if op.endswith("backward"):
-        # torch pools one axis as two, of which the first has length 1.
-        aten = getattr(torch.ops.aten, f"max_pool{max(rank, 2)}d_with_indices_backward")
-        axes = window.in_three_axes[-max(rank, 2) :]
-        lists = [[getattr(axis, name) for axis in axes] for name in ("kernel", "stride", "before", "dilation")]
-
-        def torch_backward(*tensors: Any) -> Any:
-            gradient, input, chosen = (tensor.unsqueeze(2) if rank == 1 else tensor for tensor in tensors)
-            return aten(gradient, input, *lists, ceil_mode, chosen).view_as(tensors[1])
-
-        return Case(
-            labels,
-            (pooled, image, indices),
-            lambda *tensors: ours(*tensors, *arguments),
-            torch_backward,
-            fill=lambda gradient, input, _: (gradient, input, with_indices(input, *arguments)[1]),
-            check=within(0.03),  # torch sums in the storage type
-            unread=(1,),
-        )
     if "unpool" in op:
-        return Case(
-            labels,
+        return make(
             (pooled, indices),
-            lambda *tensors: ours(*tensors, *sizes[:3], shape[2:]),
-            lambda *tensors: getattr(F, op)(*tensors, *sizes[:3], shape[2:]),
-            fill=lambda *_: with_indices(image.random(), *arguments),
+            ours,
+            lambda *tensors: (*tensors, *window[:3], shape[2:]),
+            lambda *tensors: getattr(F, op)(*tensors, *window[:3], shape[2:]),
+            fill=lambda *_: with_indices(image.random(), *options),
         )
-    return Case(
-        labels,
-        (image,),
-        lambda input: ours(input, *arguments),
-        lambda input: getattr(F, op)(input, *arguments),
-        cupy=_maximum_filter(window) if dtype == "float32" else None,
+    if not op.endswith("backward"):
+        return make(
+            (image,),
+            ours,
+            lambda x: (x, *options),
+            lambda x: getattr(F, op)(x, *options),
+            tolerance=TOLERANCES[dtype] * ("avg" in op),
+            cupy=_maximum_filter(*window) if dtype == "float32" and "max" in op else None,
+        )
+    make = functools.partial(make, tolerance=TOLERANCES[dtype], unread=(1,))
+    if "avg" in op:
+        theirs = _aten_backward("avg_pool{}d_backward", rank, window[:3], ceil_mode, True, None)
+        return make((pooled, image), ours, lambda *tensors: (*tensors, *options), theirs)
+    return make(
+        (pooled, image, indices),
+        ours,
+        lambda *tensors: (*tensors, *options),
+        _aten_backward("max_pool{}d_with_indices_backward", rank, window, ceil_mode),
+        fill=lambda gradient, input, _: (gradient, input, with_indices(input, *options)[1]),
     )

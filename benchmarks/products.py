@@ -1,56 +1,69 @@
-"""The GEMM suites."""
+"""Cases of matrix products."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 import numba_gems
 
-from .case import Case, Operand, within
+from .case import TOLERANCES, Case, Function, Operand, by
 
 ACTIVATIONS = "relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "leaky_relu"
-TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "tf32": 4e-3, "float32": 1e-4, "float64": 1e-12}
 
 
-def _padded_by_hand(*tensors: Any) -> Any:
+def _padded_by_hand(*tensors: Tensor) -> Tensor:
     """Pads to multiples of 8 what is not one, multiplies, and copies the result out of its padding."""
     *addends, left, right = tensors
-    columns = right.shape[-1]
-    more_depth, more_columns = -left.shape[-1] % 8, -columns % 8
-    left = F.pad(left, (0, more_depth)) if more_depth else left
-    right = F.pad(right, (0, more_columns, 0, more_depth)) if more_depth or more_columns else right
+    n = right.shape[-1]
+    more_k, more_n = -left.shape[-1] % 8, -n % 8
+    left = F.pad(left, (0, more_k)) if more_k else left
+    right = F.pad(right, (0, more_n, 0, more_k)) if more_k or more_n else right
     if not addends:
-        return (left @ right)[..., :columns].contiguous()
-    addend = F.pad(addends[0], (0, more_columns)) if more_columns else addends[0]
-    return (torch.addmm if left.ndim == 2 else torch.baddbmm)(addend, left, right)[..., :columns].contiguous()
+        return (left @ right)[..., :n].contiguous()
+    addend = F.pad(addends[0], (0, more_n)) if more_n else addends[0]
+    return (torch.addmm if left.ndim == 2 else torch.baddbmm)(addend, left, right)[..., :n].contiguous()
 
 
 def case(op: str, dtype: str, layout: str, spec: list[int]) -> Case:
-    batch, rows, columns, depth = spec
+    """`op` is mm or addmm, or the latter with an activation, as in addmm_gelu. In `layout`, t marks a transposed
+    operand, as in nt.
+    """
+    (batch, m, n, k), (plain, _, activation) = spec, op.partition("_")
     stack, stored = (batch,) * (batch > 1), dtype.replace("tf32", "float32")
-    labels = {"op": op, "dtype": dtype, "case": "x".join(map(str, spec))}
-    operands = (Operand((columns,), stored),) * (op == "addmm")
-    operands += (Operand((*stack, rows, depth), stored), Operand((*stack, depth, columns), stored))
-    name, precision = {"mm": "bmm", "addmm": "baddbmm"}[op] if stack else op, "tf32" if dtype == "tf32" else "ieee"
-    ours = functools.partial(getattr(numba_gems, name), precision=precision)
-    others: dict[str, Callable[..., Any]] = {}
-    if "16" in dtype and (columns % 8 or depth % 8):
-        others["padded torch"] = _padded_by_hand
-    elif op == "addmm" and dtype == "float16":
-        others["ours, no addend"] = lambda _, left, right: numba_gems.matmul(left, right)
-        others |= {f"ours, {kind}": functools.partial(ours, activation=kind) for kind in ACTIVATIONS}
-    return Case(
+    labels = {"op": op, "dtype": dtype, "layout": layout, "case": by(spec)}
+    left, right = ("transposed" if letter == "t" else "contiguous" for letter in layout.replace("contiguous", "nn"))
+    operands = (Operand((n,), stored),) * (plain == "addmm")
+    operands += (Operand((*stack, m, k), stored, left), Operand((*stack, k, n), stored, right))
+    name = {"mm": "bmm", "addmm": "baddbmm"}[plain] if stack else plain
+    keywords: dict[str, object] = {"precision": "tf32" if dtype == "tf32" else "ieee"}
+    make = functools.partial(
+        Case,
         labels | ({} if "16" in dtype else {"group": dtype}),
         operands,
-        ours,
+        getattr(numba_gems, name),
+        lambda *tensors: tensors,
+        tolerance=TOLERANCES[dtype],
+        flops=2 * batch * m * n * k,
+    )
+    if activation:
+        fused: Function = functools.partial(torch._addmm_activation, use_gelu=activation == "gelu")
+        return make(
+            lambda *tensors: getattr(F, activation)(getattr(torch, name)(*tensors)),
+            keywords=keywords | {"activation": activation},
+            peers={"fused torch": fused} if activation in ("relu", "gelu") and not stack else {},
+        )
+    is_ragged, variants = "16" in dtype and bool(n % 8 or k % 8), dict[str, dict[str, object]]()
+    if op == "addmm" and dtype == "float16" and not is_ragged:
+        variants["ours, no addend"] = {"beta": 0}
+        variants |= {f"ours, {kind}": {"activation": kind} for kind in ACTIVATIONS}
+    return make(
         getattr(torch, name),
-        check=within(TOLERANCES[dtype]),
-        flops=2 * batch * rows * columns * depth,
-        tf32=dtype == "tf32",
+        keywords=keywords,
+        peers={"padded torch": _padded_by_hand} if is_ragged else {},
+        with_inductor=is_ragged,
         forced={"mma.sync": "mma"} if op == "mm" and "16" in dtype and spec == [1, 4096, 4096, 4096] else {},
-        others=others,
+        variants=variants,
         cupy=(lambda left, right: left @ right) if op == "mm" and dtype not in ("bfloat16", "tf32") else None,
     )

@@ -5,74 +5,127 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import torch
 
-Calls = Sequence[Callable[[], Any]]
+from . import case
+
+Call = Callable[[], object]
+Calls = Sequence[Call]
+ResultT = TypeVar("ResultT")
 REPLAYS = 7
 ROTATED_BYTES = 200_000_000  # four times an H100's L2 cache
+GRAPH_US = 3_000  # a graph holds fewer calls than there are inputs if they would take longer
+REPLAYS_US = 10_000  # for all replays of a graph after its first
+_HEAD_START_CYCLES = 100_000  # for each replay; about 50 us, which is more than the host needs to launch one
 
 
-def copies(input_bytes: int, moved_bytes: int) -> int:
+def copies(moved_bytes: int) -> int:
     """How many sets of inputs to rotate among, so that none is still in the L2 cache when its turn comes."""
-    return 1 if moved_bytes > 10 * ROTATED_BYTES else max(2, min(64, ROTATED_BYTES // max(input_bytes, 1) + 1))
+    return 1 if moved_bytes > 10 * ROTATED_BYTES else max(2, min(64, ROTATED_BYTES // max(moved_bytes, 1) + 1))
 
 
-def _medians_us(works: Sequence[Callable[[], Any]]) -> list[float]:
-    """They take turns, because the GPU's clock falls as it heats, which would favour whichever came first."""
-    turns = [*works] * (1 + REPLAYS)
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(len(turns) + 1)]
+def _times_us(works: Calls, head_start: bool = True) -> list[float]:
+    """The device's time for each. With a head start the host queues them while the device spins, and leaves no gap."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(len(works) + 1)]
+    if head_start:
+        torch.cuda._sleep(_HEAD_START_CYCLES * len(events))
     events[0].record()
-    for work, event in zip(turns, events[1:], strict=True):
+    for work, event in zip(works, events[1:], strict=True):
         work()
         event.record()
     events[-1].synchronize()
-    times = [1e3 * start.elapsed_time(end) for start, end in itertools.pairwise(events)][len(works) :]
-    return [statistics.median(times[i :: len(works)]) for i in range(len(works))]
+    return [1e3 * start.elapsed_time(end) for start, end in itertools.pairwise(events)]
 
 
-def _captured(calls: Calls) -> tuple[Any, list[Any]]:
-    """One CUDA graph of them all, and their results, which are kept so that they rotate too."""
-    calls[0]()
+def _medians_us(works: Calls, budget_us: float, head_start: bool = True) -> list[float]:
+    """They take turns, because the GPU's clock falls as it heats, which would favour whichever came first.
+
+    The first run of each only warms up, unless the budget allows no second.
+    """
+    firsts = _times_us(works, head_start)
+    turns = [i for turn in range(1, REPLAYS + 1) for i, first in enumerate(firsts) if turn * first <= budget_us]
+    times: list[list[float]] = [[] for _ in works]
+    for i, taken in zip(turns, _times_us([works[i] for i in turns], head_start), strict=True):
+        times[i].append(taken)
+    return [statistics.median(later or [first]) for first, later in zip(firsts, times, strict=True)]
+
+
+@functools.cache
+def _capture_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
+
+
+def _captured(calls: Calls) -> Call:
+    """Replays one CUDA graph of them all. Their results are kept, so that they rotate too."""
     graph, stream = torch.cuda.CUDAGraph(), _capture_stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         graph.capture_begin()
         try:
-            return graph, [call() for call in calls]
+            results = [call() for call in calls]
         finally:
             graph.capture_end()
-
-
-def compared_us(peers: Sequence[Calls]) -> list[float]:
-    """For each peer, the device's microseconds a call."""
-    graphs = list(map(_captured, peers))
-    totals = _medians_us([graph.replay for graph, _ in graphs])
-    del graphs
-    if torch.cuda.memory_reserved() > torch.cuda.get_device_properties().total_memory // 4:
-        torch.cuda.empty_cache()
-    return [total / len(calls) for total, calls in zip(totals, peers, strict=True)]
-
-
-def device_us(calls: Calls) -> float:
-    return compared_us([calls])[0]
+    return lambda: (graph.replay(), results)
 
 
 @functools.cache
-def _capture_stream() -> Any:
-    return torch.cuda.Stream()
+def _foreign_kernel() -> Call:
+    """A small kernel of torch's. Ours overlap each other in a chain, which they cannot do in a model."""
+    return torch.zeros(1024, device=case.DEVICE).neg_().neg_
 
 
-def eager_us(calls: Calls) -> float:
+def apart_us(peers: Sequence[Calls]) -> list[float]:
+    """For each peer, the device's microseconds a call, with a foreign kernel between the calls and its time taken off.
+
+    Every peer must have been called before, so that it has nothing left to compile or tune.
+    """
+    foreign = _foreign_kernel()
+    rough = _times_us([calls[0] for calls in peers])
+    peers = [calls[: max(1, int(GRAPH_US / max(us, 1)))] for calls, us in zip(peers, rough, strict=True)]
+    counts = sorted({len(calls) for calls in peers})
+    graphs = [_captured([foreign, *(each for call in calls for each in (call, foreign))]) for calls in peers]
+    graphs += [_captured([foreign] * (count + 1)) for count in counts]
+    totals = _medians_us(graphs, REPLAYS_US)
+    foreign_us = dict(zip(counts, totals[len(peers) :], strict=True))
+    return [(total - foreign_us[len(calls)]) / len(calls) for total, calls in zip(totals, peers, strict=False)]
+
+
+def jobs_us(jobs: Calls, count: int) -> list[float]:
+    """For each job of many kernels, the device's microseconds in a graph that runs it `count` times."""
+    for job in jobs:
+        job()
+    totals = _medians_us([_captured([job] * count) for job in jobs], float("inf"))
+    release_memory()
+    return [total / count for total in totals]
+
+
+def eager_us(calls: Calls, budget_us: float = float("inf")) -> float:
     """For calls that cannot be captured. On a small problem this is their host time."""
-    return _medians_us([lambda: [call() is None for call in calls]])[0] / len(calls)
+    return _medians_us([lambda: [call() is None for call in calls]], budget_us, head_start=False)[0] / len(calls)
 
 
-def floor_us(moved_bytes: int, sets: int) -> float:
-    """The time of an elementwise kernel that moves as many bytes, half in and half out."""
-    blocks = [torch.empty(max(moved_bytes // 32, 1) * 4, device="cuda").normal_() for _ in range(sets)]
-    return device_us([block.neg for block in blocks])
+def floor_calls(moved_bytes: int, sets: int) -> Calls:
+    """An elementwise kernel that moves as many bytes, half in and half out."""
+    blocks = torch.empty(sets, max(moved_bytes // 1024, 1) * 128, device=case.DEVICE).normal_()
+    blocks[0].neg()
+    return [block.neg for block in blocks]
+
+
+@functools.cache
+def peak_flops_per_us(dtype: str) -> float:
+    """That of torch's product of two large matrices. The caller sets torch's tf32 flag to suit `dtype`."""
+    square = case.Operand((4096, 4096), dtype.replace("tf32", "float32")).random()
+    product = functools.partial(torch.mm, square, square.T)
+    product()
+    return 2 * len(square) ** 3 / apart_us([[product]])[0]
+
+
+def release_memory() -> None:
+    """The pools of dead graphs are never reused, and torch cannot free them in the middle of a later capture."""
+    if torch.cuda.memory_reserved() > torch.cuda.get_device_properties().total_memory // 4:
+        torch.cuda.empty_cache()
 
 
 def host_us(calls: Calls, count: int = 200) -> list[float]:
@@ -87,9 +140,8 @@ def host_us(calls: Calls, count: int = 200) -> list[float]:
     return [statistics.median(batches[i :: len(calls)]) for i in range(len(calls))]
 
 
-def peak_bytes(call: Callable[[], Any]) -> int:
-    """The most device memory that `call` holds through torch, its result included."""
+def with_peak_bytes(call: Callable[[], ResultT]) -> tuple[ResultT, int]:
+    """The result of `call`, and the most device memory that it holds through torch, that result included."""
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    call()
-    return torch.cuda.max_memory_allocated() - before
+    return call(), torch.cuda.max_memory_allocated() - before
