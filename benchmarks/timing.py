@@ -45,7 +45,9 @@ def _medians_us(works: Calls, budget_us: float, head_start: bool = True) -> list
     The first run of each only warms up, unless the budget allows no second.
     """
     firsts = _times_us(works, head_start)
-    turns = [i for turn in range(1, REPLAYS + 1) for i, first in enumerate(firsts) if turn * first <= budget_us]
+    # Each turn starts one further on, or another process's time slice would always fall on the same one.
+    order = [(turn, (turn + i) % len(works)) for turn in range(1, REPLAYS + 1) for i in range(len(works))]
+    turns = [i for turn, i in order if turn * firsts[i] <= budget_us]
     times: list[list[float]] = [[] for _ in works]
     for i, taken in zip(turns, _times_us([works[i] for i in turns], head_start), strict=True):
         times[i].append(taken)

@@ -104,6 +104,11 @@ def test_the_foreign_kernel_stands_between_calls_and_slow_calls_run_twice(monkey
     assert Counter(ran)["slow"] == 2
 
 
+def test_an_interruption_at_a_fixed_place_in_each_turn_spoils_no_median(monkeypatch):
+    monkeypatch.setattr(timing, "_times_us", lambda works, _: [w() + 2400 * (i % 4 == 1) for i, w in enumerate(works)])
+    assert timing._medians_us([lambda us=us: us for us in (1, 2, 3, 4)], math.inf) == [1, 2, 3, 4]
+
+
 def test_planning_that_takes_too_long_is_cut_short():
     endless = replace(suites.cases("cliffs")[0], arguments=lambda *_: [None for _ in iter(int, 1) if False])
     assert "PlanningTooSlow" in prepare.plan(endless, internals.H100, limit_s=0.05).row["error"]
