@@ -95,7 +95,9 @@ def fitted(start: Values, timings: Sequence[Timings], iterations: int, prior: fl
     least = loss(logs)
     for _ in range(iterations):
         blocks = list(map(functools.partial(_linearised, values_at(logs)), timings, read_constants))
-        read_constants = [np.count_nonzero(block[:, 1:], axis=0) > 0 for block in blocks]  # each derivative costs a plan
+        read_constants = [
+            np.count_nonzero(block[:, 1:], axis=0) > 0 for block in blocks
+        ]  # each derivative costs a plan
         rows = np.concatenate(blocks)
         rows *= np.sqrt(_HUBER_ERROR / np.maximum(abs(rows[:, :1]), _HUBER_ERROR))
         rows = np.concatenate([rows, prior * np.column_stack([logs, np.eye(len(logs))])])
