@@ -27,6 +27,10 @@ def sample_calls() -> Iterator[tuple[str, tuple[object, ...]]]:
         yield f"max_pool{rank}d_with_indices", (image, 3, 2, 1)
         yield f"max_pool{rank}d_backward", (pooled, image, indices, 3, 2, 1)
         yield f"max_unpool{rank}d", (pooled, indices, 3, 2, 1)
+        maxima, places = getattr(numba_gems.reference, f"adaptive_max_pool{rank}d_with_indices")(image, 2)
+        yield f"adaptive_max_pool{rank}d", (image, 2)
+        yield f"adaptive_max_pool{rank}d_with_indices", (image, 2)
+        yield f"adaptive_max_pool{rank}d_backward", (maxima, image, places)
         yield f"avg_pool{rank}d", (image, 2, 2, 1)
         yield f"avg_pool{rank}d_backward", (pooled, image, 2, 2, 1)
         yield f"adaptive_avg_pool{rank}d", (image, 4)
@@ -95,7 +99,7 @@ def main(arguments: Sequence[str] = ()) -> int:
             pairs = zip(_as_tuple(made), _as_tuple(expected), strict=True)
             matches = all(np.array_equal(get(ours), theirs) for ours, theirs in pairs)
             mismatches += not matches
-            print(f"{name:32}{'ok' if matches else 'DIFFERS from its reference'}", flush=True)
+            print(f"{name:36}{'ok' if matches else 'DIFFERS from its reference'}", flush=True)
     return min(mismatches, 1)
 
 

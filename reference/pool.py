@@ -12,6 +12,10 @@ from .window import Axis, Ints, Padding, gather, scatter_add, slide, tap_indices
 Box = tuple[EllipsisType | slice, ...]
 
 
+def _lowest(dtype: np.dtype) -> float:
+    return False if dtype.kind == "b" else np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
+
+
 def max_pool(
     input: np.ndarray,
     kernel_size: Ints,
@@ -26,7 +30,7 @@ def max_pool(
     """
     axes = slide(input.shape[2:], kernel_size, stride or kernel_size, padding, dilation, ceil_mode)
     patches = gather(widened(input), axes)
-    values = np.full_like(patches[:, :, 0], np.iinfo(input.dtype).min if input.dtype.kind in "iu" else -np.inf)
+    values = np.full_like(patches[:, :, 0], _lowest(input.dtype))
     indices = np.full(values.shape, -1)
     for tap, index in enumerate(tap_indices(axes)):
         value = patches[:, :, tap]
@@ -79,7 +83,7 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> np.ndarray:
     axes = slide(input.shape[2:], kernel_size, stride or kernel_size, padding, 1, ceil_mode)
-    return gather(widened(input), axes).sum(2) / (divisor_override or _counts(axes, count_include_pad))
+    return gather(widened(input), axes).sum(2, np.float64) / (divisor_override or _counts(axes, count_include_pad))
 
 
 def avg_pool_backward(
@@ -106,6 +110,27 @@ def _adaptive_windows(sizes: Sequence[int], counts: Sequence[int]) -> Iterator[t
         yield (..., *(slice(i, i + 1) for i in window)), (..., *extent)
 
 
+def adaptive_max_pool(input: np.ndarray, output_size: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """As `max_pool`, with windows of their own sizes."""
+    values = np.empty((*input.shape[:2], *output_size), widened(input).dtype)
+    indices, numbers = np.empty(values.shape, np.int64), _numbered(input)
+    for place, extent in _adaptive_windows(input.shape[2:], output_size):
+        values[place], within = max_pool(input[extent], numbers[extent].shape)
+        indices[place] = numbers[extent].ravel()[within]
+    return values, indices
+
+
+def adaptive_max_pool_backward(grad_output: np.ndarray, input: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    grad_input = np.zeros(input.shape, widened(grad_output).dtype)
+    for place, extent in _adaptive_windows(input.shape[2:], grad_output.shape[2:]):
+        grad_input[extent] += np.where(indices[place] == _numbered(input)[extent], widened(grad_output[place]), 0)
+    return grad_input
+
+
+def _numbered(image: np.ndarray) -> np.ndarray:
+    return np.arange(math.prod(image.shape[2:])).reshape(image.shape[2:])
+
+
 def adaptive_avg_pool(input: np.ndarray, output_size: Sequence[int]) -> np.ndarray:
     output, spatial = np.empty((*input.shape[:2], *output_size)), tuple(range(2, input.ndim))
     for place, extent in _adaptive_windows(input.shape[2:], output_size):
@@ -118,3 +143,10 @@ def adaptive_avg_pool_backward(grad_output: np.ndarray, input: np.ndarray) -> np
     for place, extent in _adaptive_windows(input.shape[2:], grad_output.shape[2:]):
         grad_input[extent] += widened(grad_output[place]) / math.prod(input[extent].shape[2:])
     return grad_input
+
+
+def rounded(means: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """For an integer `out_dtype`: to nearest even, and saturated. NaN becomes 0."""
+    limits = np.iinfo(dtype)
+    integers = [min(max(round(mean), limits.min), limits.max) for mean in np.nan_to_num(means).ravel().tolist()]
+    return np.array(integers, dtype).reshape(means.shape)

@@ -30,9 +30,18 @@ def _max_unpool(input, indices, kernel_size, stride=None, padding=0, output_size
     return pool.max_unpool(input, indices, output_size[-rank:])
 
 
-def _adaptive_avg_pool(input, output_size):
+def _counts(input, output_size):
     wanted = zip(window.per_axis(output_size, input.ndim - 2), input.shape[2:], strict=True)
-    return pool.adaptive_avg_pool(input, [count or size for count, size in wanted])
+    return [count or size for count, size in wanted]
+
+
+def _adaptive_max_pool(input, output_size, return_indices=False, index_dtype="int64"):
+    values, indices = pool.adaptive_max_pool(input, _counts(input, output_size))
+    return (values, indices.astype(index_dtype)) if return_indices else values
+
+
+def _adaptive_avg_pool(input, output_size):
+    return pool.adaptive_avg_pool(input, _counts(input, output_size))
 
 
 def _fused(function, *arguments, **options):
@@ -52,6 +61,9 @@ _FUNCTIONS = {
     "max_pool": _max_pool,
     "max_pool_with_indices": functools.partial(_max_pool, return_indices=True),
     "max_pool_backward": pool.max_pool_backward,
+    "adaptive_max_pool": _adaptive_max_pool,
+    "adaptive_max_pool_with_indices": functools.partial(_adaptive_max_pool, return_indices=True),
+    "adaptive_max_pool_backward": pool.adaptive_max_pool_backward,
     "max_unpool": _max_unpool,
     "avg_pool": pool.avg_pool,
     "avg_pool_backward": pool.avg_pool_backward,
@@ -70,6 +82,10 @@ _FUNCTIONS = {
 }
 
 
+def _mean_type(dtype):
+    return dtype if dtype.kind not in "iu" else "float32" if dtype.itemsize <= 2 else "float64"
+
+
 def _call(function, rank, *arguments, out_dtype=None, **options):
     """For operands of one dtype. Only pooling may come without a batch."""
     first = next(argument for argument in arguments if isinstance(argument, np.ndarray))
@@ -78,6 +94,9 @@ def _call(function, rank, *arguments, out_dtype=None, **options):
     with np.errstate(all="ignore"):
         returned = function(*arguments, **{name: options[name] for name in options.keys() - _WITHOUT_EFFECT})
         values, *indices = returned if isinstance(returned, tuple) else [returned]
+        if function in (pool.avg_pool, _adaptive_avg_pool):
+            out_dtype = np.dtype(out_dtype or _mean_type(first.dtype))
+            values = pool.rounded(values, out_dtype) if out_dtype.kind in "iu" else values
         results = [array[0] if unbatched else array for array in (values.astype(out_dtype or first.dtype), *indices)]
     return tuple(results) if indices else results[0]
 

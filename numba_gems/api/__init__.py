@@ -1,5 +1,16 @@
 """The public operations. Each packs its arguments once, and hands them to `dispatching.call`."""
 
+from .adaptive_max_pool import (
+    adaptive_max_pool1d,
+    adaptive_max_pool1d_backward,
+    adaptive_max_pool1d_with_indices,
+    adaptive_max_pool2d,
+    adaptive_max_pool2d_backward,
+    adaptive_max_pool2d_with_indices,
+    adaptive_max_pool3d,
+    adaptive_max_pool3d_backward,
+    adaptive_max_pool3d_with_indices,
+)
 from .avg_pool import (
     adaptive_avg_pool1d,
     adaptive_avg_pool1d_backward,
@@ -47,6 +58,15 @@ __all__ = [
     "adaptive_avg_pool2d_backward",
     "adaptive_avg_pool3d",
     "adaptive_avg_pool3d_backward",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool1d_backward",
+    "adaptive_max_pool1d_with_indices",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool2d_backward",
+    "adaptive_max_pool2d_with_indices",
+    "adaptive_max_pool3d",
+    "adaptive_max_pool3d_backward",
+    "adaptive_max_pool3d_with_indices",
     "addmm",
     "avg_pool1d",
     "avg_pool1d_backward",

@@ -1,6 +1,6 @@
 """Average pooling and its gradient."""
 
-from numba_gems.core.types import ArrayLike, ArrayT, DataFormat, Ints, Nested, OutputSize, Padding
+from numba_gems.core.types import ArrayLike, ArrayT, DataFormat, Ints, Nested, OutputSize, Padding, RealType
 from numba_gems.ops.pool import ADAPTIVE_AVG_POOL, ADAPTIVE_AVG_POOL_BACKWARD, AVG_POOL, AVG_POOL_BACKWARD
 
 from .dispatching import call
@@ -15,6 +15,7 @@ def avg_pool1d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     *,
+    out_dtype: RealType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -22,9 +23,14 @@ def avg_pool1d(
 
     >>> avg_pool1d(np.array([3.0, 1, 4, 5]).reshape(1, 4), 2, ceil_mode=True).ravel()
     array([2. , 4.5])
+
+    Integers give float32 up to 16 bits, and float64 above. An integer `out_dtype` rounds to nearest even and saturates.
+
+    >>> avg_pool1d(np.uint16([3, 4, 4, 5]).reshape(1, 4), 2, ceil_mode=True, out_dtype="uint16").ravel()
+    array([4, 4], dtype=uint16)
     """
     window = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-    return call(AVG_POOL, (input,), (1, data_format, window), out)
+    return call(AVG_POOL, (input,), (1, data_format, window, out_dtype), out)
 
 
 def avg_pool2d(
@@ -36,6 +42,7 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     *,
+    out_dtype: RealType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -43,9 +50,14 @@ def avg_pool2d(
 
     >>> avg_pool2d(np.array([3.0, 1, 4, 5]).reshape(1, 1, 4), 2, ceil_mode=True).ravel()
     array([2. , 4.5])
+
+    Integers give float32 up to 16 bits, and float64 above. An integer `out_dtype` rounds to nearest even and saturates.
+
+    >>> avg_pool2d(np.uint16([3, 4, 4, 5]).reshape(1, 1, 4), 2, ceil_mode=True, out_dtype="uint16").ravel()
+    array([4, 4], dtype=uint16)
     """
     window = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-    return call(AVG_POOL, (input,), (2, data_format, window), out)
+    return call(AVG_POOL, (input,), (2, data_format, window, out_dtype), out)
 
 
 def avg_pool3d(
@@ -57,6 +69,7 @@ def avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     *,
+    out_dtype: RealType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -64,9 +77,14 @@ def avg_pool3d(
 
     >>> avg_pool3d(np.array([3.0, 1, 4, 5]).reshape(1, 1, 1, 4), 2, ceil_mode=True).ravel()
     array([2. , 4.5])
+
+    Integers give float32 up to 16 bits, and float64 above. An integer `out_dtype` rounds to nearest even and saturates.
+
+    >>> avg_pool3d(np.uint16([3, 4, 4, 5]).reshape(1, 1, 1, 4), 2, ceil_mode=True, out_dtype="uint16").ravel()
+    array([4, 4], dtype=uint16)
     """
     window = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-    return call(AVG_POOL, (input,), (3, data_format, window), out)
+    return call(AVG_POOL, (input,), (3, data_format, window, out_dtype), out)
 
 
 def avg_pool1d_backward(
@@ -142,6 +160,7 @@ def adaptive_avg_pool1d(
     input: ArrayT | Nested,
     output_size: OutputSize,
     *,
+    out_dtype: RealType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -150,13 +169,14 @@ def adaptive_avg_pool1d(
     >>> adaptive_avg_pool1d(np.array([3.0, 1, 4, 5]).reshape(1, 4), 1).ravel()
     array([3.25])
     """
-    return call(ADAPTIVE_AVG_POOL, (input,), (1, data_format, output_size), out)
+    return call(ADAPTIVE_AVG_POOL, (input,), (1, data_format, output_size, out_dtype), out)
 
 
 def adaptive_avg_pool2d(
     input: ArrayT | Nested,
     output_size: OutputSize,
     *,
+    out_dtype: RealType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -165,13 +185,14 @@ def adaptive_avg_pool2d(
     >>> adaptive_avg_pool2d(np.array([3.0, 1, 4, 5]).reshape(1, 1, 4), 1).ravel()
     array([3.25])
     """
-    return call(ADAPTIVE_AVG_POOL, (input,), (2, data_format, output_size), out)
+    return call(ADAPTIVE_AVG_POOL, (input,), (2, data_format, output_size, out_dtype), out)
 
 
 def adaptive_avg_pool3d(
     input: ArrayT | Nested,
     output_size: OutputSize,
     *,
+    out_dtype: RealType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -180,7 +201,7 @@ def adaptive_avg_pool3d(
     >>> adaptive_avg_pool3d(np.array([3.0, 1, 4, 5]).reshape(1, 1, 1, 4), 1).ravel()
     array([3.25])
     """
-    return call(ADAPTIVE_AVG_POOL, (input,), (3, data_format, output_size), out)
+    return call(ADAPTIVE_AVG_POOL, (input,), (3, data_format, output_size, out_dtype), out)
 
 
 def adaptive_avg_pool1d_backward(

@@ -7,7 +7,15 @@ from torch import Tensor
 
 from numba_gems.core.op import Options
 from numba_gems.ops import pool
-from numba_gems.ops.pool.spec import AvgPoolBackwardSpec, AvgPoolSpec, MaxPoolBackwardSpec, MaxPoolSpec, MaxUnpoolSpec
+from numba_gems.ops.pool.spec import (
+    AdaptiveMaxPoolBackwardSpec,
+    AdaptiveMaxPoolSpec,
+    AvgPoolBackwardSpec,
+    AvgPoolSpec,
+    MaxPoolBackwardSpec,
+    MaxPoolSpec,
+    MaxUnpoolSpec,
+)
 
 from .custom_ops import (
     CustomOp,
@@ -55,6 +63,27 @@ class MaxPoolBackward(NamedTuple):
         return Request(pool.MAX_POOL_BACKWARD, (self.grad_output, self.input, self.indices), (*window, _FORMAT))
 
 
+class AdaptiveMaxPool(NamedTuple):
+    input: Tensor
+    output_size: Ints
+    index_dtype: torch.dtype
+
+    def request(self) -> Request:
+        options = len(self.output_size), self.output_size, True, dtype_name(self.index_dtype), _FORMAT
+        return Request(pool.ADAPTIVE_MAX_POOL, (self.input,), options)
+
+
+class AdaptiveMaxPoolBackward(NamedTuple):
+    grad_output: Tensor
+    input: Tensor
+    indices: Tensor
+    rank: int
+
+    def request(self) -> Request:
+        operands = self.grad_output, self.input, self.indices
+        return Request(pool.ADAPTIVE_MAX_POOL_BACKWARD, operands, (self.rank, _FORMAT))
+
+
 class MaxUnpool(NamedTuple):
     input: Tensor
     indices: Tensor
@@ -81,6 +110,23 @@ class AvgPool(NamedTuple):
         if self.stride is None:
             return Request(pool.ADAPTIVE_AVG_POOL, (self.input,), (len(self.sizes), _FORMAT, self.sizes))
         return Request(pool.AVG_POOL, (self.input,), _avg_options(self))
+
+
+class AvgPoolAs(NamedTuple):
+    """`AvgPool`, whose schema is released, with a dtype for its result."""
+
+    input: Tensor
+    sizes: Ints
+    stride: Ints | None
+    padding: Ints
+    ceil_mode: bool
+    count_include_pad: bool
+    divisor_override: int | None
+    out_dtype: torch.dtype
+
+    def request(self) -> Request:
+        op, operands, options = AvgPool(*self[:-1]).request()
+        return Request(op, operands, (*options, dtype_name(self.out_dtype)))
 
 
 class AvgPoolBackward(NamedTuple):
@@ -113,8 +159,11 @@ def _avg_options(call: AvgPool | AvgPoolBackward) -> Options:
 
 max_pool = CustomOp("max_pool", MaxPool, returns=tuple[Tensor, Tensor])
 max_pool_backward = CustomOp("max_pool_backward", MaxPoolBackward)
+adaptive_max_pool = CustomOp("adaptive_max_pool", AdaptiveMaxPool, returns=tuple[Tensor, Tensor])
+adaptive_max_pool_backward = CustomOp("adaptive_max_pool_backward", AdaptiveMaxPoolBackward)
 max_unpool = CustomOp("max_unpool", MaxUnpool)
 avg_pool = CustomOp("avg_pool", AvgPool)
+avg_pool_as = CustomOp("avg_pool_as", AvgPoolAs)
 avg_pool_backward = CustomOp("avg_pool_backward", AvgPoolBackward)
 
 
@@ -123,7 +172,7 @@ def _gathered(image: Tensor, indices: Tensor, rank: int) -> Tensor:
     return image.flatten(-rank).gather(-1, flat.clamp(min=0)).masked_fill(flat < 0, 0).reshape(indices.shape)
 
 
-def _indices(call: MaxPool, results: Results) -> Tensor:
+def _indices(call: MaxPool | AdaptiveMaxPool, results: Results) -> Tensor:
     _, indices = results
     return indices
 
@@ -140,6 +189,17 @@ def _max_pool_backward_gradient(saved: Saved[MaxPoolBackward], gradient: Tensor)
     return {"grad_output": _gathered(gradient, saved.arguments.indices, len(saved.arguments.kernel))}
 
 
+@derivative_of(adaptive_max_pool, AdaptiveMaxPool, saves=["input"], saves_result=_indices)
+def _adaptive_max_pool_gradient(saved: Saved[AdaptiveMaxPool], gradient: Tensor) -> Gradients:
+    call = saved.arguments
+    return {"input": adaptive_max_pool_backward(gradient, call.input.detach(), saved.result, len(call.output_size))}
+
+
+@derivative_of(adaptive_max_pool_backward, AdaptiveMaxPoolBackward, saves=["indices"])
+def _adaptive_max_pool_backward_gradient(saved: Saved[AdaptiveMaxPoolBackward], gradient: Tensor) -> Gradients:
+    return {"grad_output": _gathered(gradient, saved.arguments.indices, saved.arguments.rank)}
+
+
 @derivative_of(max_unpool, MaxUnpool, saves=["indices"])
 def _max_unpool_gradient(saved: Saved[MaxUnpool], gradient: Tensor) -> Gradients:
     return {"input": _gathered(gradient, saved.arguments.indices, len(saved.arguments.kernel))}
@@ -149,6 +209,13 @@ def _max_unpool_gradient(saved: Saved[MaxUnpool], gradient: Tensor) -> Gradients
 def _avg_pool_gradient(saved: Saved[AvgPool], gradient: Tensor) -> Gradients:
     _input, *window = saved.arguments
     return {"input": avg_pool_backward(gradient, saved.arguments.input.detach(), *window)}
+
+
+@derivative_of(avg_pool_as, AvgPoolAs, saves=["input"])
+def _avg_pool_as_gradient(saved: Saved[AvgPoolAs], gradient: Tensor) -> Gradients:
+    input, window = saved.arguments.input, saved.arguments[1:-1]
+    widened = gradient.to(torch.promote_types(gradient.dtype, input.dtype))
+    return {"input": avg_pool_backward(widened, input.detach(), *window).to(input.dtype)}
 
 
 @derivative_of(avg_pool_backward, AvgPoolBackward)
@@ -173,6 +240,19 @@ def _record_max_pool_backward(spec: MaxPoolBackwardSpec[TensorLayout]) -> Tensor
     return in_format(max_pool_backward(grad_output, input.detach(), indices, *window, spec.ceil_mode), spec.format)
 
 
+@recorder_of(AdaptiveMaxPoolSpec)
+def _record_adaptive_max_pool(spec: AdaptiveMaxPoolSpec[TensorLayout]) -> Results:
+    format, index_dtype = spec.format, getattr(torch, spec.index_dtype)
+    maxima, indices = adaptive_max_pool(channels_first(spec.input, format), spec.output_size, index_dtype)
+    return (in_format(maxima, format), in_format(indices, format)) if spec.return_indices else in_format(maxima, format)
+
+
+@recorder_of(AdaptiveMaxPoolBackwardSpec)
+def _record_adaptive_max_pool_backward(spec: AdaptiveMaxPoolBackwardSpec[TensorLayout]) -> Tensor:
+    grad_output, input, indices = (channels_first(x, spec.format) for x in (spec.grad_output, spec.input, spec.indices))
+    return in_format(adaptive_max_pool_backward(grad_output, input.detach(), indices, spec.format.rank), spec.format)
+
+
 @recorder_of(MaxUnpoolSpec)
 def _record_max_unpool(spec: MaxUnpoolSpec[TensorLayout]) -> Tensor:
     input, indices = channels_first(spec.input, spec.format), channels_first(spec.indices, spec.format)
@@ -189,7 +269,9 @@ def _avg_arguments(spec: AvgPoolSpec[TensorLayout]) -> Options:
 
 @recorder_of(AvgPoolSpec)
 def _record_avg_pool(spec: AvgPoolSpec[TensorLayout]) -> Tensor:
-    return in_format(avg_pool(channels_first(spec.input, spec.format), *_avg_arguments(spec)), spec.format)
+    arguments = channels_first(spec.input, spec.format), *_avg_arguments(spec)
+    means = avg_pool_as(*arguments, getattr(torch, spec.out_dtype)) if spec.out_dtype else avg_pool(*arguments)
+    return in_format(means, spec.format)
 
 
 @recorder_of(AvgPoolBackwardSpec)

@@ -94,6 +94,11 @@ class Array:
             else 1
         )
 
+    def can_move(self, axis: int, count: int) -> bool:
+        """Whether every run of `count` neighbours along `axis` is aligned, in as many vectors as it takes."""
+        vector = self.vector(axis)
+        return vector % count == 0 or (vector * self.itemsize == 16 and count % vector == self.shape[axis] % count == 0)
+
     def transposed(self, order: Sequence[int]) -> "Array":
         return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))
 

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 FloatName = Literal["float16", "bfloat16", "float32", "float64"]
+IntegerName = Literal["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 IndexName = Literal["int32", "int64"]
 
 

@@ -1,4 +1,4 @@
-"""How threads share long sums over windows of an image. `device.reduction` does the adding."""
+"""How threads share the sums or maxima of large windows of an image. `device.reduction` computes them."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .array import Array
-from .dtypes import compute_type
+from .dtypes import DTYPES, compute_type
 from .gpu import Gpu
 from .images import IndexSpace, Strided, channels_are_innermost, index_space, strided
-from .params import FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64
+from .params import FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 
 THREADS = 128
-SHARED_BYTES = 32 * THREADS  # eight float32 sums for each thread
 _MAX_32_BIT_COUNT = 2**30  # up to this many loads or columns in a window, they are counted in 32 bits
 _THREADS_TO_FILL_SM = 1024
 _SECTOR_BYTES = 32
@@ -20,11 +19,13 @@ _MIN_LOADS_TO_HALVE = 8  # for each thread, before its group doubles to fill the
 _MIN_LOADS_TO_COALESCE = 16  # for each thread, before its group doubles towards a warp
 _MIN_LOADS_TO_SPLIT = 32  # for each thread, before a second launch pays
 _MAX_COALESCED_SUMS = 8
+_MAX_CHANNELS = 8  # in one load
+_MAX_HELD = 64  # elements in flight
 _MIN_GAIN_TO_SPLIT = 3  # times as many threads at work
 
 
 class LoadConfig(NamedTuple):
-    """What the loop over a window is compiled for. At most one of `channels` and `columns` is above 1."""
+    """What the loop over a window is compiled for. A load holds `columns` times `channels` elements."""
 
     accumulator_type: str
     rank: int
@@ -34,6 +35,16 @@ class LoadConfig(NamedTuple):
     guards: bool  # a load may reach outside the array
     unroll: int  # loads in flight
     wide: bool  # indices are 64-bit
+    finds_max: bool = False  # and which tap holds it
+
+    @property
+    def index_type(self) -> str:
+        return "int64" if self.wide else "int32"
+
+    @property
+    def shared_bytes(self) -> int:
+        each = DTYPES[self.accumulator_type].itemsize + DTYPES[self.index_type].itemsize * self.finds_max
+        return THREADS * self.channels * each
 
 
 class ReductionInput(NamedTuple):
@@ -60,6 +71,7 @@ class ReductionPlan(NamedTuple):
     space: IndexSpace  # over the sums, with the channels of a load as one
     group: ThreadGroup
     splits: int  # groups that share each sum, so that a few sums fill the GPU
+    loads_per_split: int
 
     @property
     def blocks(self) -> int:
@@ -70,7 +82,17 @@ def channels_per_load(image: Array, sums: Array) -> int:
     """16 bytes of the image, if the layouts allow it."""
     fits = sums.vector(1)
     fits = sums.shape[1] if fits * sums.itemsize == 16 else fits  # wider sums take several stores
-    return math.gcd(image.vector(1), fits) if channels_are_innermost(image) else 1
+    return math.gcd(image.vector(1), fits, _MAX_CHANNELS) if channels_are_innermost(image) else 1
+
+
+def _interleaved(image: Array, loads: LoadConfig, granularity: int) -> LoadConfig:
+    """A few channels that fill no vector are loaded with as many columns as it takes to fill whole ones."""
+    channels, full, steps = image.shape[1], 16 // image.itemsize, image.element_strides
+    columns = full // math.gcd(full, channels)
+    is_dense = steps[1] == 1 and steps[-1] == channels and image.alignment((0, *range(2, image.ndim - 1))) == 16
+    if not is_dense or columns == 1 or granularity % columns or channels > min(_MAX_CHANNELS, _MAX_HELD // columns):
+        return loads
+    return loads._replace(channels=channels, columns=columns, unroll=min(_MAX_HELD // (channels * columns), 4))
 
 
 def _loads(image: Array, sums: Array, box: Sequence[int], granularity: int, longest: int) -> LoadConfig:
@@ -102,13 +124,27 @@ def group_size_and_splits(gpu: Gpu, sums: int, loads: int, neighbours: int, may_
 
 
 def plan(
-    gpu: Gpu, image: Array, sums: Array, box: Sequence[int], granularity: int, longest: int = 0, may_split: bool = True
+    gpu: Gpu,
+    image: Array,
+    sums: Array,
+    box: Sequence[int],
+    granularity: int,
+    longest: int = 0,
+    may_split: bool = True,
+    *,
+    interleaves: bool = False,
+    accumulator_type: str = "",
+    finds_max: bool = False,
 ) -> ReductionPlan:
     """For standard images. Windows are of about the shape `box`, and no larger if it has several axes.
 
     On the last axis they begin and end at multiples of `granularity`. `longest` bounds their size, if `box` does not.
+    With `interleaves`, a load's channels need not be one vector of `sums`.
     """
     loads = _loads(image, sums, box, granularity, longest or math.prod(box))
+    loads = loads._replace(accumulator_type=accumulator_type or loads.accumulator_type, finds_max=finds_max)
+    if interleaves and channels_are_innermost(image):
+        loads = _interleaved(image, loads, granularity)
     width = ceil_div(box[-1] + (loads.columns - 1) * loads.masks, loads.columns)
     count, channel_groups = math.prod(box[:-1]) * width, sums.shape[1] // loads.channels
     by, index = (fast_divmod64, Int64) if loads.wide else (fast_divmod, int)
@@ -123,4 +159,7 @@ def plan(
     neighbours = channel_groups if channels_are_innermost(image) else sums.shape[-1] if is_narrow else 1
     size, splits = group_size_and_splits(gpu, space.total, count, neighbours, may_split)
     group = ThreadGroup(fast_divmod(size), fast_divmod(1 if neighbours == 1 else THREADS // size))
-    return ReductionPlan(loads, source, space, group, splits)
+    per_split = round_up(ceil_div(max(count, 1), splits), loads.unroll * size)
+    splits = ceil_div(max(count, 1), per_split)
+    splits = round_up(splits, 4) if splits > 4 else splits  # so that partial results are whole vectors
+    return ReductionPlan(loads, source, space, group, splits, index(per_split))

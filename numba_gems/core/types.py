@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
-from .dtypes import ElementType, FloatName, IndexName
+from .dtypes import ElementType, FloatName, IndexName, IntegerName
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -64,6 +64,7 @@ Algorithm = Literal["auto", "direct", "im2col", "implicit_gemm"]
 Pad: TypeAlias = bool | Literal["auto"]
 FloatType: TypeAlias = FloatName | np.dtype | type | TorchDType
 IndexType: TypeAlias = IndexName | np.dtype | type | TorchDType
+RealType: TypeAlias = FloatType | IntegerName
 Scalar: TypeAlias = SupportsFloat
 ActivationName = Literal["relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "leaky_relu"]
 ActivationLike: TypeAlias = (

@@ -13,6 +13,19 @@ def griddep_wait() -> None:
     """A kernel that never calls this waits at its very start."""
 
 
+@ptx(
+    if_supported(
+        Feature.DEPENDENT_LAUNCH,
+        "{ .reg .pred p; setp.ne.b64 p, $value, 0x8000000000000000; @p griddepcontrol.wait; }"
+        " griddepcontrol.launch_dependents;",
+        "",
+    ),
+    value="l",
+)
+def griddep_wait_after(value: int) -> None:
+    """For any `value` but -2**63, which is computed first. The assembler moves a plain wait above all arithmetic."""
+
+
 @ptx("prefetch.global.L2 [$place];", place="l")
 def _prefetch_line(place: Pointer) -> None:
     pass

@@ -19,7 +19,7 @@ def _is_max_channels_last(input: Tensor, rank: int) -> bool:
     return input.ndim == 4 and not input.is_contiguous() and input.movedim(0, -1).is_contiguous()
 
 
-def _is_avg_channels_last(input: Tensor, rank: int) -> bool:
+def _is_channels_last_2d(input: Tensor, rank: int) -> bool:
     return rank == 2 and input.ndim == 4 and is_channels_last(input)
 
 
@@ -39,20 +39,38 @@ def max_pool_backward(function: Pooling, rank: int, grad_output: Tensor, input: 
     return laid_out(gradient, _is_max_channels_last(input, rank), input.ndim - rank - 1)
 
 
+def adaptive_max_pool(
+    function: Callable[..., tuple[Tensor, Tensor]], rank: int, input: Tensor, output_size: Ints
+) -> tuple[Tensor, Tensor]:
+    same_floats(input)
+    if len(output_size) != rank:
+        raise ArgumentValueError("torch has its own error for such an output_size")
+    channels_last = _is_channels_last_2d(input, rank)
+    maxima, indices = function(input, output_size)
+    return laid_out(maxima, channels_last), laid_out(indices, channels_last)
+
+
+def adaptive_max_pool_backward(
+    function: Pooling, rank: int, grad_output: Tensor, input: Tensor, indices: Tensor
+) -> Tensor:
+    same_floats(grad_output, input)
+    return laid_out(function(grad_output, input, indices), _is_channels_last_2d(input, rank))
+
+
 def avg_pool(function: Pooling, rank: int, input: Tensor, *window: object) -> Tensor:
     same_floats(input)
-    return laid_out(function(input, *window), _is_avg_channels_last(input, rank))
+    return laid_out(function(input, *window), _is_channels_last_2d(input, rank))
 
 
 def avg_pool_backward(function: Pooling, rank: int, grad_output: Tensor, input: Tensor, *window: object) -> Tensor:
     same_floats(grad_output, input)
-    return laid_out(function(grad_output, input, *window), _is_avg_channels_last(input, rank))
+    return laid_out(function(grad_output, input, *window), _is_channels_last_2d(input, rank))
 
 
 def adaptive_avg_pool_backward(function: Pooling, rank: int, grad_output: Tensor, input: Tensor) -> Tensor:
     """Where both memory formats are the same memory, torch gives the contiguous strides."""
     same_floats(grad_output, input)
-    channels_last = _is_avg_channels_last(input, rank) and input.shape[1] > 1 and input.shape[2] * input.shape[3] > 1
+    channels_last = _is_channels_last_2d(input, rank) and input.shape[1] > 1 and input.shape[2] * input.shape[3] > 1
     return laid_out(function(grad_output, input), channels_last)
 
 

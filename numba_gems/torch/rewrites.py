@@ -77,6 +77,14 @@ REWRITES: dict[Operator, Rewrite] = {
     aten.max_pool3d_with_indices.default: partial(pooling.max_pool, api.max_pool3d_with_indices, 3),
     aten.max_pool2d_with_indices_backward.default: partial(pooling.max_pool_backward, api.max_pool2d_backward, 2),
     aten.max_pool3d_with_indices_backward.default: partial(pooling.max_pool_backward, api.max_pool3d_backward, 3),
+    aten.adaptive_max_pool2d.default: partial(pooling.adaptive_max_pool, api.adaptive_max_pool2d_with_indices, 2),
+    aten.adaptive_max_pool3d.default: partial(pooling.adaptive_max_pool, api.adaptive_max_pool3d_with_indices, 3),
+    aten.adaptive_max_pool2d_backward.default: partial(
+        pooling.adaptive_max_pool_backward, api.adaptive_max_pool2d_backward, 2
+    ),
+    aten.adaptive_max_pool3d_backward.default: partial(
+        pooling.adaptive_max_pool_backward, api.adaptive_max_pool3d_backward, 3
+    ),
     aten.max_unpool2d.default: partial(pooling.max_unpool, api.max_unpool2d, 2),
     aten.max_unpool3d.default: partial(pooling.max_unpool, api.max_unpool3d, 3),
     aten.avg_pool2d.default: partial(pooling.avg_pool, api.avg_pool2d, 2),

@@ -23,6 +23,7 @@ CALLS = {
     "unpooling": (unpooled, (2, 5, 4)),
     "average": (lambda x: ng.avg_pool1d(x, 3, 2, 1, count_include_pad=False), (2, 6)),
     "adaptive average": (lambda x: ng.adaptive_avg_pool2d(x, (2, None)), (1, 2, 5, 2)),
+    "adaptive maxima": (lambda x: ng.adaptive_max_pool2d(x, (3, None), **LAST), (1, 5, 2, 2)),
     "one count": (lambda x: ng.repeat_interleave(x, 2), (2, 3)),
     "counts": (lambda x: ng.repeat_interleave(x, [2, 0, 1], -1, output_size=3), (2, 3)),
     "addmm": (lambda c, a, b: ng.addmm(c, a, b, alpha=2, beta=-0.5, activation="gelu"), (2, 1), (2, 3), (3, 4)),

@@ -115,13 +115,39 @@ MOVING = {
     "average gradient": call(ng.avg_pool2d_backward, *[empty(8, 64, 40, 40, channels_last=True)] * 2, 5, 1, 2).reaches(
         "pool_strips", direction__name="AVERAGE_BACKWARD"
     ),
-    "adaptive average": call(ng.adaptive_avg_pool2d, empty(8, 64, 56, 56), 3).reaches("average_general"),
+    "adaptive average": call(ng.adaptive_avg_pool2d, empty(8, 64, 56, 56, channels_last=True), 3).reaches(
+        "reduce_windows"
+    ),
+    "maxima in parts": call(ng.adaptive_max_pool2d_with_indices, empty(1, 1, 1001, 1001), 1).reaches(
+        "reduce_windows reduce_windows", reads_partials=True, loads__finds_max=True
+    ),
+    "mean of three channels": call(ng.adaptive_avg_pool2d, empty(4096, 3, 32, 32, channels_last=True), 1).reaches(
+        "reduce_windows", loads__channels=3, loads__columns=8
+    ),
+    "binning": call(ng.avg_pool3d, empty(1, 64, 512, 512, dtype="uint16"), 2, out_dtype="uint16").reaches(
+        "reduce_bands", width=2, vector=8
+    ),
+    "uneven maxima": call(ng.adaptive_max_pool2d_with_indices, empty(16, 3, 1080, 1920), 224).reaches(
+        "reduce_bands", width=0, vector=8
+    ),
+    "gradient of a global mean": call(
+        ng.adaptive_avg_pool2d_backward, empty(8, 64, 1, 1), empty(8, 64, 13, 13)
+    ).reaches("average_backward_flat"),
+    "gradient of uneven means": call(ng.adaptive_avg_pool2d_backward, empty(8, 64, 9, 9), empty(8, 64, 56, 56)).reaches(
+        "average_backward_rows", columns=8, windows=3
+    ),
+    "gradient of uneven maxima": call(
+        ng.adaptive_max_pool2d_backward, empty(8, 64, 9, 9), empty(8, 64, 56, 56), empty(8, 64, 9, 9, dtype="int64")
+    ).reaches("max_backward_scatter", overlaps=True),
+    "gradient of adaptive maxima": call(
+        ng.adaptive_max_pool1d_backward, empty(8, 3), empty(8, 7), empty(8, 3, dtype="int32")
+    ).reaches("max_backward_gather"),
     "adaptive gradient": call(ng.adaptive_avg_pool1d_backward, empty(8, 3), empty(8, 7)).reaches(
         "average_backward_general"
     ),
     "gradient of repeats": call(sum_repeats, empty(2, 9, 3), np.array([4, 5]), 2).reaches("scan_segments sum_repeats"),
     "average in parts": call(ng.adaptive_avg_pool2d, empty(1, 1, 1001, 1001), 1).reaches(
-        "average_general average_general", reads_partials=True
+        "reduce_windows reduce_windows", reads_partials=True
     ),
     "long filter": call(ng.conv1d, empty(1, 1, 9000), empty(1, 1, 5000), algorithm="direct").reaches(
         "convolve_directly", compensates=True

@@ -148,6 +148,13 @@ LARGE_CALLS = {
     "average pooling's gradient": lambda: (ng.avg_pool2d_backward, pooled("float16"), pixels(), 2),
     "adaptive pooling of a long row": lambda: (ng.adaptive_avg_pool1d, ones(1, 2**23), 2**22 + 1),
     "adaptive pooling's gradient": lambda: (ng.adaptive_avg_pool2d_backward, ones(1, 1, 1, 1), pixels()),
+    "adaptive maxima": lambda: (ng.adaptive_max_pool2d_with_indices, pixels(), 300),
+    "adaptive maxima's gradient": lambda: (
+        ng.adaptive_max_pool2d_backward,
+        pooled("float16"),
+        pixels(),
+        pooled("int32"),
+    ),
     "repeating by counts": lambda: (ng.repeat_interleave, pixels(), ones(2**24, dtype="uint8")),
     "counts in the other byte order": lambda: (ng.repeat_interleave, pixels(), repeated(ones(1, dtype=">i8"), 2**24)),
     "repeating a broadcast": lambda: (ng.repeat_interleave, repeated(ones(1), 2**13, 2**13), 0),

@@ -98,6 +98,9 @@ def poolings(draw, shard):
         f"avg_pool{rank}d_backward": (pooled, image, *sums),
         f"adaptive_avg_pool{rank}d": (even, halved.shape[2:]),
         f"adaptive_avg_pool{rank}d_backward": (halved, even),
+        f"adaptive_max_pool{rank}d": (image, pooled.shape[2:]),
+        f"adaptive_max_pool{rank}d_with_indices": (image, pooled.shape[2:]),
+        f"adaptive_max_pool{rank}d_backward": (pooled, image, indices),
     }
     return calls, {}, layout
 

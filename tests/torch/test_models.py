@@ -72,6 +72,7 @@ LAYERS = {
     "unpool": lambda x, rank: getattr(F, f"max_unpool{rank}d")(*getattr(F, f"max_pool{rank}d_with_indices")(x, 2), 2),
     "average": lambda x, rank: getattr(F, f"avg_pool{rank}d")(x, 2),
     "adaptive": lambda x, rank: getattr(F, f"adaptive_avg_pool{rank}d")(x, 2),
+    "adaptive max": lambda x, rank: getattr(F, f"adaptive_max_pool{rank}d")(x, 3),
     "repeat": lambda x, rank: x.repeat_interleave(2, 2),
 }
 

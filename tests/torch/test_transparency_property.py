@@ -52,6 +52,8 @@ LAYERS = [
     ("max_unpool2d", unpooled),
     ("avg_pool2d", lambda x: F.avg_pool2d(F.pad(x, (0, 1, 0, 1)), 2, 1)),
     ("_adaptive_avg_pool2d", lambda x: F.adaptive_avg_pool2d(x, (3, 6)).repeat(1, 1, 2, 1)),
+    ("adaptive_max_pool2d", lambda x: F.adaptive_max_pool2d(x, (2, 4)).repeat(1, 1, 3, 2)[..., :6]),
+    ("adaptive_max_pool3d", lambda x: F.adaptive_max_pool3d(x, (4, 4, 6)).repeat(1, 1, 2, 1)[:, :, :6]),
     ("col2im", folded),
     ("repeat_interleave", lambda x: x[:, :2].repeat_interleave(2, dim=1)),
     ("repeat_interleave", lambda x: x[0].repeat_interleave(2).view(SHAPE)),

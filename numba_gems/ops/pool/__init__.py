@@ -14,6 +14,14 @@ MAX_POOL_BACKWARD = Op(
     on_numpy.max_pool_backward,
     unread="input",
 )
+ADAPTIVE_MAX_POOL = Op(("input",), spec.adaptive_max_pool, plan_max.adaptive_max_pool, on_numpy.adaptive_max_pool)
+ADAPTIVE_MAX_POOL_BACKWARD = Op(
+    ("grad_output", "input", "indices"),
+    spec.adaptive_max_pool_backward,
+    plan_max.adaptive_max_pool_backward,
+    on_numpy.adaptive_max_pool_backward,
+    unread="input",
+)
 MAX_UNPOOL = Op(("input", "indices"), spec.max_unpool, plan_max.max_unpool, on_numpy.max_unpool)
 AVG_POOL = Op(("input",), spec.avg_pool, plan_avg.avg_pool, on_numpy.avg_pool)
 AVG_POOL_BACKWARD = Op(

@@ -46,11 +46,14 @@ def _fixed(axis: Axis, after: int | None) -> _Windows:
     return _Windows(covered, covering, counts)
 
 
-def _adaptive(size: int, output: int) -> _Windows:
-    def scaled(numbers: np.ndarray, old: int = output, new: int = size) -> Ranges:
-        return numbers * new // old, -(-(numbers + 1) * new // old)
+def scaled(numbers: np.ndarray, old: int, new: int) -> Ranges:
+    """What some of an axis's `old` equal parts cover of its `new` ones: the positions of windows, or the reverse."""
+    return numbers * new // old, -(-(numbers + 1) * new // old)
 
-    return _Windows(scaled, lambda positions: scaled(positions, size, output), lambda n: np.subtract(*scaled(n)[::-1]))
+
+def _adaptive(size: int, output: int) -> _Windows:
+    covered = functools.partial(scaled, old=output, new=size)
+    return _Windows(covered, functools.partial(scaled, old=size, new=output), lambda n: np.subtract(*covered(n)[::-1]))
 
 
 def _numbers(cut: slice) -> np.ndarray:
@@ -98,6 +101,14 @@ def _as_slice(numbers: np.ndarray) -> np.ndarray | slice:
     return slice(numbers[0], numbers[-1] + 1, step) if is_even else numbers
 
 
+def _store_rounded(means: np.ndarray, result: np.ndarray) -> None:
+    """To nearest even, and saturated. NaN becomes 0."""
+    limits, rounded = np.iinfo(result.dtype), np.rint(means)
+    is_too_large = rounded >= limits.max  # the largest 64-bit integers are no floats, so clipping would overflow
+    result[...] = np.where(is_too_large | np.isnan(rounded), 0, np.maximum(rounded, limits.min))
+    result[is_too_large] = limits.max
+
+
 @np.errstate(all="ignore")
 def _average(
     source: np.ndarray, windows: Sequence[_Windows], divisor: int | None, result: np.ndarray, backward: bool
@@ -124,7 +135,7 @@ def _average(
             sums[part[:2]] += _range_sums(values, near)
         if not backward:
             sums /= _divisors(windows, divisor, box[2:])
-        store(sums, result[box])
+        (_store_rounded if result.dtype.kind in "iu" else store)(sums, result[box])
 
 
 def _windows(fixed: AvgWindow | None, image: np.ndarray, pooled: np.ndarray) -> list[_Windows]:

@@ -12,15 +12,19 @@ from numba_gems.core.window import Axis
 Maxima = tuple[np.ndarray, np.ndarray | None]  # values, and their indices if those are wanted
 
 
-def _lowest(dtype: np.dtype) -> float:
+def lowest(dtype: np.dtype) -> float:
     return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
 
 
-def _at(maxima: Maxima, box: Box) -> Maxima:
+def compared_as(dtype: np.dtype) -> np.dtype:
+    return dtype.newbyteorder("=") if dtype.kind in "iu" else np.dtype(np.float32 if dtype.itemsize < 8 else np.float64)
+
+
+def sliced(maxima: Maxima, box: Box) -> Maxima:
     return maxima[0][box], None if maxima[1] is None else maxima[1][box]
 
 
-def _update(best: Maxima, later: Maxima) -> None:
+def update(best: Maxima, later: Maxima) -> None:
     """The first of equal values stays, and the last NaN. An index of -1 says that a window has met no tap yet."""
     (values, indices), (candidates, their_indices) = best, later
     if indices is None and values.dtype.kind in "iu":
@@ -32,7 +36,7 @@ def _update(best: Maxima, later: Maxima) -> None:
         np.maximum(indices, (their_indices + 1) * (wins | (indices < 0)) - 1, out=indices)  # later means greater
 
 
-def _of_one_window(window: Maxima, dim: int) -> Maxima:
+def of_one_window(window: Maxima, dim: int) -> Maxima:
     values, indices = window
     tap = values.argmax(dim, keepdims=True)
     if (is_nan := values != values).any():
@@ -44,17 +48,17 @@ def _of_one_window(window: Maxima, dim: int) -> Maxima:
 def _along(source: Maxima, dim: int, axis: Axis) -> Maxima:
     values, indices = source
     shape, whole = (*values.shape[:dim], axis.output, *values.shape[dim + 1 :]), (slice(None),) * dim
-    maxima = np.full_like(values, _lowest(values.dtype), shape=shape)
+    maxima = np.full_like(values, lowest(values.dtype), shape=shape)
     best = maxima, None if indices is None else np.full_like(maxima, -1, indices.dtype)
     for _, windows, positions in meetings(axis):
-        met = _at(source, (*whole, positions))
+        met = sliced(source, (*whole, positions))
         if isinstance(windows, int):
-            windows, met = slice(windows, windows + 1), _of_one_window(met, dim)
-        _update(_at(best, (*whole, windows)), met)
+            windows, met = slice(windows, windows + 1), of_one_window(met, dim)
+        update(sliced(best, (*whole, windows)), met)
     return best
 
 
-def _flat_indices(box: Box, sizes: Sequence[int]) -> np.ndarray:
+def flat_indices(box: Box, sizes: Sequence[int]) -> np.ndarray:
     """Of each position of `box`, in an array of `sizes`."""
     dtype = np.int32 if math.prod(sizes) < 2**31 else np.int64
     flat = np.zeros((), dtype)
@@ -66,12 +70,12 @@ def _flat_indices(box: Box, sizes: Sequence[int]) -> np.ndarray:
 @np.errstate(all="ignore")
 def max_pool(image: np.ndarray, axes: Sequence[Axis], result: np.ndarray, indices: np.ndarray | None = None) -> None:
     """A window with no tap inside gives the type's lowest value, and index -1."""
-    dtype = image.dtype if image.dtype.kind in "iu" else np.dtype(np.float32 if image.itemsize < 8 else np.float64)
+    dtype = compared_as(image.dtype)
     limit = max(chunks.PIECE * math.prod(result.shape[2:]) // math.prod(image.shape[2:]), 1)
     least = [1, 1, *(4 * axis.span // axis.stride for axis in axes)]  # neighbours both read where they overlap
     for box in pieces(result.shape, min(limit, chunks.PIECE), image, least):
         best = result[box], None if indices is None else indices[box]
-        best[0][...] = _lowest(dtype)
+        best[0][...] = lowest(dtype)
         if best[1] is not None:
             best[1][...] = -1
         near = [part_of(axis, windows=windows) for axis, windows in zip(axes, box[2:], strict=True)]
@@ -82,24 +86,24 @@ def max_pool(image: np.ndarray, axes: Sequence[Axis], result: np.ndarray, indice
             inside = list(map(part_of, near, positions))
             if not all(map(meetings, inside)):
                 continue
-            values = image[box[:2]][part[:2] + positions].astype(dtype.newbyteorder("="), copy=False)
-            flat = None if indices is None else np.broadcast_to(_flat_indices(positions, image.shape[2:]), values.shape)
+            values = image[box[:2]][part[:2] + positions].astype(dtype, copy=False)
+            flat = None if indices is None else np.broadcast_to(flat_indices(positions, image.shape[2:]), values.shape)
             found: Maxima = values, flat
             for dim in reversed(range(2, image.ndim)):
                 found = _along(found, dim, inside[dim - 2])
-            target = _at(best, part[:2])
+            target = sliced(best, part[:2])
             if lengths(positions) != lengths(reach):
                 earlier = target[0].astype(values.dtype), None if target[1] is None else target[1].astype(np.int64)
-                _update(earlier, found)
+                update(earlier, found)
                 found = earlier
             target[0][...] = found[0]
             if target[1] is not None:
                 target[1][...] = found[1]
 
 
-def _planes(part: Box, shape: Sequence[int]) -> np.ndarray:
+def plane_numbers(part: Box, shape: Sequence[int]) -> np.ndarray:
     """The number of each of a part's planes in an array of `shape`, to broadcast against the part."""
-    return _flat_indices(part[:2], shape[:2]).astype(np.int64).reshape(lengths(part[:2]) + (1,) * (len(part) - 2))
+    return flat_indices(part[:2], shape[:2]).astype(np.int64).reshape(lengths(part[:2]) + (1,) * (len(part) - 2))
 
 
 @np.errstate(all="ignore")
@@ -114,7 +118,7 @@ def max_pool_backward(grad_output: np.ndarray, indices: np.ndarray, axes: Sequen
         gradients, chosen = grad_output[(*box[:2], *reach)], indices[(*box[:2], *reach)]
         for part in pieces(chosen.shape, like=chosen):
             rest, counted = chosen[part].astype(np.int64), np.ones(lengths(part), bool)
-            flat = _planes(part, shape)
+            flat = plane_numbers(part, shape)
             for i, axis in enumerate(near):
                 position = rest
                 if (pitch := math.prod(result.shape[3 + i :])) > 1:
@@ -138,7 +142,7 @@ def max_unpool(values: np.ndarray, indices: np.ndarray, result: np.ndarray) -> N
     result[...] = 0
     for box in pieces(values.shape):
         planes = result[box[:2]]
-        own = _planes(tuple(slice(0, n) for n in lengths(box)), planes.shape)
+        own = plane_numbers(tuple(slice(0, n) for n in lengths(box)), planes.shape)
         flat, kept = (
             (indices[box] + own * math.prod(result.shape[2:])).ravel(),
             values[box].astype(result.dtype).ravel(),

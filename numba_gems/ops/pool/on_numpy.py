@@ -5,14 +5,35 @@ import math
 import numpy as np
 
 from numba_gems.core.errors import ArgumentValueError
+from numba_gems.core.formats import ImageFormat
 
-from . import numpy_avg, numpy_max
-from .spec import AvgPoolBackwardSpec, AvgPoolSpec, MaxPoolBackwardSpec, MaxPoolSpec, MaxUnpoolSpec
+from . import numpy_adaptive_max, numpy_avg, numpy_max
+from .spec import (
+    AdaptiveMaxPoolBackwardSpec,
+    AdaptiveMaxPoolSpec,
+    AvgPoolBackwardSpec,
+    AvgPoolSpec,
+    MaxPoolBackwardSpec,
+    MaxPoolSpec,
+    MaxUnpoolSpec,
+)
+
+
+def _as_numbers(format: ImageFormat, *arrays: np.ndarray) -> list[np.ndarray]:
+    return [format.standard_view(array.view(np.uint8) if array.dtype == bool else array) for array in arrays]
 
 
 def max_pool(spec: MaxPoolSpec[np.ndarray], *results: np.ndarray) -> None:
-    standard = spec.format.standard_view
-    numpy_max.max_pool(standard(spec.input), spec.window.axes, *map(standard, results))
+    image, *pooled = _as_numbers(spec.format, spec.input, *results)
+    numpy_max.max_pool(image, spec.window.axes, *pooled)
+
+
+def adaptive_max_pool(spec: AdaptiveMaxPoolSpec[np.ndarray], *results: np.ndarray) -> None:
+    numpy_adaptive_max.max_pool(*_as_numbers(spec.format, spec.input, *results))
+
+
+def adaptive_max_pool_backward(spec: AdaptiveMaxPoolBackwardSpec[np.ndarray], result: np.ndarray) -> None:
+    numpy_adaptive_max.max_pool_backward(*map(spec.format.standard_view, (spec.grad_output, spec.indices, result)))
 
 
 def max_pool_backward(spec: MaxPoolBackwardSpec[np.ndarray], result: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Plans max pooling, its gradient and unpooling: on strips where they apply, else on the general kernels."""
+"""Plans max pooling, its gradient and unpooling: chooses among strips and the other kernels."""
 
 import math
 from collections.abc import Callable
@@ -6,18 +6,21 @@ from collections.abc import Callable
 import numpy as np
 
 from numba_gems.core.array import Array
-from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.dtypes import DTYPES, compute_type
+from numba_gems.core.formats import ImageFormat
 from numba_gems.core.images import index_space, standard, strided
 from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_divmod64
 from numba_gems.core.program import WORKSPACE, FaultCode, Kernel, KernelFunction, Program
 from numba_gems.core.window import Window
 
-from . import plan_strips
+from . import plan_gradients, plan_reductions, plan_strips
 from .kernels import max_general, unpool
 from .kernels.max_general import MaxPoolConfig
+from .kernels.results import Reduction
 from .kernels.strip_layout import PoolPass
 from .kernels.unpool import CLAIM, CLEAR, WRITE, Phases, UnpoolConfig
-from .spec import MaxPoolBackwardSpec, MaxPoolSpec, MaxUnpoolSpec
+from .spec import AdaptiveMaxPoolBackwardSpec, AdaptiveMaxPoolSpec, MaxPoolBackwardSpec, MaxPoolSpec, MaxUnpoolSpec
+from .windows import Windows
 
 _BLOCKS_PER_SM = 8
 _MIN_ELEMENTS_PER_THREAD = 64  # of a plane that several blocks unpool
@@ -44,30 +47,66 @@ def _launch_general(
     )
 
 
-def max_pool(program: Program, spec: MaxPoolSpec[Array], maxima: Array, positions: Array | None = None) -> None:
-    image, pooled, indices = (standard(array, spec.format) for array in (spec.input, maxima, positions or maxima))
-    window, with_indices = spec.window, spec.return_indices
-    if pooled.size == 0:
-        return
-    if strips := plan_strips.fit(
-        program.gpu, PoolPass.INDICES if with_indices else PoolPass.VALUES, window, image, pooled, indices
+def _standard_numbers(format: ImageFormat, *arrays: Array) -> list[Array]:
+    return [standard(array.viewed_as("uint8") if array.dtype == bool else array, format) for array in arrays]
+
+
+def _maxima(program: Program, windows: Windows, with_indices: bool, image: Array, *results: Array) -> None:
+    window, reduction = windows.fixed, Reduction(compute_type(image.dtype.name), with_indices=with_indices)
+    direction = PoolPass.INDICES if with_indices else PoolPass.VALUES
+    if window is None or (
+        _is_binning(windows) and plan_reductions.beats_strips(program.gpu, reduction, windows, image, *results)
     ):
+        plan_reductions.launch(program, reduction, windows, image, *results)
+    elif strips := plan_strips.fit(program.gpu, direction, window, image, *results):
         strips.launch(program)
     else:
         config = MaxPoolConfig(image.dtype.name, with_indices)
-        _launch_general(program, max_general.max_pool_general, config, pooled, window, image, pooled, indices)
+        _launch_general(program, max_general.max_pool_general, config, results[0], window, image, *results)
 
 
-def max_pool_backward(program: Program, spec: MaxPoolBackwardSpec[Array], result: Array) -> None:
-    image, pooled, indices = (_signless(standard(a, spec.format)) for a in (result, spec.grad_output, spec.indices))
-    window = spec.window
+def _gradient(program: Program, windows: Windows, format: ImageFormat, *arrays: Array) -> None:
+    window, (image, pooled, indices) = windows.fixed, (_signless(standard(array, format)) for array in arrays)
     if image.size == 0:
         return
-    if strips := plan_strips.fit(program.gpu, PoolPass.BACKWARD, window, image, pooled, indices):
+    if window is None or (
+        _is_binning(windows) and plan_gradients.beats_strips(PoolPass.BACKWARD, windows, image, pooled)
+    ):
+        plan_gradients.maximum(program, windows, image, pooled, indices)
+    elif strips := plan_strips.fit(program.gpu, PoolPass.BACKWARD, window, image, pooled, indices):
         strips.launch(program)
     else:
         config = MaxPoolConfig(image.dtype.name)
         _launch_general(program, max_general.max_pool_backward_general, config, image, window, image, pooled, indices)
+
+
+def _is_binning(windows: Windows) -> bool:
+    """Whether fixed windows neither overlap nor have gaps between their taps."""
+    assert windows.fixed
+    return windows.are_disjoint and all(axis.span == axis.kernel for axis in windows.fixed.axes)
+
+
+def max_pool(program: Program, spec: MaxPoolSpec[Array], maxima: Array, positions: Array | None = None) -> None:
+    if maxima.size:
+        arrays = _standard_numbers(spec.format, spec.input, maxima, positions or maxima)
+        _maxima(program, Windows.of(spec.window), spec.return_indices, *arrays)
+
+
+def adaptive_max_pool(
+    program: Program, spec: AdaptiveMaxPoolSpec[Array], maxima: Array, positions: Array | None = None
+) -> None:
+    if maxima.size:
+        arrays = _standard_numbers(spec.format, spec.input, maxima, positions or maxima)
+        _maxima(program, Windows.adaptive(arrays[0].shape[2:], spec.output_size), spec.return_indices, *arrays)
+
+
+def max_pool_backward(program: Program, spec: MaxPoolBackwardSpec[Array], result: Array) -> None:
+    _gradient(program, Windows.of(spec.window), spec.format, result, spec.grad_output, spec.indices)
+
+
+def adaptive_max_pool_backward(program: Program, spec: AdaptiveMaxPoolBackwardSpec[Array], result: Array) -> None:
+    windows = Windows.adaptive(spec.format.spatial(result.shape), spec.format.spatial(spec.indices.shape))
+    _gradient(program, windows, spec.format, result, spec.grad_output, spec.indices)
 
 
 def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> None:

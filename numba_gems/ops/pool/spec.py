@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, get_args
 
 from numba_gems.core import checks
-from numba_gems.core.dtypes import DTYPES, IndexName
+from numba_gems.core.dtypes import DTYPES, FloatName, IndexName, IntegerName
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 from numba_gems.core.formats import ImageFormat
 from numba_gems.core.op import Result, Spec
@@ -14,6 +14,7 @@ from numba_gems.core.window import Axis, Window
 from numba_gems.core.window_arguments import Pairs, padding_pairs, window_over
 
 _INDEX_TYPES = get_args(IndexName)
+_MEAN_TYPES = get_args(FloatName) + get_args(IntegerName)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,28 @@ class MaxPoolBackwardSpec(PoolSpec[OperandT]):
 
 
 @dataclass(frozen=True)
+class AdaptiveMaxPoolSpec(PoolSpec[OperandT]):
+    output_size: Shape
+    return_indices: bool
+    index_dtype: str
+
+    @property
+    def results(self) -> tuple[Result, ...]:
+        maxima = self.result(self.output_size, self.input)
+        return (maxima, maxima._replace(dtype=DTYPES[self.index_dtype])) if self.return_indices else (maxima,)
+
+
+@dataclass(frozen=True)
+class AdaptiveMaxPoolBackwardSpec(PoolSpec[OperandT]):
+    grad_output: OperandT
+    indices: OperandT
+
+    @property
+    def results(self) -> tuple[Result, ...]:
+        return (self.result(self.format.spatial(self.input.shape), self.grad_output),)
+
+
+@dataclass(frozen=True)
 class MaxUnpoolSpec(PoolSpec[OperandT]):
     indices: OperandT
     window: Window  # over the result
@@ -79,10 +102,12 @@ class AvgWindow:
 class AvgPoolSpec(PoolSpec[OperandT]):
     output_size: Shape
     fixed: AvgWindow | None  # None if the pooling is adaptive
+    out_dtype: str | None  # None for the dtype of the first operand
 
     @property
     def results(self) -> tuple[Result, ...]:
-        return (self.result(self.output_size, self.input),)
+        means = self.result(self.output_size, self.input)
+        return (means._replace(dtype=DTYPES[self.out_dtype]) if self.out_dtype else means,)
 
 
 @dataclass(frozen=True)
@@ -132,6 +157,31 @@ def _check_indices(indices: Shaped, shape: Shape) -> None:
     checks.has_shape("indices", indices, shape)
 
 
+def _check_comparable(input: Shaped) -> None:
+    if input.dtype.name != "bool":
+        checks.real_numbers("input", input)
+
+
+def _index_options(return_indices: object, index_dtype: object, sizes: Shape) -> tuple[bool, str]:
+    with_indices = checks.flag("return_indices", return_indices)
+    index_type = checks.dtype_name("index_dtype", index_dtype, _INDEX_TYPES)
+    if with_indices and index_type == "int32" and (plane := math.prod(sizes)) > 2**31:
+        raise ArgumentValueError(f"index_dtype int32 cannot number a plane of {plane} elements; use int64")
+    return with_indices, index_type
+
+
+def _adaptive_size(output_size: object, sizes: Shape) -> Shape:
+    if checks.is_sequence(output_size) and len(output_size) == len(sizes):  # None keeps an axis's size
+        output_size = [n if given is None else given for given, n in zip(output_size, sizes, strict=True)]
+    return checks.per_axis("output_size", output_size, len(sizes))
+
+
+def _pooled_size(grad_output: Shaped, input: Shaped, format: ImageFormat, data_format: object) -> Shape:
+    output_size = _format_of("grad_output", grad_output, format.rank, data_format).spatial(grad_output.shape)
+    checks.has_shape("grad_output", grad_output, format.resized(input.shape, output_size))
+    return output_size
+
+
 def max_pool(
     input: OperandT,
     rank: int,
@@ -144,15 +194,12 @@ def max_pool(
     index_dtype: object,
     data_format: object,
 ) -> MaxPoolSpec[OperandT]:
-    checks.real_numbers("input", input)
+    _check_comparable(input)
     format = _format_of("input", input, rank, data_format)
     window, pairs, rounds_up = pool_window(
         format.spatial(input.shape), kernel_size, stride, padding, dilation, ceil_mode
     )
-    with_indices = checks.flag("return_indices", return_indices)
-    index_type = checks.dtype_name("index_dtype", index_dtype, _INDEX_TYPES)
-    if with_indices and index_type == "int32" and (plane := math.prod(window.size)) > 2**31:
-        raise ArgumentValueError(f"index_dtype int32 cannot number a plane of {plane} elements; use int64")
+    with_indices, index_type = _index_options(return_indices, index_dtype, window.size)
     return MaxPoolSpec(input, format, window, pairs, rounds_up, with_indices, index_type)
 
 
@@ -176,6 +223,26 @@ def max_pool_backward(
     checks.has_shape("grad_output", grad_output, format.resized(input.shape, window.output))
     _check_indices(indices, grad_output.shape)
     return MaxPoolBackwardSpec(input, format, grad_output, indices, window, pairs, rounds_up)
+
+
+def adaptive_max_pool(
+    input: OperandT, rank: int, output_size: object, return_indices: object, index_dtype: object, data_format: object
+) -> AdaptiveMaxPoolSpec[OperandT]:
+    _check_comparable(input)
+    format = _format_of("input", input, rank, data_format)
+    sizes = format.spatial(input.shape)
+    with_indices, index_type = _index_options(return_indices, index_dtype, sizes)
+    return AdaptiveMaxPoolSpec(input, format, _adaptive_size(output_size, sizes), with_indices, index_type)
+
+
+def adaptive_max_pool_backward(
+    grad_output: OperandT, input: OperandT, indices: OperandT, rank: int, data_format: object
+) -> AdaptiveMaxPoolBackwardSpec[OperandT]:
+    checks.real_numbers("grad_output", grad_output)
+    format = _format_of("input", input, rank, data_format)
+    _pooled_size(grad_output, input, format, data_format)
+    _check_indices(indices, grad_output.shape)
+    return AdaptiveMaxPoolBackwardSpec(input, format, grad_output, indices)
 
 
 def _unpooled_size(output_size: object, natural: Shape, strides: Shape, format: ImageFormat) -> Shape:
@@ -220,11 +287,22 @@ def max_unpool(
     return MaxUnpoolSpec(input, format, indices, window, pairs)
 
 
-def avg_pool(input: OperandT, rank: int, data_format: object, window: tuple[object, ...]) -> AvgPoolSpec[OperandT]:
-    checks.floats("input", input)
-    format = _format_of("input", input, rank, data_format)
+def _mean_type(input: Shaped, out_dtype: object) -> str | None:
+    """None if it is the input's own float type."""
+    checks.real_numbers("input", input)
+    own = None if checks.is_integer(input) else input.dtype.name
+    if out_dtype is None:
+        return None if own else "float32" if input.dtype.itemsize <= 2 else "float64"
+    name = checks.dtype_name("out_dtype", out_dtype, _MEAN_TYPES)
+    return None if name == own else name
+
+
+def avg_pool(
+    input: OperandT, rank: int, data_format: object, window: tuple[object, ...], out_dtype: object = None
+) -> AvgPoolSpec[OperandT]:
+    mean_type, format = _mean_type(input, out_dtype), _format_of("input", input, rank, data_format)
     fixed = _avg_window(format.spatial(input.shape), *window)
-    return AvgPoolSpec(input, format, fixed.window.output, fixed)
+    return AvgPoolSpec(input, format, fixed.window.output, fixed, mean_type)
 
 
 def avg_pool_backward(
@@ -234,7 +312,7 @@ def avg_pool_backward(
     format = _format_of("input", input, rank, data_format)
     fixed = _avg_window(format.spatial(input.shape), *window)
     checks.has_shape("grad_output", grad_output, format.resized(input.shape, fixed.window.output))
-    return AvgPoolBackwardSpec(input, format, fixed.window.output, fixed, grad_output)
+    return AvgPoolBackwardSpec(input, format, fixed.window.output, fixed, None, grad_output)
 
 
 def _avg_window(
@@ -253,14 +331,11 @@ def _avg_window(
     return AvgWindow(*pool_window(sizes, kernel_size, stride, padding, 1, ceil_mode), counts_padding, divisor)
 
 
-def adaptive_avg_pool(input: OperandT, rank: int, data_format: object, output_size: object) -> AvgPoolSpec[OperandT]:
-    checks.floats("input", input)
-    format = _format_of("input", input, rank, data_format)
-    if checks.is_sequence(output_size) and len(output_size) == rank:  # None keeps an axis's size
-        output_size = [
-            n if given is None else given for given, n in zip(output_size, format.spatial(input.shape), strict=True)
-        ]
-    return AvgPoolSpec(input, format, checks.per_axis("output_size", output_size, rank), None)
+def adaptive_avg_pool(
+    input: OperandT, rank: int, data_format: object, output_size: object, out_dtype: object = None
+) -> AvgPoolSpec[OperandT]:
+    mean_type, format = _mean_type(input, out_dtype), _format_of("input", input, rank, data_format)
+    return AvgPoolSpec(input, format, _adaptive_size(output_size, format.spatial(input.shape)), None, mean_type)
 
 
 def adaptive_avg_pool_backward(
@@ -268,6 +343,5 @@ def adaptive_avg_pool_backward(
 ) -> AvgPoolBackwardSpec[OperandT]:
     checks.floats("grad_output", grad_output)
     format = _format_of("input", input, rank, data_format)
-    output_size = _format_of("grad_output", grad_output, rank, data_format).spatial(grad_output.shape)
-    checks.has_shape("grad_output", grad_output, format.resized(input.shape, output_size))
-    return AvgPoolBackwardSpec(input, format, output_size, None, grad_output)
+    output_size = _pooled_size(grad_output, input, format, data_format)
+    return AvgPoolBackwardSpec(input, format, output_size, None, None, grad_output)

@@ -11,6 +11,7 @@ from numba_gems.core.program import WORKSPACE, Kernel, Program
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.pool import window_sums
 from numba_gems.ops.pool.kernels.strip_layout import PoolPass
+from numba_gems.ops.pool.windows import Windows
 
 from .kernels.backward import CHUNK, Runs, SumRepeatsConfig, sum_repeats
 
@@ -31,7 +32,7 @@ def _sum_equal_runs(program: Program, repeated: Array, result: Array) -> None:
         image, pooled = _as_signals(repeated), _as_signals(result)
     size, count = image.shape[2], pooled.shape[2]
     window = Window((Axis(size, each, each, output=count),))
-    windows = window_sums.Windows([window_sums.WindowRange(each, 1, each, 0, size, count)], [(0, size)], 1, window)
+    windows = Windows.of(window, override=1)
     window_sums.launch(program, PoolPass.AVERAGE, windows, image, pooled)
 
 
@@ -53,7 +54,7 @@ def launch(program: Program, repeated: Array, ends: Address | None, result: Arra
     ) -> None:
         kernel = Kernel(sum_repeats, config, reduction.THREADS)
         arguments = plan.source, earlier, strided(sums), plan.space, plan.group, runs
-        program.launch(kernel, plan.blocks, *arguments, shared_bytes=reduction.SHARED_BYTES)
+        program.launch(kernel, plan.blocks, *arguments, shared_bytes=plan.loads.shared_bytes)
 
     last = reduction.plan(gpu, image, result, [mean], 1, total, may_split=False)
     program.algorithm, program.config = "runs", SumRepeatsConfig(last.loads, None, bool(ends), False)

@@ -79,7 +79,7 @@ def test_adaptive_windows(kernels, sizes, output_size, layout):
 @pytest.mark.parametrize(
     ("function", "arguments", "error", "message"),
     [
-        (ng.avg_pool1d, (np.ones((1, 4), int), 2), TypeError, "input"),
+        (ng.avg_pool1d, (np.ones((1, 4), bool), 2), TypeError, "input"),
         (ng.avg_pool1d, (np.ones((1, 4)), 2, 2, 2), ValueError, "padding"),
         (ng.avg_pool1d, (np.ones((1, 4)), 2, 2, 0, False, True, 0), ValueError, "divisor_override"),
         (ng.adaptive_avg_pool1d, (np.ones((1, 4)), 0), ValueError, "output_size"),

@@ -92,7 +92,7 @@ INDICES = np.zeros((1, 2, 2, 2), int)
         (max_pool2d, (IMAGE, 2), {"ceil_mode": "yes"}, TypeError, "ceil_mode"),
         (max_pool2d, (IMAGE, 2), {"data_format": "NHWC"}, ValueError, "data_format"),
         (max_pool2d, (IMAGE.astype(np.complex64), 2), {}, TypeError, "dtype"),
-        (max_pool2d, (IMAGE.astype(bool), 2), {}, TypeError, "dtype"),
+        (max_pool2d, (IMAGE.astype(complex), 2), {}, TypeError, "dtype"),
         (max_pool2d, (IMAGE, 2), {"out": IMAGE.copy()}, ValueError, "out"),
         (max_pool2d, (IMAGE, 2), {"out": INDICES}, TypeError, "out"),
         (max_pool2d_with_indices, (IMAGE, 2), {"out": POOLED}, TypeError, "tuple"),

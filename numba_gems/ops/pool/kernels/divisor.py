@@ -13,5 +13,5 @@ class AvgDivisor(NamedTuple):
     high: tuple[int, ...]
 
 
-def in_accumulator_type(value: int, accumulator_type: str) -> float:
+def in_accumulator_type(value: float, accumulator_type: str) -> float:
     return cast(float, np.dtype(accumulator_type).type(value))

@@ -10,9 +10,8 @@ from numba_gems.core.program import KernelFunction
 from numba_gems.core.window import RuntimeAxis
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import i64
-from numba_gems.device.declare import device_function
 from numba_gems.device.memory import registers
-from numba_gems.device.reduction import compensate
+from numba_gems.device.reduction import beats, compensate
 from numba_gems.device.threads import block_index, thread_index
 from numba_gems.device.windows import coordinates, element, is_tap, taps_inside, windows_reaching
 
@@ -22,12 +21,6 @@ THREADS = 128
 class MaxPoolConfig(NamedTuple):
     dtype: str
     with_indices: bool = True
-
-
-@device_function
-def beats(value: float, best: float) -> bool:
-    """Among equal values the first stays, and among NaNs the last."""
-    return (value > best) | (value != value)
 
 
 def max_pool_general(config: MaxPoolConfig) -> KernelFunction:

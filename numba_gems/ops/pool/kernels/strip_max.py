@@ -9,9 +9,9 @@ from numba_gems.core.window import Axis
 from numba_gems.device.arithmetic import i32, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import move, registers, stepped
+from numba_gems.device.reduction import beats
 from numba_gems.device.windows import Plane, at
 
-from .max_general import beats
 from .strip_layout import PoolPass, StripConfig, StripGeometry
 
 

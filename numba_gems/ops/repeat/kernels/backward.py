@@ -13,8 +13,8 @@ from numba_gems.core.reduction import LoadConfig, ReductionInput, ThreadGroup
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import i64, select, unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.memory import move, registers, shared_memory
-from numba_gems.device.reduction import place_in_group, reduce_group, window_adder
+from numba_gems.device.memory import move, registers
+from numba_gems.device.reduction import group_reducer, place_in_group, window_reducer
 from numba_gems.device.threads import block_index
 from numba_gems.device.windows import coordinate_finder, element, offset_in
 
@@ -49,7 +49,7 @@ def _end_of_run(copy: int, runs: Runs) -> int:
 
 
 def _run_adder(loads: LoadConfig) -> device_function:
-    add_window = window_adder(loads)
+    add_window = window_reducer(loads)
 
     @device_function
     def add_run(
@@ -57,7 +57,8 @@ def _run_adder(loads: LoadConfig) -> device_function:
     ) -> None:
         batch, channel, group_rank, size = place
         corner = offset_in(source.image, batch, channel, 0, 0, start)
-        add_window(totals, source, corner, (i64(1), i64(1), max(stop - start, 0)), group_rank, size)
+        length = max(stop - start, 0)
+        add_window(totals, totals, source, corner, (i64(1), i64(1), length), (group_rank, length + size, size))
 
     return add_run
 
@@ -66,6 +67,7 @@ def sum_repeats(config: SumRepeatsConfig) -> KernelFunction:
     loads, chunk_loads, has_counts, writes_chunks = config
     accumulator_type, channels, reads_chunks = loads.accumulator_type, loads.channels, chunk_loads is not None
     coordinates_of, add_copies, add_chunks = coordinate_finder(1), _run_adder(loads), _run_adder(chunk_loads or loads)
+    reduce_group = group_reducer(loads)
 
     @cuda.jit
     def kernel(
@@ -97,7 +99,7 @@ def sum_repeats(config: SumRepeatsConfig) -> KernelFunction:
             add_chunks(totals, chunks, own, first, last)
             start = last * CHUNK
         add_copies(totals, copies, own, start, stop)
-        reduce_group(totals, channels, shared_memory(accumulator_type), group, group_rank)
+        reduce_group(totals, totals, group, group_rank)
         if (group_rank == 0) & (index < space.total):
             move(element(result, batch, channel_group * channels, 0, 0, run), totals, channels)
 
