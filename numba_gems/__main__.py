@@ -93,9 +93,9 @@ def main(arguments: Sequence[str] = ()) -> int:
 
     mismatches = 0
     with simulator.simulating(None) if has_gpu else simulator.simulating():
-        for name, arguments in sample_calls():
-            made = getattr(numba_gems, name)(*(put(a) if isinstance(a, np.ndarray) else a for a in arguments))
-            expected = getattr(numba_gems.reference, name)(*arguments)
+        for name, given in sample_calls():
+            made = getattr(numba_gems, name)(*(put(a) if isinstance(a, np.ndarray) else a for a in given))
+            expected = getattr(numba_gems.reference, name)(*given)
             pairs = zip(_as_tuple(made), _as_tuple(expected), strict=True)
             matches = all(np.array_equal(get(ours), theirs) for ours, theirs in pairs)
             mismatches += not matches
