@@ -32,13 +32,17 @@ def public(path):
 
 
 def bare_signature(function, released):
-    """Without annotations, and without the optional keywords that were added since."""
-    parameters = [
-        each.replace(annotation=each.empty)
-        for each in inspect.signature(function).parameters.values()
-        if each.name in re.findall(r"\w+", released) or each.kind != each.KEYWORD_ONLY or each.default is each.empty
-    ]
-    return str(inspect.Signature(parameters))
+    """Without annotations, and without the optional parameters that were added since and shift no other."""
+    parameters, names = list(inspect.signature(function).parameters.values()), re.findall(r"\w+", released)
+
+    def is_harmless(position, each):
+        shifts = any(later.name in names and later.kind != later.KEYWORD_ONLY for later in parameters[position:])
+        return (
+            each.name not in names and each.default is not each.empty and (each.kind == each.KEYWORD_ONLY or not shifts)
+        )
+
+    kept = [each.replace(annotation=each.empty) for i, each in enumerate(parameters) if not is_harmless(i, each)]
+    return str(inspect.Signature(kept))
 
 
 def test_public_names_keep_their_signatures():

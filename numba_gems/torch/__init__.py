@@ -2,8 +2,8 @@
 
 from numba_gems import autograd  # noqa: F401  (it registers the custom ops)
 
+from .blocks import Routed
 from .compiler import decompositions
-from .counters import Routed
-from .routing import enable
+from .enabling import enable, install, uninstall
 
-__all__ = ["Routed", "decompositions", "enable"]
+__all__ = ["Routed", "decompositions", "enable", "install", "uninstall"]

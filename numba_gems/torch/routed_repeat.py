@@ -14,7 +14,7 @@ from numba_gems.autograd.repeat import sum_copies
 from numba_gems.core.dtypes import FLOATS
 from numba_gems.runtime import torch_private
 
-from . import counters, rewrites
+from . import blocks, rewrites
 
 _SUMMED = *(getattr(torch, name) for name in FLOATS), torch.complex64, torch.complex128
 
@@ -57,7 +57,7 @@ class _RepeatInterleave(torch.autograd.Function):
 
 
 def _is_ours_to_sum(gradient: Tensor) -> bool:
-    if torch.compiler.is_dynamo_compiling() or not counters.open_blocks:
+    if torch.compiler.is_dynamo_compiling() or not blocks.open_blocks:
         return False
     if (
         not torch.is_grad_enabled()
@@ -65,5 +65,5 @@ def _is_ours_to_sum(gradient: Tensor) -> bool:
         and gradient.dtype in _SUMMED
     ):
         return True
-    counters.count_fallback("repeat_interleave")
+    blocks.count_fallback("repeat_interleave", "this gradient is differentiated, transformed or of another dtype")
     return False

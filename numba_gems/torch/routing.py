@@ -1,17 +1,15 @@
-"""`enable()`: our rewrites as the kernels of torch's own operations."""
+"""Our rewrites as the kernels of torch's own operations."""
 
-import contextlib
-import threading
+import functools
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from numba_gems.core import checks
-from numba_gems.core.errors import ArgumentError
+from numba_gems.core.errors import ArgumentError, ArgumentTypeError
 from numba_gems.runtime import torch_private
 from numba_gems.runtime.call import inspection
 from numba_gems.runtime.compiling import logger
@@ -19,11 +17,9 @@ from numba_gems.runtime.preparing import may_wait
 from numba_gems.runtime.torch_private import Keys, Operator, is_tracing_or_compiling, set_grad_enabled
 
 from . import precision, rewrites, routed_repeat, strides
-from .counters import Routed, count_fallback, open_blocks
+from .blocks import count_fallback, open_blocks
 
 _PLAIN_TYPES = frozenset({*strides.PLAIN, list, int, bool, type(None)})
-_lock = threading.Lock()
-_impatient: list[Routed] = []  # the open blocks with wait=False
 _libraries: list[torch.library.Library] = []
 # A thread that has looked up a kernel holds no reference to it while it waits for the GIL. So the kernels of the
 # latest blocks outlive them.
@@ -53,50 +49,55 @@ def _below_autograd(rewrite: rewrites.Rewrite) -> Callable[[Keys, tuple[Any, ...
 def _above_autograd(keys: Keys, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> object:
     input = arguments[0]
     if type(input) not in strides.PLAIN or not torch_private.is_ordinary(keys):
-        return None
+        raise ArgumentTypeError("torch dissolves it for subclasses, modes and transforms")
     if input.requires_grad and torch.is_grad_enabled():
         return routed_repeat.differentiable(*arguments, **keywords)
     return rewrites.repeat(*arguments, **keywords)
 
 
 def _without_waiting(attempt: Callable[[], object]) -> object:
-    token = may_wait.set(False)
+    token = may_wait.set(torch.are_deterministic_algorithms_enabled())
     try:
         return attempt()
     finally:
         may_wait.reset(token)
 
 
+def name_of(operation: Operator) -> str:
+    return operation.overloadpacket.__name__
+
+
 def _kernel(operation: Operator, key: str) -> Callable[..., object]:
-    name, original = operation.overloadpacket.__name__, torch.library.get_kernel(operation, key)
+    name, original = name_of(operation), torch.library.get_kernel(operation, key)
     attempt = _above_autograd if operation in rewrites.COMPOSITE else _below_autograd(rewrites.REWRITES[operation])
 
     @torch_private.hidden_from_dynamo
     def kernel(keys: Keys, *arguments: object, **keywords: object) -> object:
-        try:
-            # jit.trace records what torch's kernel calls, and Inductor stores on disk what it computes or times.
-            if is_tracing_or_compiling():
-                result = None
-            elif _impatient and not torch.are_deterministic_algorithms_enabled():
-                result = _without_waiting(lambda: attempt(keys, arguments, keywords))
+        blocks = tuple(open_blocks)
+        if blocks and name in (last := blocks[-1]).names:
+            try:
+                # jit.trace records what torch's kernel calls, and Inductor stores on disk what it computes or times.
+                if is_tracing_or_compiling():
+                    raise ArgumentError("torch is tracing or compiling")
+                if last.waits:
+                    result = attempt(keys, arguments, keywords)
+                else:
+                    result = _without_waiting(functools.partial(attempt, keys, arguments, keywords))
+            except ArgumentError as error:
+                logger.debug("%s falls back to torch: %s", name, str(error))
+                count_fallback(name, str(error))
             else:
-                result = attempt(keys, arguments, keywords)
-        except ArgumentError as error:
-            logger.debug("%s falls back to torch: %s", name, error)
-            result = None
-        if result is None:
-            count_fallback(name)
-        if result is None or inspection.get():  # a rehearsal has only learned its kernels
-            return original.call_boxed(keys, *arguments, **keywords)
-        for routed in tuple(open_blocks):
-            routed.calls[name] += 1
-        return result
+                if not inspection.get():  # a rehearsal has only learned the kernels
+                    for block in blocks:
+                        block.routed.calls[name] += 1
+                    return result
+        return original.call_boxed(keys, *arguments, **keywords)
 
     return kernel
 
 
 @torch_private.hidden_from_dynamo
-def _install() -> None:
+def register_kernels() -> None:
     library, device = torch.library.Library("aten", "IMPL"), rewrites.DEVICE.upper()
     _libraries.append(library)
     precision.is_overridden.cache_clear()
@@ -115,37 +116,7 @@ def _install() -> None:
 
 
 @torch_private.hidden_from_dynamo
-def _uninstall() -> None:
+def unregister_kernels() -> None:
     torch_private.unregister(_libraries.pop())
     for operation in rewrites.REWRITES:
         torch_private.forget_python_dispatch(operation)
-
-
-@contextlib.contextmanager
-def enable(*, wait: bool = True) -> Iterator[Routed]:
-    """Inside, in every thread, torch's pooling, convolutions, products and repeats of CUDA tensors run on our kernels.
-
-    With `wait=False`, an operation whose kernels are not compiled yet falls back to torch while they are.
-
-    >>> x = torch.ones(2, 2, device="cuda")  # doctest: +SKIP
-    >>> with enable() as routed:  # doctest: +SKIP
-    ...     real, complex = x @ x, x.cfloat() @ x.cfloat()
-    >>> real.tolist(), routed.calls["mm"], routed.fallbacks["mm"]  # doctest: +SKIP
-    ([[2.0, 2.0], [2.0, 2.0]], 1, 1)
-    """
-    routed, waits = Routed(), checks.flag("wait", wait)
-    try:
-        with _lock:
-            open_blocks.append(routed)
-            if not waits:
-                _impatient.append(routed)
-            if not _libraries:
-                _install()
-        yield routed
-    finally:
-        with _lock:
-            open_blocks.remove(routed)
-            if not waits:
-                _impatient.remove(routed)
-            if not open_blocks:
-                _uninstall()
