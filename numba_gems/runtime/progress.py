@@ -1,9 +1,14 @@
 """Shows on a terminal that the program is waiting for the compiler."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 PATIENCE_SECONDS = 2
 
@@ -19,19 +24,30 @@ class _Wait(threading.local):
 _wait = _Wait()
 
 
+@functools.cache
+def bar_type() -> "type[tqdm]":
+    """tqdm's own lock would fix multiprocessing's start method for the whole program."""
+    from tqdm import tqdm  # slow to import
+
+    class Bar(tqdm):
+        monitor_interval = 0
+
+    Bar.set_lock(threading.RLock())
+    return Bar
+
+
 @contextlib.contextmanager
 def waiting(kernels: int, own_display: Callable[[], object] | None = None) -> Iterator[Callable[[], object]]:
     """Gives a function to call for each finished kernel. Inside another such block, that one does the counting."""
     if _wait.is_shown:
         yield lambda: None
         return
-    from tqdm import tqdm
 
     now = time.monotonic()
     if now - _wait.ended > PATIENCE_SECONDS:
         _wait.began, _wait.kernels = now, 0
     delay = max(_wait.began + PATIENCE_SECONDS - now, 0)
-    with tqdm(
+    with bar_type()(
         initial=_wait.kernels,
         total=_wait.kernels + kernels,
         bar_format="numba_gems: compiling kernels, {n} of {total} done",

@@ -10,6 +10,7 @@ from numba_gems.core.types import Config
 from . import compiling, gpus, stopwatch, tuning_cache
 from .call import Call
 from .libraries import Library
+from .progress import bar_type
 from .workers import Job
 
 TRIED = 8
@@ -54,13 +55,11 @@ def shortlist(options: Sequence[Candidate]) -> list[Config]:
 
 
 def tuned(call: Call, program: Program, library: Library, device: gpus.Device, addresses: list[int]) -> Program:
-    from tqdm import tqdm
-
     programs = [call.plan(config) for config in shortlist(program.options)]
     if len(programs) > 1:
         jobs = {(launch.kernel, call.gpu.target) for each in programs for launch in each.launches}
         name = f"numba_gems: tuning {program.problem.split()[0]}"
-        with tqdm(desc=name, total=len(jobs), unit="kernel", delay=2, leave=False) as progress:
+        with bar_type()(desc=name, total=len(jobs), unit="kernel", delay=2, leave=False) as progress:
             compiling.precompile(jobs, progress.update)
             times = stopwatch.microseconds(call, programs, library, device, addresses)
         programs = [programs[times.index(min(times))]]

@@ -148,3 +148,8 @@ def test_short_waits_in_a_row_show_progress_on_a_terminal(monkeypatch, is_termin
     with progress.waiting(2) as count_one:
         count_one()
     assert ("compiling kernels, 2 of 3 done" in screen.getvalue()) == is_terminal
+
+
+def test_compiling_leaves_multiprocessing_to_the_program():
+    script = "import multiprocessing as mp\nwith progress.waiting(1): pass\nmp.set_start_method('spawn'); print('set')"
+    assert python(script).communicate()[0] == "set\n"
