@@ -24,7 +24,7 @@ class Form(NamedTuple):
     computes: int
 
 
-_FORMS = {
+FORMS = {
     "conv": Form(CONV, IMAGE, WEIGHT, OUTPUT),
     "conv_transpose": Form(CONV, OUTPUT, WEIGHT, IMAGE),
     "conv_input": Form(CONV_INPUT, WEIGHT, OUTPUT, IMAGE),
@@ -77,7 +77,7 @@ class Convolution(NamedTuple):
             epilogue.config_argument(self.config),
             self.workspace_limit,
         )
-        form = _FORMS[self.form]
+        form = FORMS[self.form]
         transposed_or_size = form.computes == IMAGE if form.op is CONV else self.size
         operands = self.first, self.second, self.bias, self.residual
         return Request(form.op, operands, (transposed_or_size, tuple(window), tuple(keywords)))
@@ -102,7 +102,7 @@ def _without_extra_windows(image: Tensor, padding: Ints, extras: Ints, stride: I
 def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradients:
     """Each array's gradient is the pass that computes it from the other two."""
     call, rank = saved.arguments, len(saved.arguments.stride)
-    form, dtype = _FORMS[call.form], call.first.dtype
+    form, dtype = FORMS[call.form], call.first.dtype
     plain = call._replace(activation=None, out_dtype=dtype, split_k=None, config=None)
     gradient = epilogue.before_activation(
         call,
@@ -121,7 +121,7 @@ def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradi
     plain = plain._replace(bias=None, residual=None, padding=padding, output_padding=[0] * rank)
     for name, role in (("first", form.first), ("second", form.second)):
         if name in saved.needed:
-            other = _FORMS[_COMPUTING[role]]
+            other = FORMS[_COMPUTING[role]]
             first, second = arrays[other.first], arrays[other.second]
             found[name] = convolution(
                 *plain._replace(first=first, second=second, form=_COMPUTING[role], size=tuple(arrays[role].shape))
@@ -138,7 +138,7 @@ def _record_conv(spec: ConvSpec[TensorLayout]) -> Tensor:
     name = "conv_transpose" if extras is not None and spec.computes == IMAGE else _COMPUTING[spec.computes]
     if extras is not None and spec.computes != IMAGE:  # a gradient of a transposed convolution
         arrays[IMAGE], padding = _without_extra_windows(arrays[IMAGE], padding, extras, stride)
-    form, shape = _FORMS[name], geometry.shapes[spec.computes]
+    form, shape = FORMS[name], geometry.shapes[spec.computes]
     call = Convolution(
         first=arrays[form.first],
         second=arrays[form.second],

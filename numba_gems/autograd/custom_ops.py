@@ -64,8 +64,9 @@ class CustomOp:
             return run(*arguments(*values).request())
 
         kernel.__signature__ = inspect.signature(arguments).replace(return_annotation=returns)  # type: ignore[attr-defined]
-        self.name, self.kernel = name, kernel
-        self.differentiable = kernel  # `derivative_of` replaces it
+        self.name, self.kernel, self.arguments = name, kernel, arguments
+        self.names = tuple(inspect.signature(arguments).parameters)
+        self.differentiable = self.transformable = kernel  # `derivative_of` replaces these
         self.op = torch.library.custom_op(f"numba_gems::{name}", kernel, mutates_args=())
         self.op.register_fake(lambda *values: fake(*arguments(*values).request()))
 
@@ -74,7 +75,7 @@ class CustomOp:
             return self.op(*values)
         tensors = [value for value in values if isinstance(value, Tensor)]
         if needs_dispatcher(tensors):
-            return self.op(*values)
+            return (self.transformable if torch_private.is_transforming() else self.op)(*values)
         return (self.differentiable if needs_gradients(tensors) else self.kernel)(*values)
 
 
@@ -102,6 +103,12 @@ class Saved(NamedTuple, Generic[ArgumentsT]):
 Derivative = Callable[[Saved[ArgumentsT], Tensor], Gradients]
 
 
+def _function(name: str, **methods: Callable[..., object]) -> Callable[..., Any]:
+    members = {key: staticmethod(method) for key, method in methods.items()}
+    function: Any = type(f"numba_gems_{name}", (torch.autograd.Function,), {"generate_vmap_rule": True, **members})
+    return function.apply
+
+
 def derivative_of(
     op: CustomOp,
     arguments: Callable[..., ArgumentsT],
@@ -109,7 +116,7 @@ def derivative_of(
     saves_result: Callable[[ArgumentsT, Results], Tensor | None] = lambda arguments, results: None,
 ) -> Callable[[Derivative[ArgumentsT]], Derivative[ArgumentsT]]:
     """Registers the decorated function, which gets the gradient of the first result."""
-    names = tuple(inspect.signature(arguments).parameters)
+    names = op.names
 
     def setup_context(ctx: Any, inputs: tuple[object, ...], output: Results) -> None:
         given = arguments(*inputs)
@@ -131,8 +138,11 @@ def derivative_of(
             return tuple(map(derivative(Saved(arguments(**values), result, needed), gradient).get, names))
 
         op.op.register_autograd(backward, setup_context=setup_context)
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        op.differentiable = type(f"numba_gems_{op.name}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+        op.differentiable = _function(op.name, forward=forward, backward=backward)
+        # torch.func takes neither a custom op's own derivative, nor the quicker form of function above.
+        op.transformable = _function(
+            op.name, forward=lambda *inputs: op.op(*inputs), setup_context=setup_context, backward=backward
+        )
         return derivative
 
     return register

@@ -1,0 +1,82 @@
+"""Our functions under torch.func and the FLOP counter."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import func
+from torch.utils.flop_counter import FlopCounterMode
+
+import numba_gems as ng
+from tests.autograd.test_autograd import CALLS, OurOps, prepared
+
+MORE = {
+    "matrix by vector": (lambda a, b: ng.matmul(a, b), (2, 2, 3), (3,)),
+    "dot with a bias": (lambda a, b, c: ng.linear(a, b, c), (3,), (3,), ()),
+    "vector with a bias": (lambda a, b, c: ng.linear(a, b, c), (3,), (2, 3), (2,)),
+    "grouped": (lambda x, w, b: ng.conv1d(x, w, b, 2, 1, 1, 2), (2, 4, 5), (6, 2, 3), (6,)),
+    "without a batch": (lambda x, w: ng.conv1d(x, w), (2, 4), (3, 2, 2)),
+    "last axis": (lambda x: ng.repeat_interleave(x, 2, -1), (2, 3)),
+}
+
+
+def case(name):
+    if name in CALLS:
+        function, tensors = prepared(name, "cpu")
+        return function, [tensor.detach() for tensor in tensors]
+    function, *shapes = MORE[name]
+    return function, [torch.randn(shape, dtype=torch.float64) for shape in shapes]
+
+
+def first_result(function):
+    return lambda *tensors: made[0] if isinstance(made := function(*tensors), tuple) else made
+
+
+@pytest.mark.parametrize("name", [*CALLS, *MORE])
+def test_vmap_over_any_operands(name):
+    function, tensors = case(name)
+    function = first_result(function)
+    for axes in list(itertools.product((-1, None), repeat=len(tensors)))[:-1]:
+        given = [
+            x if axis is None else torch.stack([x, 1 - 2 * x], axis) for x, axis in zip(tensors, axes, strict=True)
+        ]
+        samples = ([x if axis is None else x[..., i] for x, axis in zip(given, axes, strict=True)] for i in range(2))
+        expected = torch.stack([function(*sample) for sample in samples])
+        torch.testing.assert_close(func.vmap(function, axes)(*given), expected)
+
+
+@pytest.mark.parametrize("name", [*CALLS, *MORE])
+def test_jacobians_and_per_sample_gradients(name):
+    function, tensors = case(name)
+    function, every = first_result(function), tuple(range(len(tensors)))
+    torch.testing.assert_close(
+        func.jacrev(function, every)(*tensors), torch.autograd.functional.jacobian(function, tuple(tensors))
+    )
+    gradient, samples = func.grad(lambda *x: function(*x).square().sum(), every), [tensors[0], 1 - tensors[0]]
+    mapped = func.vmap(gradient, (0, *[None] * (len(tensors) - 1)))(torch.stack(samples), *tensors[1:])
+    expected = zip(*(gradient(sample, *tensors[1:]) for sample in samples), strict=True)
+    torch.testing.assert_close(mapped, tuple(map(torch.stack, expected)))
+
+
+def test_vmap_makes_one_call():
+    with OurOps() as ops:
+        func.vmap(ng.conv1d)(torch.ones(5, 1, 2, 4), torch.ones(5, 3, 2, 2))
+    ((image, weight, *_),) = ops.seen.values()
+    assert (image.shape, weight.shape) == ((1, 10, 4), (15, 2, 2))
+
+
+def test_vmap_over_counts():
+    counts = torch.tensor([[1, 2], [3, 0]])
+    repeated = func.vmap(lambda each: ng.repeat_interleave(torch.tensor([5, 6]), each, output_size=3))(counts)
+    assert repeated.tolist() == [[5, 6, 6], [5, 5, 5]]
+
+
+def test_flops_are_counted_like_torchs():
+    def counted(library):
+        x, w, m = (torch.ones(shape, requires_grad=True) for shape in ((2, 4, 9), (4, 4, 3), (5, 9)))
+        with FlopCounterMode(display=False) as counter:
+            library.linear(library.conv_transpose1d(library.conv1d(x, w, stride=2), w, stride=2), m).sum().backward()
+        return counter.get_total_flops()
+
+    assert counted(ng) == counted(F) > 0
