@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 from types import EllipsisType
 from typing import TypedDict
 
@@ -69,6 +70,16 @@ def _adaptive(labels: Row, image: Operand, sizes: list[int]) -> Case:
     make = functools.partial(Case, labels, tolerance=TOLERANCES[image.dtype], with_inductor=True)
     if not op.endswith("backward"):
         return make((image,), getattr(numba_gems, op), lambda x: (x, sizes), lambda x: getattr(F, op)(x, sizes))
+    if "max" in op:
+        with_indices = getattr(F, op.replace("backward", "with_indices"))
+        return make(
+            (pooled, image, replace(pooled, dtype="int64")),
+            getattr(numba_gems, op),
+            lambda *tensors: tensors,
+            _aten_backward("adaptive_max_pool{}d_backward", len(sizes), []),
+            fill=lambda gradient, input, _: (gradient, input, with_indices(input, sizes)[1]),
+            unread=(1,),
+        )
     theirs = _global_backward if max(sizes) == 1 else _aten_backward("_adaptive_avg_pool{}d_backward", len(sizes), [])
     return make((pooled, image), getattr(numba_gems, op), lambda *tensors: tensors, theirs, unread=(1,))
 
@@ -97,6 +108,14 @@ def case(op: str, dtype: str, layout: str, spec: Spec) -> Case:
             lambda *tensors: (*tensors, *window[:3], shape[2:]),
             lambda *tensors: getattr(F, op)(*tensors, *window[:3], shape[2:]),
             fill=lambda *_: with_indices(image.random(), *options),
+        )
+    if "avg" in op and dtype not in TOLERANCES:  # torch takes the mean of integers only by way of a float copy
+        return make(
+            (image,),
+            ours,
+            lambda x: (x, *options),
+            lambda x: getattr(F, op)(x.float(), *options),
+            tolerance=TOLERANCES["float32"],
         )
     if not op.endswith("backward"):
         return make(

@@ -61,6 +61,15 @@ def test_a_sweep_runs_every_operation_and_agrees_with_torch(without_gpu, tmp_pat
     assert "Of 50 problems, 0 run under 0.85" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_adaptive_maxima_and_integer_means_agree_with_torch(without_gpu, rank):
+    spec = {"input": [2, 3, *[7] * rank], "output_size": 3, "kernel_size": 2, "stride": 2}
+    for op, dtype in {each.problem[:2] for each in suites.cases("cliffs", ["adaptive_max", "integer_means"])}:
+        small = replace(suites.build(Problem(op, dtype, "contiguous", spec)), with_inductor=False)
+        row = measure.measure(prepare.plan(small, internals.H100))
+        assert (row.get("error"), row.get("ours us")) == (None, 10)
+
+
 def test_a_wrong_result_or_a_failing_peer_is_recorded_and_timed(without_gpu):
     right = suites.build(Problem("mm", "float32", "nt", [1, 8, 8, 8]))
     wrong = replace(right, keywords={"activation": "relu"}, peers={"peer": lambda *_: 1 / 0}, cupy=None)
