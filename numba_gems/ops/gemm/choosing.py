@@ -25,6 +25,7 @@ class Limits(NamedTuple):
     pad: bool | None = None
     splits: int | None = None
     unfolds: bool = False
+    like: GemmConfig | None = None  # lists little else, which is far quicker
 
 
 def _copy_choices(gemm: Gemm, pad: bool | None, for_tma: bool) -> Iterator[tuple[str, str]]:
@@ -63,6 +64,9 @@ def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int
 
 
 def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, for_tma: bool) -> Iterator[Candidate]:
+    like = limits.like
+    if like and (swapped, for_tma) != (like.swapped, like.loop == "wgmma"):
+        return
     for kinds in _copy_choices(gemm, limits.pad, for_tma):
         trial = Program(gpu, 0)
         ready = operands.with_copies(Copies(trial, plans_only=True), gemm, kinds)
@@ -71,7 +75,8 @@ def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, for_tma: bool)
             continue
         estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
         copy_us = costs.copy_us(gpu, copied) if copied else 0
-        for tile in _worthwhile(loop.tiles() if loop else tiled.tiles(gpu, gemm), estimator.shape):
+        tiles = loop.tiles() if loop else tiled.tiles(gpu, gemm)
+        for tile in _worthwhile([tile for tile in tiles if not like or tile == like.tile], estimator.shape):
             for count in _splits(estimator, tile, limits.splits):
                 partials = math.prod(split_k.partial_shape(estimator.shape, count)) * wgmma.has_partials(loop, count)
                 workspace = copied + (partials and 256 + partials * DTYPES[gemm.accumulator_type].itemsize)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
-from numba_gems.core.matrix import Index, Matrix, indices_of
+from numba_gems.core.matrix import Index, Matrix, Patches, indices_of
 from numba_gems.core.params import ceil_div, round_up
 from numba_gems.core.program import Candidate, Program
 
@@ -33,6 +33,15 @@ def _halves(gemm: Gemm, index: int) -> Iterator[Gemm]:
     yield gemm.sliced(index, axis, half, size - half)
 
 
+def _is_too_large(shape: tuple[int, ...]) -> bool:
+    return max(*shape, math.prod(ceil_div(n, 32) for n in shape[1:3]) * shape[0]) > LARGEST_INDEX
+
+
+def patch_bytes(gemm: Gemm) -> int:
+    """At least what the im2col algorithm stores."""
+    return sum(math.prod(each.shape) for each in gemm.operands if isinstance(each, Patches)) * gemm.dtype.itemsize
+
+
 @dataclass
 class Pieces:
     """A GEMM with the caller's limits. Its options are those of its first piece."""
@@ -44,13 +53,15 @@ class Pieces:
 
     def __post_init__(self) -> None:
         self._planned = 0
+        self._decided: dict[tuple[int, ...], GemmConfig | int] = {}  # by a piece's shape and room
 
     def _options(self, piece: Gemm, room: int) -> tuple[list[Candidate], int | None]:
         """Those that fit, or else the index along which to cut."""
         shape = piece.shape
-        if max(shape) > LARGEST_INDEX or math.prod(ceil_div(n, 32) for n in shape[1:3]) * shape[0] > LARGEST_INDEX:
+        if _is_too_large(shape):
             return [], max(range(4 if shape[K] > LARGEST_INDEX else 3), key=shape.__getitem__)
-        options = choosing.ranked(self.program.gpu, piece, self.limits)
+        may_fit = not self.limits.unfolds or patch_bytes(piece) <= room
+        options = choosing.ranked(self.program.gpu, piece, self.limits) if may_fit else []
         fitting = [option for option in options if option.workspace_bytes <= room]
         if fitting and (
             room < _WORTH_A_PIECE or self._planned > 64 or fitting[0].microseconds < 1.2 * options[0].microseconds
@@ -84,19 +95,38 @@ class Pieces:
         with contextlib.nullcontext() if keeps_copies else self.program.lending_scratch():
             self._launch(self.gemm, config, self.workspace_limit, is_accumulating=False)
 
+    def _fits(self, piece: Gemm, config: GemmConfig, room: int) -> bool:
+        options = choosing.ranked(self.program.gpu, piece, self.limits._replace(like=config))
+        return any(option.config == config and option.workspace_bytes <= room for option in options)
+
+    def _decide(self, piece: Gemm, config: GemmConfig | None, room: int) -> GemmConfig | int:
+        """Its config, or the index along which to cut it. Only the first piece of a shape ranks all configs."""
+        key = *piece.shape, room
+        earlier = self._decided.get(key)
+        if isinstance(earlier, int):
+            self._planned += 1
+            if self._planned <= MOST_PIECES:
+                return earlier
+        elif not _is_too_large(piece.shape):
+            for known in filter(None, (config, earlier)):
+                if self._fits(piece, known, room):
+                    return known
+        options, index = self._options(piece, room)
+        self._decided[key] = options[0].config if index is None else index
+        return self._decided[key]
+
     def _launch(self, piece: Gemm, config: GemmConfig | None, room: int, is_accumulating: bool) -> None:
         if 0 in piece.shape[:3]:
             return
         if piece.shape[K] == 0 and max(piece.shape) <= LARGEST_INDEX:
             split_k.finish_zeros(self.program, piece.epilogue, piece.accumulator_type)
             return
-        options, index = self._options(piece, room)
-        if index is None:
-            legal = any(option.config == config for option in options)
-            choosing.launch(self.program, piece, config if config and legal else options[0].config)
-        elif index != K or is_accumulating:
-            first, second = _halves(piece, index)
-            if index == K:
+        decision = self._decide(piece, config, room)
+        if isinstance(decision, GemmConfig):
+            choosing.launch(self.program, piece, decision)
+        elif decision != K or is_accumulating:
+            first, second = _halves(piece, decision)
+            if decision == K:
                 second = replace(second, epilogue=Epilogue(piece.epilogue.out, 1.0, ((piece.epilogue.out, 1.0),)))
             for half in (first, second):
                 with self.program.lending_scratch():
