@@ -171,6 +171,19 @@ MOVING = {
     "huge counts": call(ng.repeat_interleave, empty(3, dtype="int8"), np.array([1, 2**33, 2], np.uint64)).reaches(
         "scan_segments repeat_by_counts", wide=True
     ),
+    "long stride": call(
+        ng.conv_transpose2d, *[empty(21, 21, n, n, dtype="float32") for n in (16, 64)], stride=32, algorithm="im2col"
+    ).reaches("gemm_tiled gather_phases", weight=None),
+    "depthwise upsampling": call(
+        ng.conv_transpose2d,
+        empty(8, 21, 64, 64, dtype="float32"),
+        empty(21, 1, 16, 16, dtype="float32"),
+        None,
+        8,
+        4,
+        0,
+        21,
+    ).reaches("gather_phases", weight="scalars"),
     "fold": call(ng.fold, empty(8, 72, 196), 14, 3, 1, 1).reaches("fold_windows"),
 }
 MULTIPLYING = {
@@ -190,6 +203,18 @@ MULTIPLYING = {
     "few channels": call(ng.conv2d, empty(8, 3, 224, 224), empty(64, 3, 7, 7), empty(64), 2, 3).reaches(
         {75: "convolve_directly", ...: "convolve_few_channels"}
     ),
+    "first layer's data gradient": call(
+        ng.conv2d_input,
+        (64, 3, 224, 224),
+        empty(64, 3, 7, 7),
+        empty(64, 64, 112, 112, channels_last=True),
+        2,
+        3,
+        algorithm="direct",
+    ).reaches({75: "convolve_directly", ...: "fold_few_channels"}),
+    "first layer's weight gradient": call(
+        ng.conv2d_weight, empty(64, 3, 224, 224), (64, 3, 7, 7), empty(64, 64, 112, 112), 2, 3, algorithm="direct"
+    ).reaches({75: "correlate_directly sum_parts", ...: "correlate_few_channels sum_parts"}),
     "product": on_tensor_cores(call(ng.mm, empty(4096, 4096), empty(4096, 4096))),
     "ragged product": on_tensor_cores(
         call(ng.addmm, empty(4095), empty(4095, 4095), empty(4095, 4095).T, activation="gelu"),

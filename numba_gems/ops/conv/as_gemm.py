@@ -1,6 +1,7 @@
 """Each pass of convolution as GEMMs, in the few forms that can be best."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 from numba_gems.core.array import Array
@@ -10,8 +11,8 @@ from numba_gems.core.program import Candidate, Program
 from numba_gems.ops.gemm import operands
 from numba_gems.ops.gemm.choosing import Limits
 from numba_gems.ops.gemm.copies import Copies
-from numba_gems.ops.gemm.costs import copy_us
-from numba_gems.ops.gemm.pieces import Pieces
+from numba_gems.ops.gemm.costs import copy_us, memory_us
+from numba_gems.ops.gemm.pieces import Pieces, patch_bytes
 from numba_gems.ops.gemm.problem import Gemm, GemmConfig
 
 from . import phases
@@ -134,30 +135,45 @@ class ConvGemms:
 
     def __init__(self, program: Program, problem: Convolution, most_parts: int | None, workspace_limit: int) -> None:
         self.program, self.most_parts, self.workspace_limit = program, most_parts, workspace_limit
-        self.forms: dict[str, list[Gemm]] = {}
-        self.empty: list[Gemm] = []
         self.result, self.staged = problem.result, _staged(Program(program.gpu, 0), problem, workspace_limit)
         self.staged_bytes = round_up(self.staged.size * self.staged.itemsize, 256) if self.staged else 0
         if self.staged:
             problem, self.workspace_limit = replace(problem, image=self.staged), workspace_limit - self.staged_bytes
-        if problem.multiplications == 0:
-            self.empty = [_empty_gemm(replace(problem, alpha=1.0))]  # an empty sum is not scaled
-        elif problem.computes != IMAGE:
-            self.forms = {form: [gemm] for form, gemm in _forms(problem).items()}
-        elif blocks := _as_blocks(problem):
-            self.forms = {"blocks": [blocks]}
-        else:
-            self.empty = list(map(_empty_gemm, phases.untouched_parts(problem)))
-            each = sorted(
-                map(_forms, phases.forward_passes(problem)), key=lambda forms: -next(iter(forms.values())).shape[3]
-            )
-            self.forms = {
-                form: [forms.get(form) or next(iter(forms.values())) for forms in each]
-                for form in (each[0] if each else ())
-            }
+        self.problem, has_sums = problem, problem.multiplications > 0
+        self.blocks = _as_blocks(problem) if has_sums and problem.computes == IMAGE else None
+        self.by_phases = has_sums and problem.computes == IMAGE and not self.blocks
+
+    @property
+    def count(self) -> int:
+        """At most how many GEMMs a form has, which is known without building them."""
+        return math.prod(min(a.kernel, phases.period(a)) for a in self.problem.window.axes) if self.by_phases else 1
+
+    @functools.cached_property
+    def forms(self) -> dict[str, list[Gemm]]:
+        if self.problem.multiplications == 0:
+            return {}
+        if self.blocks:
+            return {"blocks": [self.blocks]}
+        passes = phases.forward_passes(self.problem) if self.by_phases else [self.problem]
+        each = sorted(map(_forms, passes), key=lambda forms: -next(iter(forms.values())).shape[3])
+        return {
+            form: [forms.get(form) or next(iter(forms.values())) for forms in each]
+            for form in (each[0] if each else ())
+        }
+
+    @functools.cached_property
+    def empty(self) -> list[Gemm]:
+        """For the parts of the result that no sum reaches."""
+        if self.problem.multiplications == 0:
+            return [_empty_gemm(replace(self.problem, alpha=1.0))]  # an empty sum is not scaled
+        return list(map(_empty_gemm, phases.untouched_parts(self.problem))) if self.by_phases else []
 
     def _pieces(self, gemm: Gemm, algorithm: str) -> Pieces:
         return Pieces(self.program, gemm, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
+
+    def least_unfolding_us(self) -> float:
+        """To store the patches, and no more."""
+        return memory_us(self.program.gpu, sum(map(patch_bytes, self.forms["patches"])))
 
     def options(self, algorithm: str) -> list[Candidate]:
         found = []

@@ -21,6 +21,7 @@ _SPARE_REGISTERS = 24
 _MOST_RESIDENT_BLOCKS = 6
 _CHANNEL_ACCESS_INSTRUCTIONS = 3.5  # for each vector, with its address and bounds
 _PIXEL_ACCESS_INSTRUCTIONS = 2.5
+_WIDE_PIXEL_BYTES = 64
 _STEP_INSTRUCTIONS = 30
 _TILE_INSTRUCTIONS = 60
 _STORE_INSTRUCTION_FACTOR = 1.5  # against a load
@@ -61,6 +62,8 @@ def microseconds(
         if tile.source.along_channels
         else advance * max(source.element_strides[4], 1)
     )
+    if tile.source.along_channels and source.shape[1] * source.itemsize >= _WIDE_PIXEL_BYTES:
+        spread = max(spread, 128 // (slots * source.itemsize))  # with few slots, lanes read a cache line each
     loads, load_wavefronts = _accesses(tile.source, tile.down.loaded, source.itemsize, spread * source.itemsize)
     spread = tile.other.channels if tile.other.along_channels else shape.columns
     stores, store_wavefronts = _accesses(tile.other, shape.rows, other.itemsize, spread * other.itemsize)

@@ -24,18 +24,25 @@ class Phase(NamedTuple):
     axis: Axis  # over the output's gradient
 
 
+def period(axis: Axis) -> int:
+    """How far apart the taps are that reach one position."""
+    return axis.stride // math.gcd(axis.stride, axis.dilation)
+
+
+def spacing(axis: Axis) -> int:
+    """How far apart their windows are."""
+    return axis.dilation // math.gcd(axis.stride, axis.dilation)
+
+
 def phases_of(axis: Axis) -> list[Phase]:
     """The phases that some tap reaches."""
-    common, found = math.gcd(axis.stride, axis.dilation), []
-    tap_step = axis.stride // common
+    tap_step, found = period(axis), []
     for lowest in range(min(axis.kernel, tap_step)):
         taps = range(lowest, axis.kernel, tap_step)
         first = (lowest * axis.dilation - axis.before) % axis.stride
         before = (taps[-1] * axis.dilation - axis.before - first) // axis.stride
         if first < axis.size:
-            unit = Axis(
-                axis.output, len(taps), 1, before, axis.dilation // common, ceil_div(axis.size - first, axis.stride)
-            )
+            unit = Axis(axis.output, len(taps), 1, before, spacing(axis), ceil_div(axis.size - first, axis.stride))
             found.append(Phase(first, taps[-1], tap_step, unit))
     return sorted(found)
 

@@ -5,14 +5,19 @@ from dataclasses import replace
 
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.gpu import Gpu
 from numba_gems.core.images import standard
 from numba_gems.core.program import Candidate, Program
 from numba_gems.ops.gemm.options import Activation
 
-from . import direct, direct_mma, direct_weight
+from . import col2im, data_mma, direct, direct_mma, direct_weight, polyphase, weight_mma
 from .as_gemm import AsGemmConfig, ConvGemms
+from .col2im import Col2imConfig
 from .problem import Convolution, grouped
 from .spec import WEIGHT, BiasGradientSpec, ConvSpec
+
+_MOST_GEMMS = 16  # one for each phase of the stride; more are offered only where nothing else can run
+_WORTH_TUNING = 2.5  # times the best estimate; what moves data for longer than that is not offered
 
 
 def _problem(spec: ConvSpec[Array], result: Array) -> Convolution:
@@ -41,20 +46,44 @@ def _problem(spec: ConvSpec[Array], result: Array) -> Convolution:
     )
 
 
+def _direct_options(gpu: Gpu, problem: Convolution, spec: ConvSpec[Array]) -> list[Candidate]:
+    plain = replace(problem, alpha=1.0, activation=Activation())  # so that calls share the estimates
+    limits = spec.math.split_k, spec.workspace_limit
+    if problem.computes == WEIGHT:
+        return direct_weight.options(gpu, plain, *limits) + weight_mma.options(gpu, plain, *limits)
+    options = direct.options(gpu, plain, *limits) + direct_mma.options(gpu, plain)
+    return options + polyphase.options(gpu, plain) + data_mma.options(gpu, plain, spec.workspace_limit)
+
+
+def _options(gpu: Gpu, problem: Convolution, spec: ConvSpec[Array], gemms: ConvGemms) -> list[Candidate]:
+    if spec.algorithm == "direct":
+        return _direct_options(gpu, problem, spec)
+    limits, has_few_gemms = (spec.math.split_k, spec.workspace_limit), gemms.count <= _MOST_GEMMS
+    if spec.algorithm != "auto":
+        folded = col2im.options(gpu, problem, spec.algorithm, *limits)
+        if folded and not has_few_gemms:
+            return folded
+        try:
+            return gemms.options(spec.algorithm) + folded
+        except ValueError:  # it needs more workspace
+            if folded:
+                return folded
+            raise
+    options = _direct_options(gpu, problem, spec)
+    if has_few_gemms:
+        with contextlib.suppress(ValueError):
+            options += gemms.options("implicit_gemm")
+    slowest_us = _WORTH_TUNING * min(option.microseconds for option in options)
+    if has_few_gemms and "patches" in gemms.forms and gemms.least_unfolding_us() <= slowest_us:
+        with contextlib.suppress(ValueError):
+            options += gemms.options("im2col")
+    return options + col2im.options(gpu, problem, "implicit_gemm", *limits, slowest_us=slowest_us)
+
+
 def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None:
-    gemms, options = ConvGemms(program, problem, spec.math.split_k, spec.workspace_limit), list[Candidate]()
-    if gemms.forms:
-        plain = replace(problem, alpha=1.0, activation=Activation())  # so that calls share the estimates
-        if spec.algorithm in ("auto", "direct"):
-            family = direct_weight if problem.computes == WEIGHT else direct
-            options += family.options(program.gpu, plain, spec.math.split_k, spec.workspace_limit)
-            options += direct_mma.options(program.gpu, plain)
-        if spec.algorithm in ("im2col", "implicit_gemm"):
-            options += gemms.options(spec.algorithm)
-        elif spec.algorithm == "auto":
-            for algorithm in ("implicit_gemm", "im2col")[: 1 + ("patches" in gemms.forms)]:
-                with contextlib.suppress(ValueError):  # it needs more workspace
-                    options += gemms.options(algorithm)
+    gemms = ConvGemms(program, problem, spec.math.split_k, spec.workspace_limit)
+    has_sums = gemms.count > _MOST_GEMMS or gemms.forms
+    options = _options(program.gpu, problem, spec, gemms) if has_sums else []
     window = ",".join(f"{axis.stride}:{axis.before}:{axis.dilation}:{axis.output}" for axis in problem.window.axes)
     described = (
         f"conv computes={problem.computes} groups={problem.image.shape[0]} window={window} tf32={problem.tf32}"
@@ -65,6 +94,8 @@ def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None
     program.algorithm = chosen.algorithm if chosen else "none"
     if chosen is None or isinstance(chosen, AsGemmConfig):
         gemms.launch(chosen)
+    elif isinstance(chosen, Col2imConfig):
+        chosen.launch(program, problem, spec.math.split_k, spec.workspace_limit)
     else:
         chosen.launch(program, problem)
 

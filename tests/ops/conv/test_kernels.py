@@ -216,5 +216,9 @@ def test_few_channels_reach_the_tensor_cores_and_a_nan_stays_in_its_windows(kern
 def test_a_strided_channels_first_gradient_is_transposed_into_place(kernels, width):
     case = case_of((1, 16, 5, width), (8, 16, 2, 1), layout="contiguous", stride=2)
     options = {"residual": case.image, "out": arranged(case.image, "misaligned" if width == 5 else "contiguous")}
-    (plan,) = check(kernels, case, "image", algorithm="implicit_gemm", **options)
+
+    def pick(configs):
+        return [config for config in configs if config.form in ("pixels", "images", "patches")][:1]
+
+    (plan,) = check(kernels, case, "image", pick, algorithm="implicit_gemm", **options)
     assert plan.kernels[-1].name == "copy_padded"

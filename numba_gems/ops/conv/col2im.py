@@ -1,0 +1,264 @@
+"""The data gradient as one GEMM and one gather, whatever the stride.
+
+The GEMM computes a column for each tap and channel of each window, and the gather folds these into the image.
+Where the stride divides an axis of the filter, the GEMM can itself sum the taps of each phase, as a sub-pixel
+convolution. The columns are then no larger than the image, and the gather only interleaves them.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.gpu import Gpu
+from numba_gems.core.matrix import Matrix, Operand, Patches
+from numba_gems.core.params import ceil_div, round_up
+from numba_gems.core.program import Candidate, Program
+from numba_gems.core.window import Axis, Window
+from numba_gems.ops.gemm import operands
+from numba_gems.ops.gemm.choosing import Limits
+from numba_gems.ops.gemm.costs import LAUNCH_US, memory_us
+from numba_gems.ops.gemm.epilogue import Epilogue
+from numba_gems.ops.gemm.options import Activation
+from numba_gems.ops.gemm.pieces import Pieces
+from numba_gems.ops.gemm.problem import Gemm, GemmConfig
+
+from . import polyphase
+from .direct_problem import lies_along_channels, ungrouped
+from .phases import period, spacing
+from .polyphase import Gather
+from .problem import Convolution, by_pixels
+from .spec import OUTPUT, WEIGHT
+
+_MOST_PIECES = 16  # each is planned apart
+_LONG_RUN = 16  # elements, from which the gather's loads are coalesced within one window
+
+
+class Form(NamedTuple):
+    sums_phases: bool
+    by_images: bool  # a GEMM for each image, which reads channels-first planes where they are
+
+    def __str__(self) -> str:
+        return ("sub-pixels" if self.sums_phases else "columns") + " by images" * self.by_images
+
+
+def _has_equal_phases(axis: Axis) -> bool:
+    """Others would need taps of zero, through which a NaN would reach outside its windows."""
+    return axis.kernel > period(axis) and axis.kernel % period(axis) == 0
+
+
+def _split_axis(axis: Axis, sums_phases: bool) -> tuple[Axis, Axis]:
+    """The GEMM's window over the source, and the gather's. Only windows that reach the image are computed."""
+    summed = axis.kernel // period(axis) if sums_phases and _has_equal_phases(axis) else 1
+    overlap = (summed - 1) * spacing(axis)
+    folded = axis._replace(kernel=axis.kernel // summed, output=axis.output + overlap)
+    reaching = folded.outputs_of(axis.size)
+    first = min(max(reaching.start, 0), folded.output - 1)
+    count = max(min(reaching.stop, folded.output) - first, 1)
+    return (
+        Axis(axis.output, summed, 1, overlap - first, spacing(axis), count),
+        folded._replace(before=axis.before - first * axis.stride, output=count),
+    )
+
+
+def _covers_once(axis: Axis) -> bool:
+    reached = axis.inputs_of(axis.output)
+    return axis.kernel == axis.span == axis.stride and reached.start <= 0 and reached.stop >= axis.size
+
+
+@dataclass(frozen=True)
+class Col2im:
+    """One form of a data gradient, or of a piece of it."""
+
+    problem: Convolution
+    form: Form
+
+    @cached_property
+    def _windows(self) -> tuple[Window, Window]:
+        summed, folded = zip(*(_split_axis(a, self.form.sums_phases) for a in self.problem.window.axes), strict=True)
+        return Window(summed), Window(folded)
+
+    @cached_property
+    def _gemm_has_epilogue(self) -> bool:
+        """If the gather adds nothing, the columns can have the result's type and still be rounded once."""
+        problem, axes = self.problem, self._windows[1].axes
+        if not (problem.terms or problem.activation.kind):
+            return all(axis.kernel <= period(axis) for axis in axes)
+        are_biases = not any(step for term, _ in problem.terms for step in term.element_strides[1:-1])
+        return are_biases and all(map(_covers_once, axes))
+
+    @cached_property
+    def _layout(self) -> tuple[bool, bool]:
+        """Whether a window's columns lie together, and whether its channels are their innermost axis."""
+        problem = self.problem
+        if lies_along_channels(ungrouped(problem.image)) and problem.image.shape[-1] >= 8:
+            return True, True
+        last = self._windows[1].axes[-1]
+        if min(last.kernel, last.stride) >= _LONG_RUN:
+            return True, False
+        *_, tap_step, channel_step = map(abs, problem.weight.element_strides)
+        return False, channel_step < tap_step  # the weight's order, which may spare its copy
+
+    @cached_property
+    def _column_axes(self) -> tuple[int, ...]:
+        """The GEMM's N, as axes of the columns."""
+        rank = len(self.problem.window.axes)
+        taps = range(2 + rank, 2 + 2 * rank)
+        return (*taps, 2 + 2 * rank) if self._layout[1] else (2 + 2 * rank, *taps)
+
+    @cached_property
+    def _matrix_axes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The GEMM's batch and M, as axes of the columns and of the source."""
+        axes, batched = tuple(range(2 + len(self.problem.window.axes))), 1 + self.form.by_images
+        return axes[:batched], axes[batched:]
+
+    @cached_property
+    def _columns(self) -> Array:
+        """(groups, batch, *windows, *taps, channels), as matrices with aligned rows. It has no address yet."""
+        problem, folded, (batch, rows) = self.problem, self._windows[1], self._matrix_axes
+        shape = *problem.image.shape[:2], *folded.output, *(a.kernel for a in folded.axes), problem.image.shape[-1]
+        dtype = problem.image.dtype if self._gemm_has_epilogue else DTYPES[problem.accumulator_type]
+        outer, inner = (rows, self._column_axes) if self._layout[0] else (self._column_axes, rows)
+        strides, step = [0] * len(shape), dtype.itemsize
+        for axes in (inner, batch + outer):
+            for axis in reversed(axes):
+                strides[axis], step = step, step * shape[axis]
+            step = round_up(step, 16)
+        return Array(shape, tuple(strides), dtype)
+
+    @property
+    def column_bytes(self) -> int:
+        return round_up(self._columns.extent[1], 256)
+
+    def _source(self) -> Operand:
+        source, summed = self.problem.output, self._windows[0]
+        if summed.taps > 1:
+            return Patches(source, summed)
+        for number, axis in enumerate(summed.axes, 2):
+            source = source.sliced(number, -axis.before, axis.output)
+        return Matrix.of(source, *self._matrix_axes, (-1,))
+
+    def _weight(self) -> Matrix:
+        """A row for each column. K runs over the taps of one phase, last first, and then over the channels."""
+        weight, summed = self.problem.weight, self._windows[0]
+        rank = len(summed.axes)
+        for number, axis in enumerate(summed.axes):
+            at = 2 + 2 * number
+            weight = weight.split(at, axis.kernel).sliced(at, axis.kernel - 1, axis.kernel, -1)
+        phase_taps, folded_taps = range(2, 2 + 2 * rank, 2), range(3, 3 + 2 * rank, 2)
+        rows = (*folded_taps, -1) if self._layout[1] else (-1, *folded_taps)
+        matrix = Matrix.of(weight, (0,), rows, (*phase_taps, 1) if summed.taps > 1 else (1,))
+        return replace(matrix, batch=matrix.batch + ((self.problem.image.shape[1], 0),) * self.form.by_images)
+
+    def _gemm(self, columns: Array) -> Gemm:
+        problem = self.problem
+
+        def as_matrix(array: Array) -> Matrix:
+            return Matrix.of(array, *self._matrix_axes, self._column_axes)
+
+        def as_columns(bias: Array) -> Array:
+            strides = bias.element_strides[0], *[0] * (columns.ndim - 2), bias.element_strides[-1]
+            return replace(bias, shape=columns.shape, strides=tuple(step * bias.itemsize for step in strides))
+
+        epilogue = Epilogue(as_matrix(columns))
+        if self._gemm_has_epilogue:
+            terms = tuple((as_matrix(as_columns(term)), scale) for term, scale in problem.terms)
+            epilogue = Epilogue(epilogue.out, problem.alpha, terms, problem.activation)
+        names = problem.names[OUTPUT], problem.names[WEIGHT]
+        return Gemm(self._source(), self._weight(), epilogue, problem.dtype, problem.tf32, names)
+
+    def _gather(self, columns: Array) -> Gather:
+        problem = replace(self.problem, window=self._windows[1])
+        if self._gemm_has_epilogue:
+            problem = replace(problem, alpha=1.0, terms=(), activation=Activation())
+        return Gather.of_columns(problem, columns)
+
+    def prepared(self, program: Program, most_splits: int | None, workspace_limit: int) -> tuple[Pieces, Gather]:
+        place, room = program.scratch([self.column_bytes], DTYPES["uint8"]), workspace_limit - self.column_bytes
+        columns = replace(self._columns, buffer=place.buffer, offset=place.offset)
+        return Pieces(program, self._gemm(columns), Limits(None, most_splits), room), self._gather(columns)
+
+    def _halves(self) -> Iterator["Col2im"]:
+        """Of the batch, or else of the axis with the most windows."""
+        problem, axes = self.problem, list(self.problem.window.axes)
+        number = 1 if problem.image.shape[1] > 1 else 2 + max(range(len(axes)), key=self._windows[1].output.__getitem__)
+        size = problem.image.shape[number]
+        half = round_up(ceil_div(size, 2), 8 if size > 16 else 1)
+        for start, count in (0, half), (half, size - half):
+            part = problem.with_result(partial(Array.sliced, axis=number, start=start, size=count))
+            if number == 1:
+                part = replace(part, output=problem.output.sliced(1, start, count))
+            else:
+                whole = problem.window.axes[number - 2]
+                axes[number - 2] = whole._replace(size=count, before=whole.before + start)
+            if count:
+                yield Col2im(replace(part, window=Window(tuple(axes))), self.form)
+
+    def pieces(self, workspace_limit: int) -> list["Col2im"]:
+        """Their columns leave the GEMM a quarter of the workspace. None, if that takes too many."""
+        pieces = [self]
+        for _ in range(_MOST_PIECES.bit_length()):
+            if all(4 * piece.column_bytes <= 3 * workspace_limit for piece in pieces):
+                return pieces
+            pieces = [half for piece in pieces for half in piece._halves()]
+        return []
+
+
+@dataclass(frozen=True)
+class Col2imConfig:
+    algorithm: str
+    form: Form
+    config: GemmConfig
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        return self.algorithm, self.form, *self.config.kind
+
+    def __str__(self) -> str:
+        return f"{self.algorithm} of {self.form}, {self.config}"
+
+    def launch(self, program: Program, problem: Convolution, most_splits: int | None, workspace_limit: int) -> None:
+        for piece in Col2im(problem, self.form).pieces(workspace_limit):
+            with program.lending_scratch():
+                gemm, gather = piece.prepared(program, most_splits, workspace_limit)
+                gemm.launch(self.config)
+                gather.launch(program)
+
+
+def _forms(problem: Convolution) -> Iterator[Form]:
+    axes, source = problem.window.axes, problem.output
+    yield Form(False, False)
+    if source.shape[1] > 1 and not operands.is_k_major(by_pixels(source)):
+        yield Form(False, True)
+    if any(map(_has_equal_phases, axes)) and any(period(axis) > 1 for axis in axes):
+        yield Form(True, False)
+
+
+def options(
+    gpu: Gpu,
+    problem: Convolution,
+    algorithm: str,
+    most_splits: int | None,
+    workspace_limit: int,
+    slowest_us: float = math.inf,
+) -> list[Candidate]:
+    """Forms are left out if storing and loading their columns takes longer than `slowest_us`."""
+    if not polyphase.supports(problem) or all(axis.kernel == axis.stride == 1 for axis in problem.window.axes):
+        return []
+    found = []
+    for form in _forms(problem):
+        whole = Col2im(problem, form)
+        if 2 * LAUNCH_US + memory_us(gpu, 2 * whole.column_bytes) > slowest_us:
+            continue
+        if pieces := whole.pieces(workspace_limit):
+            gemm, gather = pieces[0].prepared(Program(gpu, 0), most_splits, workspace_limit)
+            gather_us, stored = gather.microseconds(gpu), max(piece.column_bytes for piece in pieces)
+            with contextlib.suppress(ValueError):  # the GEMM needs more workspace
+                for time, config, workspace in gemm.options():
+                    chosen = Col2imConfig(algorithm, form, config)
+                    found.append(Candidate(len(pieces) * (time + gather_us), chosen, stored + workspace))
+    return found
