@@ -11,8 +11,8 @@ from numba_gems.core.program import Candidate, Program
 from numba_gems.ops.gemm import operands
 from numba_gems.ops.gemm.choosing import Limits
 from numba_gems.ops.gemm.copies import Copies
-from numba_gems.ops.gemm.costs import copy_us, memory_us
-from numba_gems.ops.gemm.pieces import Pieces, patch_bytes
+from numba_gems.ops.gemm.costs import copy_us
+from numba_gems.ops.gemm.pieces import Pieces
 from numba_gems.ops.gemm.problem import Gemm, GemmConfig
 
 from . import phases
@@ -170,10 +170,6 @@ class ConvGemms:
 
     def _pieces(self, gemm: Gemm, algorithm: str) -> Pieces:
         return Pieces(self.program, gemm, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
-
-    def least_unfolding_us(self) -> float:
-        """To store the patches, and no more."""
-        return memory_us(self.program.gpu, sum(map(patch_bytes, self.forms["patches"])))
 
     def options(self, algorithm: str) -> list[Candidate]:
         found = []

@@ -71,12 +71,10 @@ def _options(gpu: Gpu, problem: Convolution, spec: ConvSpec[Array], gemms: ConvG
             raise
     options = _direct_options(gpu, problem, spec)
     if has_few_gemms:
-        with contextlib.suppress(ValueError):
-            options += gemms.options("implicit_gemm")
+        for algorithm in ("implicit_gemm", "im2col")[: 1 + ("patches" in gemms.forms)]:
+            with contextlib.suppress(ValueError):
+                options += gemms.options(algorithm)
     slowest_us = _WORTH_TUNING * min(option.microseconds for option in options)
-    if has_few_gemms and "patches" in gemms.forms and gemms.least_unfolding_us() <= slowest_us:
-        with contextlib.suppress(ValueError):
-            options += gemms.options("im2col")
     return options + col2im.options(gpu, problem, "implicit_gemm", *limits, slowest_us=slowest_us)
 
 

@@ -37,7 +37,7 @@ def _is_too_large(shape: tuple[int, ...]) -> bool:
     return max(*shape, math.prod(ceil_div(n, 32) for n in shape[1:3]) * shape[0]) > LARGEST_INDEX
 
 
-def patch_bytes(gemm: Gemm) -> int:
+def _patch_bytes(gemm: Gemm) -> int:
     """At least what the im2col algorithm stores."""
     return sum(math.prod(each.shape) for each in gemm.operands if isinstance(each, Patches)) * gemm.dtype.itemsize
 
@@ -60,7 +60,7 @@ class Pieces:
         shape = piece.shape
         if _is_too_large(shape):
             return [], max(range(4 if shape[K] > LARGEST_INDEX else 3), key=shape.__getitem__)
-        may_fit = not self.limits.unfolds or patch_bytes(piece) <= room
+        may_fit = not self.limits.unfolds or _patch_bytes(piece) <= room
         options = choosing.ranked(self.program.gpu, piece, self.limits) if may_fit else []
         fitting = [option for option in options if option.workspace_bytes <= room]
         if fitting and (
