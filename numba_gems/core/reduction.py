@@ -18,6 +18,7 @@ _SECTOR_BYTES = 32
 _MIN_LOADS_TO_HALVE = 8  # for each thread, before its group doubles to fill the GPU
 _MIN_LOADS_TO_COALESCE = 16  # for each thread, before its group doubles towards a warp
 _MIN_LOADS_TO_SPLIT = 32  # for each thread, before a second launch pays
+_LOADS_IN_A_SPLIT = 4  # for each thread, at least
 _MAX_COALESCED_SUMS = 8
 _MAX_CHANNELS = 8  # in one load
 _MAX_HELD = 64  # elements in flight
@@ -120,7 +121,8 @@ def group_size_and_splits(gpu: Gpu, sums: int, loads: int, neighbours: int, may_
         return coalesced, 1
     if not may_split or loads <= _MIN_LOADS_TO_SPLIT * size:
         return size, 1
-    return coalesced, min(loads // (_MIN_LOADS_TO_HALVE * coalesced), enough // (sums * coalesced))
+    each = _LOADS_IN_A_SPLIT if neighbours == 1 else _MIN_LOADS_TO_HALVE  # neighbours leave more partial results
+    return coalesced, min(loads // (each * coalesced), enough // (sums * coalesced))
 
 
 def plan(

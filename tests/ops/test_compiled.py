@@ -139,6 +139,9 @@ MOVING = {
     "gradient of uneven maxima": call(
         ng.adaptive_max_pool2d_backward, empty(8, 64, 9, 9), empty(8, 64, 56, 56), empty(8, 64, 9, 9, dtype="int64")
     ).reaches("max_backward_scatter", overlaps=True),
+    "gradient of channels-last maxima": backward((8, 64, 56, 56), (8, 64, 8, 8), 7, channels_last=True).reaches(
+        "max_backward_rows", channels=8
+    ),
     "gradient of adaptive maxima": call(
         ng.adaptive_max_pool1d_backward, empty(8, 3), empty(8, 7), empty(8, 3, dtype="int32")
     ).reaches("max_backward_gather"),

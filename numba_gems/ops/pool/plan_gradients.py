@@ -12,10 +12,11 @@ from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
 from . import plan_strips
-from .kernels import avg_backward, max_scatter
-from .kernels.avg_backward import STORES, THREADS, AvgBackwardConfig, FlatConfig, RowsConfig, RowsGrid
+from .kernels import avg_backward, max_scatter, row_runs
+from .kernels.avg_backward import STORES, THREADS, AvgBackwardConfig, FlatConfig
 from .kernels.divisor import in_accumulator_type
 from .kernels.max_scatter import GatherConfig, ScatterConfig, TileAxis
+from .kernels.row_runs import RowsConfig, RowsGrid
 from .kernels.strip_layout import PoolPass
 from .windows import WindowRange, Windows, simplified
 
@@ -23,10 +24,11 @@ _MIN_TAPS = 32  # of a window, below which strips are faster
 _MAX_PLAIN_TERMS = 16  # that a gradient adds without compensation
 _MAX_WINDOWS_PER_VECTOR = 6
 _THREADS_TO_FILL_SM = 1024
-_MAX_RUN_BYTES = 256  # that one thread stores
+_MAX_RUN_BYTES = 128  # that one thread stores
 _MAX_RUN_ROWS = 32
 _LINE_BYTES = 128
-_TILE_BYTES = 16384
+_TILE_BYTES = 8192
+_MIN_CHANNEL_BYTES = 8  # in a vector, for the gradient of maxima by rows
 
 
 def is_flat(windows: Windows, image: Array, pooled: Array) -> bool:
@@ -57,18 +59,18 @@ def _launch_flat(program: Program, windows: Windows, image: Array, pooled: Array
     )
 
 
-def _in_rows(windows: Windows, image: Array, pooled: Array) -> tuple[Windows, Array, Array]:
+def _in_rows(windows: Windows, *arrays: Array) -> tuple[Windows, list[Array]]:
     """A signal's rows are its positions if channels are innermost, and otherwise its channels or its batch."""
     if windows.rank > 1:
-        return windows, image, pooled
-    (axis,), (counted,) = windows.ranges, windows.counted
+        return windows, list(arrays)
+    (axis,), (counted,), image = windows.ranges, windows.counted, arrays[0]
     if channels_are_innermost(image):
         lifted = windows._replace(ranges=[axis, WindowRange.identity(1)], counted=[counted, (0, 1)])
-        return lifted, image.with_axis(3), pooled.with_axis(3)
+        return lifted, [array.with_axis(3) for array in arrays]
     order = (0, 1, 2) if image.shape[1] >= image.shape[0] else (1, 0, 2)
     rows = image.shape[order[1]]
     lifted = windows._replace(ranges=[WindowRange.identity(rows), axis], counted=[(0, rows), counted])
-    return lifted, image.transposed(order).with_axis(1), pooled.transposed(order).with_axis(1)
+    return lifted, [array.transposed(order).with_axis(1) for array in arrays]
 
 
 def _rows_grid(gpu: Gpu, config: RowsConfig, windows: Windows, image: Array) -> RowsGrid:
@@ -76,7 +78,9 @@ def _rows_grid(gpu: Gpu, config: RowsConfig, windows: Windows, image: Array) -> 
     groups, vectors = image.shape[1] // config.channels, width // config.columns
     inner, outer = (groups, 1) if channels_are_innermost(image) else (1, groups)
     store_bytes, window_height = config.channels * config.columns * image.itemsize, rows.step // rows.per
-    phases = max(min(ceil_div(_LINE_BYTES, inner * vectors * store_bytes), window_height // 4), 1)
+    row_bytes = inner * vectors * store_bytes
+    whole_lines = _LINE_BYTES // math.gcd(row_bytes, _LINE_BYTES) if row_bytes < _LINE_BYTES else 1
+    phases = min(whole_lines, 1 << max(window_height // 4, 1).bit_length() - 1)
     stores = image.size * image.itemsize // store_bytes // (_THREADS_TO_FILL_SM * gpu.multiprocessors)
     run_height = phases * max(min(stores, _MAX_RUN_BYTES // store_bytes, _MAX_RUN_ROWS), 2)
     if rows.per == 1 and window_height <= 2 * run_height:  # the windows of all threads then change together
@@ -87,7 +91,7 @@ def _rows_grid(gpu: Gpu, config: RowsConfig, windows: Windows, image: Array) -> 
 
 
 def _launch_rows(program: Program, windows: Windows, image: Array, pooled: Array) -> bool:
-    windows, image, pooled = _in_rows(windows, image, pooled)
+    windows, (image, pooled) = _in_rows(windows, image, pooled)
     last, columns = windows.ranges[-1], 1 if channels_are_innermost(image) else image.vector(image.ndim - 1)
     while columns > 1 and last.windows_over(columns) > _MAX_WINDOWS_PER_VECTOR:
         columns //= 2
@@ -101,8 +105,8 @@ def _launch_rows(program: Program, windows: Windows, image: Array, pooled: Array
         return False
     program.algorithm, program.config = "rows", config
     program.launch(
-        Kernel(avg_backward.average_backward_rows, config, THREADS),
-        ceil_div(grid.total, THREADS),
+        Kernel(row_runs.average_backward_rows, config, row_runs.THREADS),
+        ceil_div(grid.total, row_runs.THREADS),
         *(strided(image), strided(pooled), grid, windows.axes(wide=False)),
         in_accumulator_type(windows.override, config.accumulator_type),
     )
@@ -165,6 +169,22 @@ def _tiling(windows: Windows, image: Array) -> tuple[TileAxis, ...]:
     return (*axes[:2], *[TileAxis(1, 1, fast_divmod(1), fast_divmod(1))] * (3 - windows.rank), *axes[2:])
 
 
+def _launch_channel_rows(program: Program, windows: Windows, image: Array, pooled: Array, indices: Array) -> bool:
+    """Scattering would be slow here: a tile of channels-last memory holds few positions of very many windows."""
+    channels = math.gcd(reduction.channels_per_load(image, pooled), reduction.channels_per_load(image, indices))
+    if channels == 1 or channels * image.itemsize < _MIN_CHANNEL_BYTES or image.size > INT32_MAX // 2:
+        return False
+    windows, arrays = _in_rows(windows, image, pooled, indices)
+    config = RowsConfig(compute_type(image.dtype.name), windows.rank, channels, 1, 1)
+    grid, kernel = (
+        _rows_grid(program.gpu, config, windows, arrays[0]),
+        Kernel(row_runs.max_backward_rows, config, row_runs.THREADS),
+    )
+    program.algorithm, program.config = "rows", config
+    program.launch(kernel, ceil_div(grid.total, kernel.threads), *map(strided, arrays), grid, windows.axes(wide=False))
+    return True
+
+
 def maximum(program: Program, windows: Windows, image: Array, pooled: Array, indices: Array) -> None:
     windows, (image, *results) = simplified(windows, image, pooled, indices)
     arrays, threads = [strided(array) for array in (image, *results)], max_scatter.THREADS
@@ -172,6 +192,8 @@ def maximum(program: Program, windows: Windows, image: Array, pooled: Array, ind
         program.algorithm, program.config = "general", GatherConfig(image.dtype.name, windows.rank)
         kernel = Kernel(max_scatter.max_backward_gather, program.config, threads)
         program.launch(kernel, ceil_div(image.size, threads), *arrays, index_space(image), windows.axes(wide=True))
+        return
+    if _launch_channel_rows(program, windows, image, *results):
         return
     config = ScatterConfig(image.dtype.name, windows.rank, channels_are_innermost(image), not windows.are_disjoint)
     tiling = _tiling(windows, image)

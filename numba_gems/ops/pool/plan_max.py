@@ -54,9 +54,7 @@ def _standard_numbers(format: ImageFormat, *arrays: Array) -> list[Array]:
 def _maxima(program: Program, windows: Windows, with_indices: bool, image: Array, *results: Array) -> None:
     window, reduction = windows.fixed, Reduction(compute_type(image.dtype.name), with_indices=with_indices)
     direction = PoolPass.INDICES if with_indices else PoolPass.VALUES
-    if window is None or (
-        _is_binning(windows) and plan_reductions.beats_strips(program.gpu, reduction, windows, image, *results)
-    ):
+    if window is None or (_is_binning(windows) and plan_reductions.beats_strips(reduction, windows, image, results[0])):
         plan_reductions.launch(program, reduction, windows, image, *results)
     elif strips := plan_strips.fit(program.gpu, direction, window, image, *results):
         strips.launch(program)

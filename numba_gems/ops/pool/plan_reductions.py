@@ -22,9 +22,11 @@ from .windows import Windows, simplified
 
 _MIN_TAPS_FOR_A_GROUP = 32  # taps of a window that shares none with its neighbours
 _MIN_TAPS_FOR_A_PLANE = 16  # the same, where a plane has one window
+_MIN_TAPS_FOR_A_VECTOR = 16  # the same, where each tap is a whole vector of channels
 _MAX_CHANNEL_STRIP_ROWS = 4
 _MAX_BAND_ROWS = 64  # which a thread adds without compensation
 _MAX_BAND_WINDOW_BYTES = 128  # along a row; a group reads wider windows in whole lines anyway
+_ALIGNED_WINDOW_BYTES = 64  # a group reads multiples of this without waste
 _MAX_BAND_WINDOW_WIDTH = 64
 _MIN_BAND_THREADS_PER_SM = 256  # for bands of many rows, which a group would share among more threads
 _FEW_ROWS = 8
@@ -85,6 +87,8 @@ def suits_bands(gpu: Gpu, windows: Windows, image: Array, pooled: Array) -> bool
     channels, rows, width = _interleaved_channels(image), math.prod(windows.box[:-1]), windows.box[-1]
     if not channels or (channels > 1 and groups.channels_per_load(image, pooled) * image.itemsize >= 8):
         return False
+    if windows.granularity * image.itemsize % _ALIGNED_WINDOW_BYTES == 0 and channels == 1:
+        return False
     threads = image.size * image.itemsize // (16 * rows)
     return (
         plan_strips.is_large(image)
@@ -105,11 +109,12 @@ def fit_bands(
     return (config, grid) if grid else None
 
 
-def beats_strips(gpu: Gpu, reduction: Reduction, windows: Windows, image: Array, *results: Array) -> bool:
+def beats_strips(reduction: Reduction, windows: Windows, image: Array, pooled: Array) -> bool:
     """For fixed windows that do not overlap."""
     if channels_are_innermost(image):  # in strips, the sums of more rows of several channels would spill
         spills = not reduction.finds_max and windows.ranges[0].reach > _MAX_CHANNEL_STRIP_ROWS
-        return spills or windows.taps >= _MIN_TAPS_FOR_A_GROUP
+        has_vectors = groups.channels_per_load(image, pooled) * image.itemsize == 16 and plan_strips.is_large(image)
+        return spills or windows.taps >= (_MIN_TAPS_FOR_A_VECTOR if has_vectors else _MIN_TAPS_FOR_A_GROUP)
     # With one window a plane, a warp's lanes would each walk a plane of their own.
     is_whole_plane = all(axis.output == 1 for axis in windows.ranges)
     return windows.taps >= (_MIN_TAPS_FOR_A_PLANE if is_whole_plane else _MIN_TAPS_FOR_A_GROUP)

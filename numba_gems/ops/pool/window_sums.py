@@ -31,7 +31,7 @@ def _mean(windows: Windows, image: Array, pooled: Array) -> Reduction:
     return Reduction(accumulator_type, "float32" if is_small else "float64", rounded_type)
 
 
-def _suits_strips(program: Program, direction: PoolPass, windows: Windows, image: Array, pooled: Array) -> bool:
+def _suits_strips(direction: PoolPass, windows: Windows, image: Array, pooled: Array) -> bool:
     if not direction.is_forward:
         if windows.are_disjoint and plan_gradients.beats_strips(direction, windows, image, pooled):
             return False
@@ -39,7 +39,7 @@ def _suits_strips(program: Program, direction: PoolPass, windows: Windows, image
     if image.dtype != pooled.dtype or not is_float(image.dtype.name):
         return False
     if windows.are_disjoint:
-        return not plan_reductions.beats_strips(program.gpu, _mean(windows, image, pooled), windows, image, pooled)
+        return not plan_reductions.beats_strips(_mean(windows, image, pooled), windows, image, pooled)
     return max(axis.reach for axis in windows.ranges) <= _MAX_STRIP_TERMS
 
 
@@ -47,7 +47,7 @@ def launch(program: Program, direction: PoolPass, windows: Windows, image: Array
     """For standard images, and a result that is not empty."""
     if (
         windows.fixed
-        and _suits_strips(program, direction, windows, image, pooled)
+        and _suits_strips(direction, windows, image, pooled)
         and (strips := plan_strips.fit(program.gpu, direction, windows.fixed, image, pooled, pooled))
     ):
         real, override = iter(windows.counted), in_accumulator_type(windows.override, compute_type(image.dtype.name))

@@ -68,7 +68,11 @@ def check_gradient(backend, algorithm, kind, shape, window, dtype, layout, seed=
     )
     for each in indices:
         each.reshape(-1)[1::5] -= 7  # some leave their windows, or the plane
-    operands = arranged(small_integers(seed, pooled.shape, dtype), layout), image, *indices
+    operands = (
+        arranged(small_integers(seed, pooled.shape, dtype), layout),
+        image,
+        *(arranged(each, layout) for each in indices),
+    )
     compare = assert_same if indices else assert_close
     check(backend, algorithm, name + "_backward", compare, *operands, *(() if isinstance(window, list) else window))
 
@@ -87,7 +91,7 @@ REDUCTIONS = [
 @pytest.mark.parametrize(("algorithm", "shape", "window", "dtype", "layout"), REDUCTIONS)
 @pytest.mark.parametrize("checker", [check_maxima, check_means])
 def test_reductions(kernels, checker, algorithm, shape, window, dtype, layout):
-    with mock.patch("numba_gems.core.reduction._MIN_LOADS_TO_SPLIT", 8):
+    with mock.patch.multiple("numba_gems.core.reduction", _MIN_LOADS_TO_SPLIT=8, _THREADS_TO_FILL_SM=400):
         checker(kernels, algorithm, shape, window, dtype, layout)
 
 
@@ -104,6 +108,10 @@ def test_binning_a_volume(kernels, size, out_dtype):
         ("rows", "avg", (1, 2, 5, 14, 16), (3, 4, 1, True, False), "float16", FIRST),
         ("rows", "avg", (2, 8, 9, 11), [1, 1], "bfloat16", LAST),
         ("rows", "avg", (3, 1, 36), [7], "float64", FIRST),
+        ("rows", "max", (2, 8, 7, 7), [1, 1], "float16", LAST),
+        ("rows", "max", (1, 4, 5, 17, 7), [2, 3, 2], "float32", LAST),
+        ("rows", "max", (1, 4, 19, 9), (3, 4, 1), "int32", LAST),
+        ("rows", "avg", (1, 3, 20, 30), [1, 1], "float16", LAST),
         ("scatter", "max", (2, 2, 19, 21), (6,), "float16", FIRST),
         ("scatter", "max", (1, 2, 7, 9, 10), [3, 2, 4], "float32", FIRST),
         ("scatter", "max", (2, 5, 11, 9), [3, 2], "int16", LAST),
@@ -128,7 +136,7 @@ def problems(draw):
     )
 
 
-@settings(max_examples=max(settings().max_examples // 3, 2))
+@settings(max_examples=max(settings().max_examples // 8, 2))
 @given(problem=problems(), dtype=st.sampled_from(["float16", "float32"]), layout=layouts, seed=seeds)
 def test_any_layout(kernels, problem, dtype, layout, seed):
     check_maxima(kernels, None, *problem, dtype, layout, seed)

@@ -1,4 +1,4 @@
-"""The gradient of average pooling, where strips do not apply. Each element sums its shares, so there are no atomics."""
+"""The gradient of average pooling, for any window or for flat memory. Each element sums its own shares."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from numba_gems.core.images import IndexSpace, Strided
 from numba_gems.core.params import FastDivmod, Pointer
 from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
-from numba_gems.device.arithmetic import divide, i32, i64, inside, select, unrolled
+from numba_gems.device.arithmetic import divide, i64, inside, select, unrolled
 from numba_gems.device.memory import move, registers
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, thread_index
@@ -28,29 +28,6 @@ class AvgBackwardConfig(NamedTuple):
     channels: int
     columns: int
     compensates: bool
-
-
-class RowsConfig(NamedTuple):
-    """At most one of `channels` and `columns` is above 1."""
-
-    accumulator_type: str
-    rank: int  # 2 or 3
-    channels: int
-    columns: int
-    windows: int  # along a row, that one vector can lie in
-
-
-class RowsGrid(NamedTuple):
-    """How many threads there are along each axis, innermost first."""
-
-    total: int
-    run_height: int
-    inner_channels: FastDivmod
-    vectors: FastDivmod
-    phases: FastDivmod  # threads that take narrow rows in turn, so that a warp's stores are adjacent
-    runs: FastDivmod
-    depth: FastDivmod
-    outer_channels: FastDivmod
 
 
 class FlatConfig(NamedTuple):
@@ -90,65 +67,6 @@ def average_backward_general(config: AvgBackwardConfig) -> KernelFunction:
         for i in unrolled(vector):
             values[i] = totals[i % channels] if compensates else sums[i % channels]
         move(element(image, batch, channel_group * channels, z, y, x * columns), values, vector)
-
-    return kernel
-
-
-def average_backward_rows(config: RowsConfig) -> KernelFunction:
-    accumulator_type, rank, channels, columns, windows = config
-    vector, held, (zero, one) = channels * columns, channels * windows, map(np.dtype(accumulator_type).type, (0, 1))
-    (window_z, window_y, window_x), (over_z, over_y, over_x) = finders_by_axis(False, rank)
-
-    @cuda.jit
-    def kernel(image: Strided, pooled: Strided, grid: RowsGrid, axes: RangeAxes, override: float) -> None:
-        """A thread stores one vector in each of a run of rows, and computes it anew only where the windows change."""
-        index = block_index() * THREADS + thread_index()
-        if index >= grid.total:
-            return
-        index, inner_channel = divide(index, grid.inner_channels)
-        index, x = divide(index, grid.vectors)
-        index, phase = divide(index, grid.phases)
-        index, run = divide(index, grid.runs)
-        index, z = divide(index, grid.depth) if rank > 2 else (index, i32(0))
-        batch, outer_channel = divide(index, grid.outer_channels)
-        channel, x, first = (inner_channel + outer_channel) * channels, x * columns, run * grid.run_height
-
-        # Each window along the row: where it is read, which of the vector's columns it holds, and its part of a share.
-        places, masks = registers(windows, "int32"), registers(windows, "int32")
-        factors, count = registers(windows, accumulator_type), registers(1, accumulator_type)
-        left, right = over_x(x, x + columns - 1, axes[2])
-        for i in unrolled(windows):
-            out_x = min(left + i, axes[2].output - 1)
-            start, width, count[0] = window_x(out_x, axes[2])
-            low, high = min(max(start - x, 0), columns), min(max(start + width - x, 0), columns)
-            places[i], masks[i] = out_x * i32(pooled.steps[2]), select(left + i < right, (1 << high) - (1 << low), 0)
-            factors[i] = one / select(override != zero, override, count[0])
-
-        values, shares = registers(vector, accumulator_type), registers(held, accumulator_type)
-        front, back = over_z(z, z, axes[0])
-        target, change = element(image, batch, channel, z, first + phase, x), i32(0)
-        for y in range(first + phase, min(first + grid.run_height, axes[1].size), grid.phases.value):
-            if y >= change:
-                top, bottom = over_y(y, y, axes[1])
-                change = window_y(bottom, axes[1])[0] if bottom < axes[1].output else axes[1].size
-                for i in unrolled(vector):
-                    values[i] = 0
-                for out_y in range(top, bottom):
-                    start, height, counted_y = window_y(out_y, axes[1])
-                    change = min(change, start + height)
-                    for out_z in range(front, back):
-                        row = element(pooled, batch, channel, out_z, out_y, 0)
-                        for i in unrolled(windows):
-                            move(shares + i * channels, row + places[i], channels)
-                        count[0] = counted_y * window_z(out_z, axes[0])[2]
-                        factor = select(override != zero, one, one / count[0])
-                        for i in unrolled(windows):
-                            for item in unrolled(vector):
-                                share = shares[i * channels + item % channels] * (factor * factors[i])
-                                is_held = masks[i] & (1 << item // channels) != 0
-                                values[item] = select(is_held, values[item] + share, values[item])
-            move(target, values, vector)
-            target += grid.phases.value * image.steps[1]
 
     return kernel
 
