@@ -27,8 +27,8 @@ _THREADS_TO_FILL_SM = 1024
 _MAX_RUN_BYTES = 128  # that one thread stores
 _MAX_RUN_ROWS = 32
 _LINE_BYTES = 128
-_TILE_BYTES = 8192
-_MIN_CHANNEL_BYTES = 8  # in a vector, for the gradient of maxima by rows
+_TILE_BYTES = 8192  # twice this where windows overlap, since tiles then share more of them
+_MIN_VECTOR_BYTES = 8  # for stores by rows to beat the other kernels
 
 
 def is_flat(windows: Windows, image: Array, pooled: Array) -> bool:
@@ -151,12 +151,15 @@ def beats_strips(direction: PoolPass, windows: Windows, image: Array, pooled: Ar
     """For fixed windows that do not overlap."""
     if direction.has_indices:
         return windows.taps >= _MIN_TAPS and can_scatter(windows, image)
-    return is_flat(windows, image, pooled) or (windows.taps >= _MIN_TAPS and plan_strips.is_large(image))
+    vector = image.vector(1 if channels_are_innermost(image) else image.ndim - 1)
+    suits_rows = windows.taps >= _MIN_TAPS and vector * image.itemsize >= _MIN_VECTOR_BYTES
+    return is_flat(windows, image, pooled) or (suits_rows and plan_strips.is_large(image))
 
 
 def _tiling(windows: Windows, image: Array) -> tuple[TileAxis, ...]:
     """Whole inner axes and a part of the next, so that a tile is contiguous. In the order of a 5-D standard image."""
-    ranges, room = [*map(WindowRange.identity, image.shape[:2]), *windows.ranges], _TILE_BYTES // image.itemsize
+    ranges = [*map(WindowRange.identity, image.shape[:2]), *windows.ranges]
+    room = _TILE_BYTES * max(windows.overlaps) // image.itemsize
     lengths = [1] * image.ndim
     for axis in reversed(_memory_order(image)):
         size = image.shape[axis]
@@ -172,7 +175,7 @@ def _tiling(windows: Windows, image: Array) -> tuple[TileAxis, ...]:
 def _launch_channel_rows(program: Program, windows: Windows, image: Array, pooled: Array, indices: Array) -> bool:
     """Scattering would be slow here: a tile of channels-last memory holds few positions of very many windows."""
     channels = math.gcd(reduction.channels_per_load(image, pooled), reduction.channels_per_load(image, indices))
-    if channels == 1 or channels * image.itemsize < _MIN_CHANNEL_BYTES or image.size > INT32_MAX // 2:
+    if channels == 1 or channels * image.itemsize < _MIN_VECTOR_BYTES or image.size > INT32_MAX // 2:
         return False
     windows, arrays = _in_rows(windows, image, pooled, indices)
     config = RowsConfig(compute_type(image.dtype.name), windows.rank, channels, 1, 1)

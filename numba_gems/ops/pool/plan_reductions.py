@@ -22,7 +22,7 @@ from .windows import Windows, simplified
 
 _MIN_TAPS_FOR_A_GROUP = 32  # taps of a window that shares none with its neighbours
 _MIN_TAPS_FOR_A_PLANE = 16  # the same, where a plane has one window
-_MIN_TAPS_FOR_A_VECTOR = 16  # the same, where each tap is a whole vector of channels
+_MIN_TAPS_FOR_A_VECTOR = 16  # the same, for a mean whose taps are whole vectors of channels
 _MAX_CHANNEL_STRIP_ROWS = 4
 _MAX_BAND_ROWS = 64  # which a thread adds without compensation
 _MAX_BAND_WINDOW_BYTES = 128  # along a row; a group reads wider windows in whole lines anyway
@@ -114,7 +114,8 @@ def beats_strips(reduction: Reduction, windows: Windows, image: Array, pooled: A
     if channels_are_innermost(image):  # in strips, the sums of more rows of several channels would spill
         spills = not reduction.finds_max and windows.ranges[0].reach > _MAX_CHANNEL_STRIP_ROWS
         has_vectors = groups.channels_per_load(image, pooled) * image.itemsize == 16 and plan_strips.is_large(image)
-        return spills or windows.taps >= (_MIN_TAPS_FOR_A_VECTOR if has_vectors else _MIN_TAPS_FOR_A_GROUP)
+        least = _MIN_TAPS_FOR_A_VECTOR if has_vectors and not reduction.finds_max else _MIN_TAPS_FOR_A_GROUP
+        return spills or windows.taps >= least
     # With one window a plane, a warp's lanes would each walk a plane of their own.
     is_whole_plane = all(axis.output == 1 for axis in windows.ranges)
     return windows.taps >= (_MIN_TAPS_FOR_A_PLANE if is_whole_plane else _MIN_TAPS_FOR_A_GROUP)
