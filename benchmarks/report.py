@@ -107,6 +107,8 @@ def _sweep(rows: list[Row]) -> Iterator[str]:
         yield "Set aside, since cuDNN uses Winograd or an FFT\n" + _tabulated(aside)
     slow, very_slow = (sum(ratio(row, "torch") < limit for row in counted) for limit in (SLOW, VERY_SLOW))
     yield f"Of {len(counted)} problems, {slow} run under {SLOW} times torch, and {very_slow} under {VERY_SLOW}."
+    if failed := sum("error" in row for row in rows):
+        yield f"{failed} of all {len(rows)} problems failed, as listed at the top."
 
 
 def _choices(rows: list[Row]) -> str:

@@ -77,6 +77,9 @@ def test_a_wrong_result_or_a_failing_peer_is_recorded_and_timed(without_gpu):
     assert row["error"].startswith("differs from torch")
     assert row["no peer"].startswith("ZeroDivisionError")
     assert row["ours us"] == row["best peer us"] == 10
+    assert report.text({"suite": "sweep", "gpu": "GPU"}, [row]).endswith(
+        "1 of all 1 problems failed, as listed at the top."
+    )
 
 
 def test_the_rows_before_an_interruption_are_saved(without_gpu, tmp_path, monkeypatch):
