@@ -49,6 +49,12 @@ def stepped(pointer: SimulatedPointer, count: int) -> SimulatedPointer:
 
 
 @builtin
+def strided_by(pointer: SimulatedPointer, index: int, stride: int) -> SimulatedPointer:
+    """The element `index` of a line in global memory, in one instruction. Both are i32, and `stride` is in bytes."""
+    return SimulatedPointer(pointer.memory, pointer.address + index * stride, pointer.dtype)
+
+
+@builtin
 def pinned(pointer: SimulatedPointer) -> SimulatedPointer:
     """The same pointer, computed as it stands, so that constants added to it become part of each access."""
     return pointer

@@ -161,6 +161,24 @@ MOVING = {
     "unpooling": call(ng.max_unpool2d, empty(8, 64, 56, 56), empty(8, 64, 56, 56, dtype="int64"), 2).reaches(
         "clear_flag pool_strips unpool_anywhere", direction__name="UNPOOL"
     ),
+    "sliding maxima": call(ng.max_pool2d_with_indices, empty(1, 900, 900), (13, 101), 1).reaches(
+        "slide_along_axis slide_along_axis", op__name="MAX_WITH_INDICES", loads_indices=True, interleaves=False
+    ),
+    "sliding maxima of uint64": call(ng.max_pool2d, empty(1, 900, 900, dtype="uint64"), (5, 301), (1, 2)).reaches(
+        "slide_along_axis slide_along_axis", op__name="MAX", scans=False
+    ),
+    "sliding mean of bytes": call(
+        ng.avg_pool2d, empty(1, 900, 900, dtype="uint8"), 31, 1, 15, False, False, out_dtype="uint8"
+    ).reaches("slide_along_axis slide_along_axis", rounded_type="uint8", counts_taps=True),
+    "long sliding mean": call(ng.avg_pool1d, empty(1, 10**6), 2001, 1, 1000, False, False).reaches(
+        "slide_along_axis slide_along_axis slide_along_axis", has_addend=True, counts_taps=True
+    ),
+    "gradient of a float64 sliding mean": call(
+        ng.avg_pool1d_backward, empty(1, 499_851, dtype="float64"), empty(1, 10**6, dtype="float64"), 300, 2
+    ).reaches("slide_along_axis", op__name="MEAN_BACKWARD", is_strided=True, interleaves=True),
+    "gradient of sliding maxima": backward((1, 1, 900, 900), (1, 1, 850, 850), 51, 1).reaches(
+        "clear_flag scatter_along_axis scatter_along_axis gather_after_conflict", transposes=True
+    ),
     "one count": call(ng.repeat_interleave, empty(4096, 4096), 3).reaches("repeat_evenly", source_axes=0),
     "one count, strided": call(ng.repeat_interleave, empty(50, 30, 7, dtype="int8").T, 3, 1).reaches(
         "repeat_evenly", source_axes=3

@@ -103,6 +103,14 @@ def _stepped(given: kt.Pointer, count: types.Type) -> Lowering:
     return given, emit
 
 
+@emitter(memory.strided_by)
+def _strided_by(given: kt.Pointer, index: kt.Int, stride: kt.Int) -> Lowering:
+    def emit(context: Context, builder: ir.IRBuilder, pointer: ir.Value, *factors: ir.Value) -> ir.Value:
+        return kt.pure_asm(builder, "mad.wide.s32 $0, $1, $2, $3;", "=l,r,r,l", pointer.type, *factors, pointer)
+
+    return given, emit
+
+
 @emitter(memory.pinned)
 def _pinned(given: kt.Pointer) -> Lowering:
     word, letter = (kt.I32, "r") if given.space == kt.SHARED else (kt.I64, "l")

@@ -13,7 +13,7 @@ from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_div
 from numba_gems.core.program import WORKSPACE, FaultCode, Kernel, KernelFunction, Program
 from numba_gems.core.window import Window
 
-from . import plan_gradients, plan_reductions, plan_strips
+from . import plan_gradients, plan_reductions, plan_scatter, plan_sliding, plan_strips
 from .kernels import max_general, unpool
 from .kernels.max_general import MaxPoolConfig
 from .kernels.results import Reduction
@@ -54,6 +54,8 @@ def _standard_numbers(format: ImageFormat, *arrays: Array) -> list[Array]:
 def _maxima(program: Program, windows: Windows, with_indices: bool, image: Array, *results: Array) -> None:
     window, reduction = windows.fixed, Reduction(compute_type(image.dtype.name), with_indices=with_indices)
     direction = PoolPass.INDICES if with_indices else PoolPass.VALUES
+    if window and plan_sliding.maxima(program, window, image, results[0], results[1] if with_indices else None):
+        return
     if window is None or (_is_binning(windows) and plan_reductions.beats_strips(reduction, windows, image, results[0])):
         plan_reductions.launch(program, reduction, windows, image, *results)
     elif strips := plan_strips.fit(program.gpu, direction, window, image, *results):
@@ -65,7 +67,7 @@ def _maxima(program: Program, windows: Windows, with_indices: bool, image: Array
 
 def _gradient(program: Program, windows: Windows, format: ImageFormat, *arrays: Array) -> None:
     window, (image, pooled, indices) = windows.fixed, (_signless(standard(array, format)) for array in arrays)
-    if image.size == 0:
+    if image.size == 0 or (window and plan_scatter.gradient(program, window, image, pooled, indices)):
         return
     if window is None or (
         _is_binning(windows) and plan_gradients.beats_strips(PoolPass.BACKWARD, windows, image, pooled)

@@ -7,7 +7,7 @@ from numba_gems.core.dtypes import compute_type, is_float
 from numba_gems.core.params import INT32_MAX, ceil_div
 from numba_gems.core.program import Program
 
-from . import plan_gradients, plan_reductions, plan_strips
+from . import plan_gradients, plan_reductions, plan_sliding, plan_strips
 from .kernels.divisor import AvgDivisor, in_accumulator_type
 from .kernels.results import Reduction
 from .kernels.strip_layout import PoolPass
@@ -45,6 +45,8 @@ def _suits_strips(direction: PoolPass, windows: Windows, image: Array, pooled: A
 
 def launch(program: Program, direction: PoolPass, windows: Windows, image: Array, pooled: Array) -> None:
     """For standard images, and a result that is not empty."""
+    if plan_sliding.means(program, direction, _mean(windows, image, pooled), windows, image, pooled):
+        return
     if (
         windows.fixed
         and _suits_strips(direction, windows, image, pooled)

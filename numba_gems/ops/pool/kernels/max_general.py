@@ -10,6 +10,7 @@ from numba_gems.core.program import KernelFunction
 from numba_gems.core.window import RuntimeAxis
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import i64
+from numba_gems.device.declare import device_function
 from numba_gems.device.memory import registers
 from numba_gems.device.reduction import beats, compensate
 from numba_gems.device.threads import block_index, thread_index
@@ -59,17 +60,14 @@ def max_pool_general(config: MaxPoolConfig) -> KernelFunction:
     return kernel
 
 
-def max_pool_backward_general(config: MaxPoolConfig) -> KernelFunction:
+def gradient_gatherer(config: MaxPoolConfig) -> device_function:
     value_type, is_float = compute_type(config.dtype), "float" in config.dtype
 
-    @cuda.jit
-    def kernel(
-        image: Strided, pooled: Strided, indices: Strided, space: IndexSpace, axes: tuple[RuntimeAxis, ...]
+    @device_function
+    def gather(
+        index: int, image: Strided, pooled: Strided, indices: Strided, space: IndexSpace, axes: tuple[RuntimeAxis, ...]
     ) -> None:
         """Each element gathers from the windows that chose it, so the sum has one order and needs no atomics."""
-        index = i64(block_index()) * THREADS + thread_index()
-        if index >= space.total:
-            return
         batch, channel, z, y, x = coordinates(index, space)
         depth, height, width = axes
         front, back = windows_reaching(z, depth)
@@ -90,5 +88,19 @@ def max_pool_backward_general(config: MaxPoolConfig) -> KernelFunction:
                         if is_float:
                             compensate(total, total + 1, 1)
         element(image, batch, channel, z, y, x)[0] = total[0] if is_float else total[1]
+
+    return gather
+
+
+def max_pool_backward_general(config: MaxPoolConfig) -> KernelFunction:
+    gather = gradient_gatherer(config)
+
+    @cuda.jit
+    def kernel(
+        image: Strided, pooled: Strided, indices: Strided, space: IndexSpace, axes: tuple[RuntimeAxis, ...]
+    ) -> None:
+        index = i64(block_index()) * THREADS + thread_index()
+        if index < space.total:
+            gather(index, image, pooled, indices, space, axes)
 
     return kernel

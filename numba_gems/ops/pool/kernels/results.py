@@ -32,7 +32,7 @@ class Reduction(NamedTuple):
 
 
 @functools.cache
-def _rounder(source: str, target: str) -> Assembly:
+def rounder(source: str, target: str) -> Assembly:
     limits = np.iinfo(target)
     word, letter = (64, "l") if limits.bits == 64 else (32, "r")
 
@@ -53,7 +53,7 @@ def _rounder(source: str, target: str) -> Assembly:
 def finisher(reduction: Reduction, count: int) -> device_function:
     finds_max, quotient_type = reduction.finds_max, reduction.quotient_type or "float32"
     rounds, zero = bool(reduction.rounded_type), np.dtype(quotient_type).type(0)
-    rounded = _rounder(quotient_type, reduction.rounded_type or "int32")
+    rounded = rounder(quotient_type, reduction.rounded_type or "int32")
 
     @device_function
     def finish(results: Registers, totals: Registers, taps: int, override: float) -> None:

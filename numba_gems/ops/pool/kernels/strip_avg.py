@@ -10,7 +10,7 @@ from numba_gems.device.declare import device_function, ptx
 from numba_gems.device.memory import move, registers
 from numba_gems.device.windows import Plane, at
 
-from .divisor import AvgDivisor
+from .divisor import AvgDivisor, rough_reciprocal
 from .strip_backward import cell_storer, clamp, ones_if_inside
 from .strip_layout import StripConfig, StripGeometry
 
@@ -18,11 +18,6 @@ from .strip_layout import StripConfig, StripGeometry
 @ptx("div.approx.f32 $result, $value, $count;", pure=True, result="f", value="f", count="f")
 def _roughly_divided(value: float, count: float) -> float:
     return value / count
-
-
-@ptx("rcp.approx.ftz.f32 $result, $count;", pure=True, result="f", count="f")
-def _rough_reciprocal(count: float) -> float:
-    return 1 / count
 
 
 @device_function
@@ -125,7 +120,7 @@ def average_backward_strip(config: StripConfig) -> device_function:
     cell_values, minus_zero = depth * layer_values, np.dtype(accumulator_type).type(-0.0)
 
     zero, one = map(np.dtype(accumulator_type).type, (0, 1))
-    reciprocal = _rough_reciprocal if accumulator_type == "float32" else device_function(lambda count: 1 / count)
+    reciprocal = rough_reciprocal if accumulator_type == "float32" else device_function(lambda count: 1 / count)
     layer_windows = rows * columns
 
     @device_function
