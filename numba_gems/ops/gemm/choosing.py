@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Feature, Gpu
@@ -16,7 +16,11 @@ from numba_gems.core.program import Candidate, Program
 from . import costs, im2col, operands, split_k, tiled, wgmma
 from .copies import Copies
 from .epilogue import Epilogue
-from .problem import Gemm, GemmConfig, Tile
+from .problem import Gemm, GemmConfig, SmallTile, ThinTile, Tile
+from .small import SmallGemm
+from .thin import ThinGemm
+
+_THIN_CANDIDATES = 4  # of the many that differ only a little
 
 
 class Limits(NamedTuple):
@@ -63,6 +67,10 @@ def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int
     return {ceil_div(steps, ceil_div(steps, min(count, most or count))) for count in wanted if count}
 
 
+def _partial_bytes(gemm: Gemm, shape: tuple[int, ...], splits: int) -> int:
+    return 256 + math.prod(split_k.partial_shape(shape, splits)) * DTYPES[gemm.accumulator_type].itemsize
+
+
 def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, for_tma: bool) -> Iterator[Candidate]:
     like = limits.like
     if like and (swapped, for_tma) != (like.swapped, like.loop == "wgmma"):
@@ -78,13 +86,29 @@ def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, for_tma: bool)
         tiles = loop.tiles() if loop else tiled.tiles(gpu, gemm)
         for tile in _worthwhile([tile for tile in tiles if not like or tile == like.tile], estimator.shape):
             for count in _splits(estimator, tile, limits.splits):
-                partials = math.prod(split_k.partial_shape(estimator.shape, count)) * wgmma.has_partials(loop, count)
-                workspace = copied + (partials and 256 + partials * DTYPES[gemm.accumulator_type].itemsize)
+                workspace = copied + _partial_bytes(gemm, estimator.shape, count) * wgmma.has_partials(loop, count)
                 yield Candidate(
                     copy_us + estimator.microseconds(tile, count), GemmConfig(tile, swapped, kinds, count), workspace
                 )
         if for_tma:
             return
+
+
+def _narrow_options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits) -> Iterator[Candidate]:
+    """Of the thin and the small-matrix kernels. They take any alignment, so they need no copy but a cast."""
+    kinds, trial = next(_copy_choices(gemm, limits.pad, for_tma=False)), Program(gpu, 0)
+    ready = operands.with_copies(Copies(trial, plans_only=True), gemm, kinds)
+    copied = trial.workspace_bytes
+    copy_us = costs.copy_us(gpu, copied) if copied else 0
+    if small := SmallGemm.of(gpu, ready):
+        for tile in small.options():
+            yield Candidate(copy_us + small.microseconds(tile), GemmConfig(tile, swapped, kinds, 1), copied)
+    if thin := ThinGemm.of(gpu, ready):
+        timed = sorted((thin.microseconds(*option), *option) for option in thin.options(limits.splits))
+        unsplit = [option for option in timed if option[2] == 1][:1]  # for calls with no room for partial sums
+        for time, thin_tile, splits in dict.fromkeys(timed[:_THIN_CANDIDATES] + unsplit):
+            workspace = copied + _partial_bytes(gemm, gemm.shape, splits) * (splits > 1)
+            yield Candidate(copy_us + time, GemmConfig(thin_tile, swapped, kinds, splits), workspace)
 
 
 def _unfolding_options(gpu: Gpu, gemm: Gemm, limits: Limits, by_planes: bool) -> Iterator[Candidate]:
@@ -110,12 +134,15 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
         return _cheapest_first(option for way in ways for option in _unfolding_options(gpu, gemm, limits, way))
     has_tma = gpu.has(Feature.WGMMA) and (gemm.dtype.itemsize == 2 or gemm.tf32)
     may_swap = merged(gemm.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
-    return _cheapest_first(
+    options = [
         option
         for for_tma in (False, True)[: 1 + has_tma]
         for swapped in (False, True)[: 1 + (may_swap or (for_tma and gemm.has_patches))]
         for option in _options(gpu, gemm.swapped() if swapped else gemm, swapped, limits, for_tma)
-    )
+    ]
+    if not gemm.has_patches:
+        options += [*_narrow_options(gpu, gemm, False, limits), *_narrow_options(gpu, gemm.swapped(), True, limits)]
+    return _cheapest_first(options)
 
 
 def ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
@@ -139,7 +166,11 @@ def _launch_loop(program: Program, gemm: Gemm, config: GemmConfig) -> None:
         shape = split_k.partial_shape(loop.shape if loop else gemm.shape, config.splits)
         partials = program.scratch(shape, DTYPES[gemm.accumulator_type])
         gemm = replace(gemm, epilogue=Epilogue(split_k.as_matrix(partials)))
-    if loop:
+    if isinstance(config.tile, SmallTile):
+        cast(SmallGemm, SmallGemm.of(program.gpu, gemm)).launch(program, config.tile)
+    elif isinstance(config.tile, ThinTile):
+        cast(ThinGemm, ThinGemm.of(program.gpu, gemm)).launch(program, config.tile, config.splits)
+    elif loop:
         replace(loop, gemm=gemm).launch(program, config.tile, config.splits)
     else:
         tiled.launch(program, gemm, config.tile, config.splits)

@@ -78,6 +78,11 @@ def unfold_us(gpu: Gpu, stored_bytes: int, image_bytes: int, itemsize: int) -> f
     return _UNFOLD_LAUNCH_US + memory_us(gpu, stores + _UNFOLD_BYTES_PER_IMAGE_BYTE * image_bytes)
 
 
+def moved_bytes(gemm: Gemm) -> int:
+    stored = [*gemm.operands, gemm.epilogue.out, *(term for term, _ in gemm.epilogue.terms)]
+    return sum(matrix.array.size * matrix.itemsize for matrix in stored)
+
+
 def _straddling(operand: Operand) -> float:
     """0 if the lines of `operand` begin on cache lines, a half if on sectors, and else 1."""
     array = operand.array
@@ -100,8 +105,7 @@ class Estimator:
         self.gpu, self.gemm, self.loop = gpu, gemm, loop
         self.shape = loop.shape if loop else gemm.shape[:3]
         self.itemsize, epilogue = gemm.dtype.itemsize, gemm.epilogue
-        stored = [*gemm.operands, epilogue.out, *(term for term, _ in epilogue.terms)]
-        self.bytes = sum(m.array.size * m.itemsize for m in stored)
+        self.bytes = moved_bytes(gemm)
         self.k_major = list(map(is_k_major, gemm.operands))
         self.vectors = [(f if is_k_major(f) else f.transposed()).vector(partial=True) for f in gemm.operands]
         self.are_patches = [isinstance(operand, Patches) for operand in gemm.operands]

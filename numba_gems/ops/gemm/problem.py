@@ -89,11 +89,47 @@ class Tile(NamedTuple):
         return described + " alternating" * self.pingpong + " paired" * (self.cluster > 1)
 
 
+class ThinTile(NamedTuple):
+    """What one thread of the thin kernel computes at a time."""
+
+    m: int
+    n: int
+    chunk: int  # adjacent values of K
+    chunks: int
+    k_threads: int  # that share the tile
+    k_major: bool  # whether those are adjacent threads
+
+    @property
+    def loop(self) -> str:
+        return "thin"
+
+    def __str__(self) -> str:
+        shared = f" over {self.k_threads}{' adjacent' * self.k_major} threads" * (self.k_threads > 1)
+        return f"thin {self.m}x{self.n}x{self.chunk} times {self.chunks}{shared}"
+
+
+class SmallTile(NamedTuple):
+    """What one thread of the small-matrix kernel computes, or with mma.sync one warp, and a block's share."""
+
+    uses_mma: bool
+    m: int
+    n: int
+    matrices: int
+    rows: int
+
+    @property
+    def loop(self) -> str:
+        return "small"
+
+    def __str__(self) -> str:
+        return f"small {'mma' if self.uses_mma else 'fma'} {self.m}x{self.n} of {self.matrices}x{self.rows} rows"
+
+
 @dataclass(frozen=True)
 class GemmConfig:
     """Its `str` names it in the tuning file."""
 
-    tile: Tile
+    tile: Tile | ThinTile | SmallTile
     swapped: bool  # computes the transposed GEMM
     copies: tuple[str, str]  # see `operands`
     splits: int  # of K
@@ -106,8 +142,8 @@ class GemmConfig:
 
     @property
     def kind(self) -> tuple[object, ...]:
-        tile = self.tile
-        return self.loop, self.swapped, self.by_planes, self.copies, self.splits > 1, tile.pingpong, tile.cluster
+        schedule = (self.tile.pingpong, self.tile.cluster) if isinstance(self.tile, Tile) else ()
+        return self.loop, self.swapped, self.by_planes, self.copies, self.splits > 1, *schedule
 
     def __str__(self) -> str:
         copies = "".join(

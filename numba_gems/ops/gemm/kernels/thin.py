@@ -1,0 +1,164 @@
+"""The kernel for GEMMs with a short M, N or K, such as dot, matrix-vector and outer products.
+
+There is little to reuse, so each thread loads its operands straight into registers and keeps a small tile of
+accumulators. Several threads of a block may share a tile's K, and then add their accumulators pairwise.
+"""
+
+from typing import NamedTuple
+
+from numba_gems.core.matrix import View
+from numba_gems.core.params import FastDivmod, Pointer, Registers
+from numba_gems.core.program import KernelFunction
+from numba_gems.device import cuda
+from numba_gems.device.arithmetic import divide, i32, inside, unrolled
+from numba_gems.device.declare import device_function
+from numba_gems.device.dependent_launch import griddep_wait
+from numba_gems.device.memory import load_if, registers, shared_memory
+from numba_gems.device.reduction import compensate
+from numba_gems.device.threads import block_index, sync_block, thread_index
+from numba_gems.device.views import offset_of
+
+from .epilogue import EpilogueConfig, EpilogueParams, epilogue_steps
+
+THREADS = 256
+
+
+class Fragment(NamedTuple):
+    """A thread's rows of one operand. They come in runs, spread out so that neighbouring threads get adjacent runs."""
+
+    rows: int
+    run: int
+    row_vector: int  # the rows that one load takes
+    k_vector: int  # or its values of K
+
+
+class ThinConfig(NamedTuple):
+    dtype: str
+    left: Fragment
+    right: Fragment
+    chunk: int  # adjacent values of K that go to one thread
+    chunks: int  # that a thread has in flight
+    epilogue: EpilogueConfig
+    compensates: bool
+
+
+class ThinGrid(NamedTuple):
+    """Tiles are numbered by matrix, row and column. Blocks are numbered by split, and then by their tiles."""
+
+    batches: int
+    m: int
+    n: int
+    k: int
+    down: FastDivmod  # tiles
+    across: FastDivmod
+    blocks: FastDivmod  # of one split
+    split_k: int  # the K of one split
+    k_threads: FastDivmod  # that share a tile
+    k_distance: FastDivmod  # between two of them, in threads
+    block_tiles: int
+
+
+def _loader(fragment: Fragment, chunk: int) -> tuple[device_function, ...]:
+    rows, run, row_vector, k_vector = fragment
+
+    @device_function
+    def row_of(tile: int, tiles: FastDivmod, i: int) -> int:
+        return (tile + i // run * tiles.value) * run + i % run
+
+    @device_function
+    def locate(offsets: Registers, view: View, batch: int, tile: int, tiles: FastDivmod, size: int) -> None:
+        """A row beyond the operand reads its last one instead."""
+        for i in unrolled(rows // row_vector):
+            row = min(row_of(tile, tiles, i * row_vector), size - row_vector)
+            offsets[i] = offset_of(view.batch, batch) + offset_of(view.rows, row)
+
+    @device_function
+    def index_of(row: int, k: int) -> int:
+        return k * rows + row if row_vector > 1 else row * chunk + k
+
+    vector = row_vector * k_vector
+
+    @device_function
+    def load(values: Registers, view: View, offsets: Registers, first: int, is_real: bool) -> None:
+        step = 1 if k_vector > 1 else view.columns.steps[0]
+        for j in unrolled(chunk // k_vector):
+            column = view.data + first * step + j * k_vector * step
+            for i in unrolled(rows // row_vector):
+                load_if(values + index_of(i * row_vector, j * k_vector), column + offsets[i], vector, is_real)
+
+    return row_of, locate, index_of, load
+
+
+@device_function
+def _add_pairwise(acc: Registers, count: int, shared: Pointer, grid: ThinGrid, member: int) -> None:
+    """Into the accumulators of each tile's first thread. The whole block must call it."""
+    own, half = shared + thread_index(), grid.k_threads.value >> 1
+    while half > 0:
+        if inside(member - half, half):
+            for i in unrolled(count):
+                own[i * THREADS] = acc[i]
+        sync_block()
+        if member < half:
+            for i in unrolled(count):
+                acc[i] += own[i * THREADS + half * grid.k_distance.value]
+        half >>= 1
+
+
+def gemm_thin(config: ThinConfig) -> KernelFunction:
+    dtype, _, _, chunk, chunks, epilogue, compensates = config
+    row_of, locate_left, left_index, load_left = _loader(config.left, chunk)
+    column_of, locate_right, right_index, load_right = _loader(config.right, chunk)
+    fetch_terms, finish = epilogue_steps(epilogue)
+    tile_m, tile_n = config.left.rows, config.right.rows
+    vector, accumulator_type = epilogue.vector, epilogue.accumulator_type
+    count, left_count, right_count = tile_m * tile_n, chunks * chunk * tile_m, chunks * chunk * tile_n
+
+    @device_function
+    def store(acc: Registers, output: EpilogueParams, grid: ThinGrid, matrix: int, row: int, column: int) -> None:
+        extra = registers(count, accumulator_type)
+        for is_storing in unrolled(2):
+            for each in unrolled(count // vector):
+                first = each * vector
+                top, left = row_of(row, grid.down, first // tile_n), column_of(column, grid.across, first % tile_n)
+                if is_storing:
+                    finish(acc + first, extra + first, output, matrix, top, left)
+                else:
+                    fetch_terms(extra + first, output, matrix, top, left)
+
+    @cuda.jit
+    def kernel(left: View, right: View, output: EpilogueParams, grid: ThinGrid) -> None:
+        split, block = divide(block_index(), grid.blocks)
+        rest, inner = divide(thread_index(), grid.k_distance)
+        outer, member = divide(rest, grid.k_threads)
+        rest, column = divide(block * grid.block_tiles + outer + inner, grid.across)
+        batch, row = divide(rest, grid.down)
+        left_offsets, right_offsets = registers(tile_m, "int64"), registers(tile_n, "int64")
+        locate_left(left_offsets, left, batch, row, grid.down, grid.m)
+        locate_right(right_offsets, right, batch, column, grid.across, grid.n)
+
+        a, b = registers(left_count, dtype), registers(right_count, dtype)
+        acc, totals = registers(count, accumulator_type), registers(count, accumulator_type)
+        for i in unrolled(count):
+            acc[i] = totals[i] = 0
+        exists, stride = batch < grid.batches, grid.k_threads.value * chunk
+        stop = min((split + 1) * grid.split_k, grid.k) if exists else i32(0)
+        griddep_wait()
+        for first in range(split * grid.split_k + member * chunk, stop, chunks * stride):
+            for turn in unrolled(chunks):
+                at = first + turn * stride
+                load_left(a + turn * chunk * tile_m, left, left_offsets, at, at < stop)
+                load_right(b + turn * chunk * tile_n, right, right_offsets, at, at < stop)
+            for k in unrolled(chunks * chunk):
+                own_a, own_b = a + k // chunk * chunk * tile_m, b + k // chunk * chunk * tile_n
+                for i in unrolled(count):
+                    acc[i] += own_a[left_index(i // tile_n, k % chunk)] * own_b[right_index(i % tile_n, k % chunk)]
+            if compensates:
+                compensate(totals, acc, count)
+        for i in unrolled(count if compensates else 0):
+            acc[i] += totals[i]
+
+        _add_pairwise(acc, count, shared_memory(accumulator_type), grid, member)
+        if exists & (member == 0):
+            store(acc, output, grid, split * grid.batches + batch, row, column)
+
+    return kernel

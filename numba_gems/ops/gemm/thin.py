@@ -1,0 +1,252 @@
+"""Plans the kernel for GEMMs with a short M, N or K, and estimates its time."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.gpu import Gpu
+from numba_gems.core.matrix import Index, Matrix, merged
+from numba_gems.core.params import ceil_div, fast_divmod, round_up
+from numba_gems.core.program import Kernel, Program
+
+from . import costs
+from .kernels.thin import THREADS, Fragment, ThinConfig, ThinGrid, gemm_thin
+from .operands import is_k_major
+from .problem import Gemm, ThinTile
+
+_SHORT_MN, _SHORT_K = 8, 16
+_ACCUMULATOR_WORDS, _LOAD_WORDS = 32, 48  # registers of a thread
+_OTHER_WORDS = 24
+_MOST_CHUNKS = 16
+_MOST_TILES = 2**30
+_PLAIN_SUM_SHARE = 1 / 256  # of `Gemm.longest_sum`; compensating costs this kernel so little that it begins early
+
+
+class Rates(NamedTuple):
+    """The constants of the estimate."""
+
+    launch_us: float = 1.1
+    thread_instructions: float = 120
+    load_instructions: float = 7
+    store_instructions: float = 12
+    reduction_cycles: float = 60  # of one pairwise round
+    instructions_per_cycle: float = 3  # of warps, on one multiprocessor
+    load_cycles_per_line: float = 1
+    store_cycles_per_sector: float = 1
+    l2_bytes_per_cycle: float = 35
+    latency_cycles: float = 900
+    burst_bytes: float = 16  # what each separate run of a block's reads costs the memory on top of its length
+    memory_share: float = 0.92  # of `costs.memory_us`
+    split_us: float = 1.7
+    split_us_per_doubling: float = 0.1
+
+
+RATES = Rates()
+_LINE_BYTES, _SECTOR_BYTES = 128, 32
+
+
+def _footprint(axes: list[tuple[float, int]], width: int, unit: int) -> tuple[float, float]:
+    """The number and the length of the runs that accesses of `width` bytes touch, in whole `unit`s.
+
+    `axes` are counts of accesses, with their distance in bytes.
+    """
+    runs, length = 1.0, float(width)
+    for count, distance in sorted(axes, key=lambda axis: axis[1]):
+        if distance <= max(length, unit):
+            length += (count - 1) * distance
+        else:
+            runs *= count
+    return runs, math.ceil(length / unit) * unit
+
+
+def _stride(index: Index, itemsize: int) -> int:
+    return abs(merged(index)[-1][1]) * itemsize
+
+
+class _Access(NamedTuple):
+    """What the planner needs of an operand or of the result."""
+
+    strides: tuple[int, ...]  # in bytes: of the batch, the rows and the columns
+    row_vector: int
+    column_vector: int
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "_Access":
+        strides = tuple(_stride(index, matrix.itemsize) for index in matrix.indices)
+        return cls(strides, matrix.transposed().vector(), matrix.vector())
+
+
+@dataclass(frozen=True)
+class ThinGemm:
+    gpu: Gpu
+    gemm: Gemm
+    left: Matrix
+    right: Matrix
+
+    @classmethod
+    def of(cls, gpu: Gpu, gemm: Gemm) -> "ThinGemm | None":
+        left, right = gemm.operands
+        if not (isinstance(left, Matrix) and isinstance(right, Matrix)):
+            return None
+        is_thin = min(left.shape[1], right.shape[1]) <= _SHORT_MN or left.shape[2] <= _SHORT_K
+        has_one_k_axis = len(merged(left.columns)) == len(merged(right.columns)) == 1
+        return cls(gpu, gemm, left, right) if is_thin and has_one_k_axis else None
+
+    @cached_property
+    def shape(self) -> tuple[int, int, int, int]:
+        """From the operands, since split-K gives the result another."""
+        return *self.left.shape[:2], *self.right.shape[1:]
+
+    @cached_property
+    def _accesses(self) -> tuple[_Access, ...]:
+        return tuple(map(_Access.of, (self.left, self.right, self.gemm.epilogue.out)))
+
+    @cached_property
+    def _store_vector(self) -> int:
+        """With a long K the stores hardly count, and adjacent columns would only scatter the loads."""
+        _, _, n, k = self.shape
+        return math.gcd(self.gemm.epilogue.vector(8), n) if k <= _SHORT_K or not is_k_major(self.right) else 1
+
+    @cached_property
+    def _accumulator_words(self) -> int:
+        return DTYPES[self.gemm.accumulator_type].itemsize // 4
+
+    @cached_property
+    def _bytes(self) -> int:
+        return costs.moved_bytes(self.gemm)
+
+    def _fragments(self, m: int, n: int, chunk: int) -> list[Fragment]:
+        found = []
+        for access, rows, store_vector in zip(self._accesses, (m, n), (1, self._store_vector), strict=False):
+            row_vector = math.gcd(access.row_vector, rows)
+            k_vector = math.gcd(access.column_vector, chunk) if row_vector == 1 else 1
+            found.append(Fragment(rows, max(row_vector, math.gcd(store_vector, rows)), row_vector, k_vector))
+        return found
+
+    def _load_words(self, m: int, n: int, chunk: int) -> int:
+        """The registers that one chunk's loads fill."""
+        vectors = ((each.rows, each.row_vector * each.k_vector) for each in self._fragments(m, n, chunk))
+        return sum(rows * chunk // vector * ceil_div(vector * self.left.itemsize, 4) for rows, vector in vectors)
+
+    def _shapes(self) -> Iterator[tuple[int, int, int]]:
+        """A thread's M, N and chunk. A short side is taken whole, so that the other operand is read once."""
+        most = _ACCUMULATOR_WORDS // self._accumulator_words
+        sizes = []
+        for size, widths in zip(self.shape[1:3], ((4, 8), (1, 2, 4, 8)), strict=True):
+            whole = size if size <= 4 else round_up(size, 2)
+            sizes.append(widths if size > _SHORT_MN else (whole,) if size <= 4 else (whole, whole // 2))
+        for m, n in itertools.product(*sizes):
+            chunk = max(access.column_vector for access in self._accesses[:2])
+            while chunk > 1 and self._load_words(m, n, chunk) > _LOAD_WORDS:
+                chunk //= 2
+            if m * n <= most and math.prod(self._tile_counts(m, n)) <= _MOST_TILES:
+                yield m, n, chunk
+
+    def _tile_counts(self, m: int, n: int) -> tuple[int, int, int]:
+        return self.shape[0], ceil_div(self.shape[1], m), ceil_div(self.shape[2], n)
+
+    def _blocks(self, tile: ThinTile) -> int:
+        """Of one split."""
+        return ceil_div(math.prod(self._tile_counts(tile.m, tile.n)) * tile.k_threads, THREADS)
+
+    def _steps(self, tile: ThinTile) -> int:
+        return ceil_div(self.shape[3], tile.chunk * tile.chunks * tile.k_threads)
+
+    def _blocks_at_once(self, tile: ThinTile) -> int:
+        words = tile.m * tile.n * self._accumulator_words + tile.chunks * self._load_words(tile.m, tile.n, tile.chunk)
+        return max(2, min(6, 65536 // (THREADS * round_up(words + _OTHER_WORDS + 2 * (tile.m + tile.n), 8))))
+
+    def options(self, most_splits: int | None) -> Iterator[tuple[ThinTile, int]]:
+        """Tiles with their numbers of splits. Adjacent threads follow the larger operand's contiguous axis."""
+        if self.shape[1] > self.shape[2] and self.shape[3] > _SHORT_K:
+            return  # the transposed GEMM does the same work
+        k_major = is_k_major(max(self.right, self.left, key=lambda operand: operand.array.size))
+        for m, n, chunk in self._shapes():
+            chunks_in_k = self.shape[3] // chunk
+            in_flight = min(_MOST_CHUNKS, 1 << (_LOAD_WORDS // self._load_words(m, n, chunk) or 1).bit_length() - 1)
+            for k_threads in (1 << power for power in range(THREADS.bit_length()) if 1 << power < 2 * chunks_in_k):
+                own = ceil_div(chunks_in_k, k_threads)
+                chunks = min(in_flight, own if own <= 4 else 1 << (own - 1).bit_length())
+                tile = ThinTile(m, n, chunk, chunks, k_threads, k_major and k_threads > 1)
+                steps, slots = self._steps(tile), self.gpu.multiprocessors * self._blocks_at_once(tile)
+                wanted = {1, slots // self._blocks(tile), slots // 2 // self._blocks(tile)} - {0}
+                for splits in {ceil_div(steps, ceil_div(steps, min(n, most_splits or n))) for n in wanted}:
+                    yield tile, splits
+
+    def _spread(self, tile: ThinTile, threads: int) -> tuple[float, ...]:
+        """Over how many matrices, tile rows, tile columns and chunks of K some adjacent threads reach."""
+        batches, down, across = self._tile_counts(tile.m, tile.n)
+        members = min(threads, tile.k_threads) if tile.k_major else max(1, threads * tile.k_threads // THREADS)
+        tiles = threads // members
+        rows = max(1, tiles / across)
+        return min(batches, max(1, rows / down)), min(rows, down), min(tiles, across), members
+
+    def microseconds(self, tile: ThinTile, splits: int) -> float:
+        """The slowest of issuing instructions, the L1 and L2 caches, the loads' latency and the memory."""
+        rates, itemsize, count, k = RATES, self.left.itemsize, tile.m * tile.n, tile.chunk * tile.chunks
+        fragments, steps = self._fragments(tile.m, tile.n, tile.chunk), ceil_div(self._steps(tile), splits)
+        warp, block = self._spread(tile, 32), self._spread(tile, THREADS)
+        loads = lines = l2_bytes = bursts = 0.0
+        for side, (rows, run, row_vector, k_vector) in enumerate(fragments):
+            (batch, row, column), width = self._accesses[side].strides, row_vector * k_vector * itemsize
+            own = rows * k * itemsize // width
+            axes = [(warp[0], batch), (warp[1 + side], run * row), (warp[3], tile.chunk * column)]
+            loads, lines = loads + own, lines + own * math.prod(_footprint(axes, width, _LINE_BYTES)) / _LINE_BYTES
+            axes = [(block[0], batch), (block[1 + side] * run, row), (min(block[3] * k, self.shape[3]), column)]
+            runs, length = _footprint(axes, itemsize, _SECTOR_BYTES)
+            l2_bytes, bursts = l2_bytes + rows // run * runs * length, bursts + rows // run * runs
+
+        epilogue, (batch, row, column) = self.gemm.epilogue, self._accesses[2].strides
+        vector = math.gcd(self._store_vector, tile.n)
+        stores = count // vector * (1 + len(epilogue.terms)) / (1 if tile.k_major else min(tile.k_threads, 8))
+        axes = [(warp[0], batch), (warp[1], fragments[0].run * row), (warp[2], fragments[1].run * column)]
+        sectors = math.prod(_footprint(axes, vector * epilogue.out.itemsize, _SECTOR_BYTES)) / _SECTOR_BYTES
+        rounds = tile.k_threads.bit_length() - 1
+        arithmetic = k * (count * self._accumulator_words**2 + (tile.m + tile.n) * (itemsize == 2))
+        instructions = rates.thread_instructions + steps * (loads * rates.load_instructions + arithmetic)
+        instructions += stores * rates.store_instructions + count * 2 + rounds * (8 + 3 * count * tile.k_major)
+        l1_cycles = steps * lines * rates.load_cycles_per_line + stores * sectors * rates.store_cycles_per_sector
+
+        blocks = self._blocks(tile) * splits
+        each = ceil_div(blocks, self.gpu.multiprocessors)
+        alone = steps * rates.latency_cycles + rounds * rates.reduction_cycles + instructions
+        cycles = costs.soft_max(
+            each * THREADS / 32 * instructions / rates.instructions_per_cycle,
+            each * THREADS / 32 * l1_cycles,
+            each * steps * l2_bytes / rates.l2_bytes_per_cycle,
+            max(1, each / self._blocks_at_once(tile)) * alone,
+        )
+        wasted = self._bytes * rates.burst_bytes * bursts / l2_bytes
+        memory_us = rates.memory_share * costs.memory_us(self.gpu, self._bytes + wasted)
+        time = rates.launch_us + costs.soft_max(cycles / costs.CYCLES_PER_US, memory_us)
+        if splits > 1:
+            partial_bytes = 2 * splits * math.prod(self.shape[:3]) * 4 * self._accumulator_words
+            time += rates.split_us + rates.split_us_per_doubling * math.log2(splits)
+            time += costs.memory_us(self.gpu, partial_bytes)
+        return time
+
+    def launch(self, program: Program, tile: ThinTile, splits: int) -> None:
+        gemm, (left, right) = self.gemm, self._fragments(tile.m, tile.n, tile.chunk)
+        terms = ceil_div(self._steps(tile), splits) * tile.chunk * tile.chunks
+        compensates = terms > _PLAIN_SUM_SHARE * gemm.longest_sum
+        epilogue = gemm.epilogue.config(gemm.accumulator_type, math.gcd(self._store_vector, tile.n))
+        config = ThinConfig(gemm.dtype.name, left, right, tile.chunk, tile.chunks, epilogue, compensates)
+        (_, down, across), blocks = self._tile_counts(tile.m, tile.n), self._blocks(tile)
+        block_tiles = THREADS // tile.k_threads
+        grid = ThinGrid(
+            *self.shape,
+            down=fast_divmod(down),
+            across=fast_divmod(across),
+            blocks=fast_divmod(blocks),
+            split_k=min(terms * tile.k_threads, self.shape[3]),
+            k_threads=fast_divmod(tile.k_threads),
+            k_distance=fast_divmod(1 if tile.k_major else block_tiles),
+            block_tiles=block_tiles,
+        )
+        shared_bytes = THREADS * tile.m * tile.n * 4 * self._accumulator_words * (tile.k_threads > 1)
+        arguments = self.left.view, self.right.view, gemm.epilogue.params(gemm.accumulator_type), grid
+        program.launch(Kernel(gemm_thin, config, THREADS, 1), blocks * splits, *arguments, shared_bytes=shared_bytes)

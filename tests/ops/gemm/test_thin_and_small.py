@@ -1,0 +1,113 @@
+"""The kernels for thin GEMMs and for batches of small matrices, against the specification."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import numba_gems as ng
+from tests import oracle
+from tests.backends import assert_equal, assert_gaps_untouched, configs_of
+from tests.strategies import ACTIVATIONS, FLOATS, LAYOUTS, arranged, seeds, small_integers
+
+_LAYOUTS = ["contiguous", "channels_last", *LAYOUTS]  # for a batch, channels-last transposes each matrix
+operand_layouts, out_layouts = st.sampled_from([*_LAYOUTS, "broadcast"]), st.sampled_from(_LAYOUTS)
+short, side = st.integers(1, 8), st.sampled_from([3, 8, 1, 2, 4, 6, 9, 16, 17, 24])
+
+
+def shapes(*sizes):
+    """Of the batch, M, N and K."""
+    return st.tuples(*(st.sampled_from(size) if isinstance(size, list) else size for size in sizes))
+
+
+THIN = (
+    shapes([1, 3], short, [40, 1, 37], [264, 67, 20])
+    | shapes([1, 2], [40, 37], short, [72, 3, 33])
+    | shapes([1, 2], [20, 13], [24, 33], [1, 2, 5, 8])
+    | shapes([1], [1, 3], [1, 2], [4104, 2501])
+)
+SMALL = shapes([5, 2], side, side, side) | shapes([70], short, short, short) | shapes([1, 2], [200, 333], short, short)
+
+
+@st.composite
+def cases(draw, shapes):
+    (batch, m, n, k), dtype, seed = draw(shapes), draw(st.sampled_from(FLOATS)), draw(seeds)
+    addend = draw(st.sampled_from([(batch, m, n), (n,), (m, 1)]))
+    arrays = [
+        arranged(small_integers(seed + i, shape, dtype), draw(operand_layouts))
+        for i, shape in enumerate([addend, (batch, m, k), (batch, k, n)])
+    ]
+    options = {
+        "alpha": draw(st.sampled_from([1, -2])),
+        "beta": draw(st.sampled_from([0, 0.5])),
+        "activation": draw(st.sampled_from(ACTIVATIONS)),
+        "out_dtype": draw(st.sampled_from([None, None, *FLOATS])),
+    }
+    return arrays, options, draw(out_layouts)
+
+
+def configs_for(kernels, loop, function, *arrays, **options):
+    return [config for config in configs_of(kernels, function, *arrays, **options) if config.loop == loop]
+
+
+def check(kernels, loop, case, pick):
+    arrays, options, out_layout = case
+    expected = oracle.baddbmm(*arrays, **options)
+    options = options | {"out": arranged(np.full_like(expected, 99), out_layout)}
+    options["config"] = pick(configs_for(kernels, loop, ng.baddbmm, *arrays, **options))
+    assert kernels.explain(ng.baddbmm, *arrays, **options).kernels[0].name == f"gemm_{loop}"
+    result = kernels.call(ng.baddbmm, *arrays, **options)
+    assert_equal(result, expected)
+    assert_gaps_untouched(result)
+
+
+@given(cases(THIN), st.data())
+def test_thin_against_reference(kernels, case, data):
+    check(kernels, "thin", case, lambda configs: data.draw(st.sampled_from(configs)))
+
+
+@given(cases(SMALL), st.data())
+def test_small_against_reference(kernels, case, data):
+    (_, left, right), options, out_layout = case
+    if len(left) > 1 and right.strides[0] == 0:  # which would make it one tall matrix
+        case = (*case[0][:2], right.copy()), options, out_layout
+    check(kernels, "small", case, lambda configs: data.draw(st.sampled_from(configs)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sizes", "layouts"),
+    [
+        ("float16", (3, 49, 17, 32), ("contiguous", "channels_last")),
+        ("bfloat16", (5, 9, 23, 19), ("misaligned", "contiguous")),
+        ("float16", (2, 16, 8, 18), ("channels_last", "reversed")),
+    ],
+)
+def test_small_on_the_tensor_cores_keeps_a_nan_in_its_row(kernels, dtype, sizes, layouts):
+    batch, m, n, k = sizes
+    shapes = (n,), (batch, m, k), (batch, k, n)
+    arrays = [
+        arranged(small_integers(m, *pair), layout)
+        for *pair, layout in zip(shapes, [dtype] * 3, ("sliced", *layouts), strict=True)
+    ]
+    arrays[1][1, -1, -1] = np.nan
+    check(kernels, "small", (arrays, {}, "contiguous"), lambda configs: next(c for c in configs if c.tile.uses_mma))
+
+
+@pytest.mark.parametrize("split_k", [1, None])
+def test_a_long_dot_product_is_accurate_and_repeats(kernels, split_k):
+    length = 2**17 if kernels.name == "simulator" else 2**25
+    left, right = np.full(length, 0.1, np.float32), np.ones(length, np.float32)
+    plan = kernels.explain(ng.matmul, left, right, split_k=split_k)
+    assert [kernel.name for kernel in plan.kernels] == ["gemm_thin", "sum_parts"][: 1 if split_k else 2]
+    first, second = (kernels.call(ng.matmul, left, right, split_k=split_k) for _ in range(2))
+    assert first == second
+    np.testing.assert_allclose(first, length * np.float64(left[0]), 1e-6)
+
+
+@pytest.mark.parametrize("loop", ["thin", "small"])
+def test_a_convolution_of_single_pixels_with_both_terms(kernels, loop):
+    shapes = (2, 3, 9, 11), (5, 3, 1, 1), (5,), (2, 5, 9, 11)
+    *arrays, residual = (arranged(small_integers(0, shape, "float32"), "channels_last") for shape in shapes)
+    options = {"residual": residual, "beta": -2, "algorithm": "implicit_gemm"}
+    config = next(c for c in configs_of(kernels, ng.conv2d, *arrays, **options) if c.config.loop == loop)
+    assert_equal(kernels.call(ng.conv2d, *arrays, **options, config=config), oracle.conv2d(*arrays, **options))
