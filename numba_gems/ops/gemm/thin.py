@@ -20,7 +20,7 @@ from .problem import Gemm, ThinTile
 
 _SHORT_MN, _SHORT_K = 8, 16
 _ACCUMULATOR_WORDS, _LOAD_WORDS = 32, 48  # registers of a thread
-_OTHER_WORDS = 24
+_OTHER_WORDS = 32
 _MOST_CHUNKS = 16
 _MOST_TILES = 2**30
 _PLAIN_SUM_SHARE = 1 / 256  # of `Gemm.longest_sum`; compensating costs this kernel so little that it begins early
@@ -249,4 +249,4 @@ class ThinGemm:
         )
         shared_bytes = THREADS * tile.m * tile.n * 4 * self._accumulator_words * (tile.k_threads > 1)
         arguments = self.left.view, self.right.view, gemm.epilogue.params(gemm.accumulator_type), grid
-        program.launch(Kernel(gemm_thin, config, THREADS, 1), blocks * splits, *arguments, shared_bytes=shared_bytes)
+        program.launch(Kernel(gemm_thin, config, THREADS, 2), blocks * splits, *arguments, shared_bytes=shared_bytes)

@@ -190,13 +190,12 @@ def gemm_small(config: SmallConfig) -> KernelFunction:
             left_side = lefts + matrix * left.matrix_stride, left, tile_row, grid.down, size_m
             right_side = rights + matrix * right.matrix_stride, right, tile_column, grid.across, size_n
             multiply(acc, left_side, right_side, grid.k)
+            # Rows and columns beyond the matrix repeat its last ones, so they store the same bits in the same place.
             for i in unrolled(rows):
                 for j in unrolled(columns):
                     row, column = row_of(tile_row, grid.down, i), column_of(tile_column, grid.across, j)
                     at = matrix, min(row, size_m - 1), min(column, size_n - 1)
-                    value = finish(acc[index_of(i, j)], output, share, at)
-                    if (row < size_m) & (column < size_n):
-                        out[_offset(output.view, *at)] = value
+                    out[_offset(output.view, *at)] = finish(acc[index_of(i, j)], output, share, at)
         sync_block()
         store_out(output.view, share)
 

@@ -13,7 +13,7 @@ from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, inside, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.dependent_launch import griddep_wait
-from numba_gems.device.memory import load_if, registers, shared_memory
+from numba_gems.device.memory import load_if, pinned, registers, shared_memory, stepped
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, sync_block, thread_index
 from numba_gems.device.views import offset_of
@@ -79,12 +79,15 @@ def _loader(fragment: Fragment, chunk: int) -> tuple[device_function, ...]:
     vector = row_vector * k_vector
 
     @device_function
-    def load(values: Registers, view: View, offsets: Registers, first: int, is_real: bool) -> None:
-        step = 1 if k_vector > 1 else view.columns.steps[0]
-        for j in unrolled(chunk // k_vector):
-            column = view.data + first * step + j * k_vector * step
-            for i in unrolled(rows // row_vector):
-                load_if(values + index_of(i * row_vector, j * k_vector), column + offsets[i], vector, is_real)
+    def load(values: Registers, view: View, offsets: Registers, first: int) -> None:
+        """With `load_if`, because the compiler would delay a plain load until its use."""
+        step = view.columns.steps[0]
+        for i in unrolled(rows // row_vector):
+            row = pinned(view.data + offsets[i])
+            start = stepped(row, first) if k_vector > 1 else pinned(row + first * step)
+            for j in unrolled(chunk // k_vector):
+                source = start + j * k_vector if k_vector > 1 else start + j * step
+                load_if(values + index_of(i * row_vector, j * k_vector), source, vector, True)
 
     return row_of, locate, index_of, load
 
@@ -112,6 +115,12 @@ def gemm_thin(config: ThinConfig) -> KernelFunction:
     tile_m, tile_n = config.left.rows, config.right.rows
     vector, accumulator_type = epilogue.vector, epilogue.accumulator_type
     count, left_count, right_count = tile_m * tile_n, chunks * chunk * tile_m, chunks * chunk * tile_n
+
+    @device_function
+    def multiply(acc: Registers, a: Registers, b: Registers) -> None:
+        for k in unrolled(chunk):
+            for i in unrolled(count):
+                acc[i] += a[left_index(i // tile_n, k)] * b[right_index(i % tile_n, k)]
 
     @device_function
     def store(acc: Registers, output: EpilogueParams, grid: ThinGrid, matrix: int, row: int, column: int) -> None:
@@ -145,13 +154,12 @@ def gemm_thin(config: ThinConfig) -> KernelFunction:
         griddep_wait()
         for first in range(split * grid.split_k + member * chunk, stop, chunks * stride):
             for turn in unrolled(chunks):
-                at = first + turn * stride
-                load_left(a + turn * chunk * tile_m, left, left_offsets, at, at < stop)
-                load_right(b + turn * chunk * tile_n, right, right_offsets, at, at < stop)
-            for k in unrolled(chunks * chunk):
-                own_a, own_b = a + k // chunk * chunk * tile_m, b + k // chunk * chunk * tile_n
-                for i in unrolled(count):
-                    acc[i] += own_a[left_index(i // tile_n, k % chunk)] * own_b[right_index(i % tile_n, k % chunk)]
+                at = min(first + turn * stride, stop - chunk)
+                load_left(a + turn * chunk * tile_m, left, left_offsets, at)
+                load_right(b + turn * chunk * tile_n, right, right_offsets, at)
+            for turn in unrolled(chunks):
+                if first + turn * stride < stop:
+                    multiply(acc, a + turn * chunk * tile_m, b + turn * chunk * tile_n)
             if compensates:
                 compensate(totals, acc, count)
         for i in unrolled(count if compensates else 0):
