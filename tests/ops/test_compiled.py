@@ -19,6 +19,7 @@ from numba_gems import ops
 from numba_gems.api.plans import inspected
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import ARCHS, Gpu
+from numba_gems.ops.gemm.kernels.small_staging import AS_RUN
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
 from tools.replay.internals import sum_repeats
@@ -155,9 +156,9 @@ MOVING = {
     "long filter": call(ng.conv1d, empty(1, 1, 9000), empty(1, 1, 5000), algorithm="direct").reaches(
         "convolve_directly", compensates=True
     ),
-    "long product": call(ng.mm, empty(1, 2**20, dtype="float32"), empty(2**20, 1, dtype="float32"), split_k=1).reaches(
-        "gemm_tiled", compensates=True
-    ),
+    "long product": call(
+        ng.mm, empty(32, 2**20, dtype="float32"), empty(2**20, 32, dtype="float32"), split_k=1
+    ).reaches("gemm_tiled", compensates=True),
     "unpooling": call(ng.max_unpool2d, empty(8, 64, 56, 56), empty(8, 64, 56, 56, dtype="int64"), 2).reaches(
         "clear_flag pool_strips unpool_anywhere", direction__name="UNPOOL"
     ),
@@ -212,7 +213,7 @@ MULTIPLYING = {
         call(ng.conv2d, empty(64, 64, 56, 56), empty(64, 64, 3, 3), empty(64), 1, 1, algorithm="implicit_gemm"),
         "copy_padded {}",
     ),
-    "im2col": call(ng.conv3d, empty(2, 3, 9, 9, 9), empty(8, 3, 3, 3, 3), algorithm="im2col").reaches(
+    "im2col": call(ng.conv3d, empty(2, 3, 9, 9, 9), empty(24, 3, 3, 3, 3), algorithm="im2col").reaches(
         "unfold_windows gemm_tiled"
     ),
     "depthwise": call(
@@ -246,6 +247,19 @@ MULTIPLYING = {
     "product with a residual": on_tensor_cores(
         call(ng.baddbmm, *[empty(8, 512, 512)] * 3, activation="silu"), epilogue__activation="silu"
     ),
+    "dot product": call(ng.matmul, empty(2**24 + 1), empty(2**24 + 1)).reaches("gemm_thin sum_parts"),
+    "matrix times vectors": call(ng.linear, *(empty(n, 8192, dtype="float32") for n in (4, 8192))).reaches(
+        "gemm_thin", right__k_vector=4
+    ),
+    "outer product": call(ng.addmm, empty(4096), empty(4096, 1), empty(1, 4096)).reaches(
+        "gemm_thin", epilogue__vector=8
+    ),
+    "tiny matrices": call(ng.baddbmm, *[empty(10**6, 3, 3, dtype="float32")] * 3).reaches(
+        "gemm_small", out__vector=AS_RUN
+    ),
+    "small matrices": call(ng.bmm, empty(12288, 49, 32), empty(12288, 49, 32).mT).reaches(
+        "gemm_small", uses_mma={75: False, ...: True}, left__vector=8
+    ),
     "float32 product": call(ng.mm, *[empty(2048, 2048, dtype="float32")] * 2, activation="tanh").reaches(
         "gemm_tiled", loop="fma", left__is_async={75: False, ...: True}
     ),
@@ -257,7 +271,7 @@ MULTIPLYING = {
     ),
 }
 ACTIVATING = {
-    f"float64 {name}": call(ng.mm, *[empty(8, 8, dtype="float64")] * 2, activation=name).reaches(
+    f"float64 {name}": call(ng.mm, *[empty(96, 96, dtype="float64")] * 2, activation=name).reaches(
         "gemm_tiled", epilogue__activation=name, epilogue__accumulator_type="float64"
     )
     for name in ("gelu", "silu", "tanh", "hardswish")

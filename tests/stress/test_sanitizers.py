@@ -39,6 +39,9 @@ def calls():
         yield ng.addmm, (ones(137), ones(200, 1025), ones(1025, 137)), name
         yield ng.addmm, (ones(200, 136), ones(200, 128), ones(128, 136)), name
     yield ng.addmm, (ones(3000, 1024), ones(3000, 128), ones(128, 1024)), "64x128x64 in 64x128 alternating$"
+    yield ng.addmm, (ones(37), ones(3, 5000), ones(5000, 37)), "thin.*threads"
+    for name in ("small fma", "small mma"):
+        yield ng.baddbmm, (ones(13), ones(50, 17, 24), ones(50, 24, 13)), name
     image, weight, output = ones(2, 16, 9, 11), ones(24, 16, 3, 3), ones(2, 24, 9, 11)
     for name in (r"direct \d", "im2col", "implicit_gemm of patches, wgmma", "implicit_gemm of patches, mma"):
         yield ng.conv2d, (image, weight, ones(24), 1, 1), name

@@ -21,6 +21,7 @@ from .problem import Gemm, ThinTile
 _SHORT_MN, _SHORT_K = 8, 16
 _ACCUMULATOR_WORDS, _LOAD_WORDS = 32, 48  # registers of a thread
 _OTHER_WORDS = 32
+_SQUEEZED_WORDS = 136  # an estimate up to this still assembles into 128 registers
 _MOST_CHUNKS = 16
 _MOST_TILES = 2**30
 _PLAIN_SUM_SHARE = 1 / 256  # of `Gemm.longest_sum`; compensating costs this kernel so little that it begins early
@@ -32,7 +33,7 @@ class Rates(NamedTuple):
     launch_us: float = 1.1
     thread_instructions: float = 120
     load_instructions: float = 7
-    store_instructions: float = 12
+    store_instructions: float = 7
     reduction_cycles: float = 60  # of one pairwise round
     instructions_per_cycle: float = 3  # of warps, on one multiprocessor
     load_cycles_per_line: float = 1
@@ -156,9 +157,18 @@ class ThinGemm:
     def _steps(self, tile: ThinTile) -> int:
         return ceil_div(self.shape[3], tile.chunk * tile.chunks * tile.k_threads)
 
-    def _blocks_at_once(self, tile: ThinTile) -> int:
-        words = tile.m * tile.n * self._accumulator_words + tile.chunks * self._load_words(tile.m, tile.n, tile.chunk)
-        return max(2, min(6, 65536 // (THREADS * round_up(words + _OTHER_WORDS + 2 * (tile.m + tile.n), 8))))
+    def _terms(self, tile: ThinTile, splits: int) -> int:
+        """That one accumulator adds."""
+        return ceil_div(self._steps(tile), splits) * tile.chunk * tile.chunks
+
+    def _compensates(self, tile: ThinTile, splits: int) -> bool:
+        return self._terms(tile, splits) > _PLAIN_SUM_SHARE * self.gemm.longest_sum
+
+    def _blocks_at_once(self, tile: ThinTile, compensates: bool = False) -> int:
+        """On one multiprocessor, going by an estimate of the registers."""
+        words = tile.m * tile.n * self._accumulator_words * (1 + compensates) + 2 * (tile.m + tile.n) + _OTHER_WORDS
+        words += tile.chunks * self._load_words(tile.m, tile.n, tile.chunk)
+        return min(6, 65536 // (THREADS * round_up(words, 8))) if words <= 128 else 1 if words > _SQUEEZED_WORDS else 2
 
     def options(self, most_splits: int | None) -> Iterator[tuple[ThinTile, int]]:
         """Tiles with their numbers of splits. Adjacent threads follow the larger operand's contiguous axis."""
@@ -218,7 +228,7 @@ class ThinGemm:
             each * THREADS / 32 * instructions / rates.instructions_per_cycle,
             each * THREADS / 32 * l1_cycles,
             each * steps * l2_bytes / rates.l2_bytes_per_cycle,
-            max(1, each / self._blocks_at_once(tile)) * alone,
+            max(1, each / self._blocks_at_once(tile, self._compensates(tile, splits))) * alone,
         )
         wasted = self._bytes * rates.burst_bytes * bursts / l2_bytes
         memory_us = rates.memory_share * costs.memory_us(self.gpu, self._bytes + wasted)
@@ -231,8 +241,7 @@ class ThinGemm:
 
     def launch(self, program: Program, tile: ThinTile, splits: int) -> None:
         gemm, (left, right) = self.gemm, self._fragments(tile.m, tile.n, tile.chunk)
-        terms = ceil_div(self._steps(tile), splits) * tile.chunk * tile.chunks
-        compensates = terms > _PLAIN_SUM_SHARE * gemm.longest_sum
+        terms, compensates = self._terms(tile, splits), self._compensates(tile, splits)
         epilogue = gemm.epilogue.config(gemm.accumulator_type, math.gcd(self._store_vector, tile.n))
         config = ThinConfig(gemm.dtype.name, left, right, tile.chunk, tile.chunks, epilogue, compensates)
         (_, down, across), blocks = self._tile_counts(tile.m, tile.n), self._blocks(tile)
@@ -249,4 +258,5 @@ class ThinGemm:
         )
         shared_bytes = THREADS * tile.m * tile.n * 4 * self._accumulator_words * (tile.k_threads > 1)
         arguments = self.left.view, self.right.view, gemm.epilogue.params(gemm.accumulator_type), grid
-        program.launch(Kernel(gemm_thin, config, THREADS, 2), blocks * splits, *arguments, shared_bytes=shared_bytes)
+        kernel = Kernel(gemm_thin, config, THREADS, min(2, self._blocks_at_once(tile, compensates)))
+        program.launch(kernel, blocks * splits, *arguments, shared_bytes=shared_bytes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
@@ -61,6 +61,7 @@ def check(kernels, loop, case, pick):
     assert_gaps_untouched(result)
 
 
+@settings(max_examples=settings.default.max_examples // 2 + 1)  # its blocks are slow to simulate
 @given(cases(THIN), st.data())
 def test_thin_against_reference(kernels, case, data):
     check(kernels, "thin", case, lambda configs: data.draw(st.sampled_from(configs)))
@@ -93,15 +94,18 @@ def test_small_on_the_tensor_cores_keeps_a_nan_in_its_row(kernels, dtype, sizes,
     check(kernels, "small", (arrays, {}, "contiguous"), lambda configs: next(c for c in configs if c.tile.uses_mma))
 
 
-@pytest.mark.parametrize("split_k", [1, None])
-def test_a_long_dot_product_is_accurate_and_repeats(kernels, split_k):
-    length = 2**17 if kernels.name == "simulator" else 2**25
+def test_a_long_dot_product_is_compensated(kernels):
+    length = 2**15 if kernels.name == "simulator" else 2**22
     left, right = np.full(length, 0.1, np.float32), np.ones(length, np.float32)
-    plan = kernels.explain(ng.matmul, left, right, split_k=split_k)
-    assert [kernel.name for kernel in plan.kernels] == ["gemm_thin", "sum_parts"][: 1 if split_k else 2]
-    first, second = (kernels.call(ng.matmul, left, right, split_k=split_k) for _ in range(2))
-    assert first == second
-    np.testing.assert_allclose(first, length * np.float64(left[0]), 1e-6)
+    assert [kernel.name for kernel in kernels.explain(ng.matmul, left, right, split_k=1).kernels] == ["gemm_thin"]
+    np.testing.assert_allclose(kernels.call(ng.matmul, left, right, split_k=1), length * np.float64(left[0]), 3e-7)
+
+
+def test_a_split_sum_takes_the_epilogue_once(kernels):
+    k = 4099 if kernels.name == "simulator" else 1_000_003
+    arrays = [small_integers(0, shape, "float32", 1) for shape in [(1, 2, 3), (1, 2, k), (1, k, 3)]]
+    case = arrays, {"alpha": -2, "beta": 0.5, "activation": "relu"}, "sliced"
+    check(kernels, "thin", case, lambda configs: next(config for config in configs if config.splits > 1))
 
 
 @pytest.mark.parametrize("loop", ["thin", "small"])

@@ -61,12 +61,24 @@ def _term_adder(epilogue: EpilogueConfig, number: int) -> device_function:
     return add_term if number < len(epilogue.terms) else device_function(lambda extra, term, batch, row, column: None)
 
 
+def result_computer(epilogue: EpilogueConfig) -> device_function:
+    activate = activation_function(epilogue.activation, epilogue.accumulator_type)
+    vector, has_terms = epilogue.vector, bool(epilogue.terms)
+
+    @device_function
+    def compute_results(sums: Registers, extra: Registers, output: EpilogueParams) -> None:
+        """In place. `extra` holds the scaled terms."""
+        for i in unrolled(vector):
+            value = output.alpha * sums[i] + extra[i] if has_terms else output.alpha * sums[i]
+            sums[i] = activate(value, output.parameters[0], output.parameters[1])
+
+    return compute_results
+
+
 def epilogue_steps(epilogue: EpilogueConfig) -> tuple[device_function, device_function]:
     """Two steps, so that a thread can start the loads of many vectors before it stores any."""
     add_first, add_second = _term_adder(epilogue, 0), _term_adder(epilogue, 1)
-    activate = activation_function(epilogue.activation, epilogue.accumulator_type)
-    vector = epilogue.vector
-    has_terms = bool(epilogue.terms)
+    compute_results, vector = result_computer(epilogue), epilogue.vector
 
     @device_function
     def fetch_terms(extra: Registers, output: EpilogueParams, batch: int, row: int, column: int) -> None:
@@ -76,9 +88,7 @@ def epilogue_steps(epilogue: EpilogueConfig) -> tuple[device_function, device_fu
 
     @device_function
     def finish(sums: Registers, extra: Registers, output: EpilogueParams, batch: int, row: int, column: int) -> None:
-        for i in unrolled(vector):
-            value = output.alpha * sums[i] + extra[i] if has_terms else output.alpha * sums[i]
-            sums[i] = activate(value, output.parameters[0], output.parameters[1])
+        compute_results(sums, extra, output)
         if (row < output.rows) & (column < output.columns):
             move(entry(output.view, batch, row, column), sums, vector)
 
@@ -100,11 +110,8 @@ def fill_strip(strip: Pointer, fragments: Registers, width: int) -> None:
 
 
 def strip_storer(epilogue: EpilogueConfig, width: int, spare_registers: int = 32) -> device_function:
-    (fetch_terms, finish), vector, accumulator_type = (
-        epilogue_steps(epilogue),
-        epilogue.vector,
-        epilogue.accumulator_type,
-    )
+    fetch_terms, finish = epilogue_steps(epilogue)
+    vector, accumulator_type = epilogue.vector, epilogue.accumulator_type
     across = min(32, width // vector)  # lanes
     in_row = width // (vector * across)
     turns = STRIP_ROWS * width // (32 * vector)

@@ -13,12 +13,12 @@ from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, inside, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.dependent_launch import griddep_wait
-from numba_gems.device.memory import load_if, pinned, registers, shared_memory, stepped
+from numba_gems.device.memory import load_if, move, pinned, registers, shared_memory, stepped
 from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, sync_block, thread_index
 from numba_gems.device.views import offset_of
 
-from .epilogue import EpilogueConfig, EpilogueParams, epilogue_steps
+from .epilogue import EpilogueConfig, EpilogueParams, epilogue_steps, result_computer
 
 THREADS = 256
 
@@ -111,7 +111,7 @@ def gemm_thin(config: ThinConfig) -> KernelFunction:
     dtype, _, _, chunk, chunks, epilogue, compensates = config
     row_of, locate_left, left_index, load_left = _loader(config.left, chunk)
     column_of, locate_right, right_index, load_right = _loader(config.right, chunk)
-    fetch_terms, finish = epilogue_steps(epilogue)
+    fetch_terms, compute_results = epilogue_steps(epilogue)[0], result_computer(epilogue)
     tile_m, tile_n = config.left.rows, config.right.rows
     vector, accumulator_type = epilogue.vector, epilogue.accumulator_type
     count, left_count, right_count = tile_m * tile_n, chunks * chunk * tile_m, chunks * chunk * tile_n
@@ -124,13 +124,18 @@ def gemm_thin(config: ThinConfig) -> KernelFunction:
 
     @device_function
     def store(acc: Registers, output: EpilogueParams, grid: ThinGrid, matrix: int, row: int, column: int) -> None:
-        extra = registers(count, accumulator_type)
+        extra, out = registers(count, accumulator_type), output.view
         for is_storing in unrolled(2):
             for each in unrolled(count // vector):
                 first = each * vector
                 top, left = row_of(row, grid.down, first // tile_n), column_of(column, grid.across, first % tile_n)
                 if is_storing:
-                    finish(acc + first, extra + first, output, matrix, top, left)
+                    compute_results(acc + first, extra + first, output)
+                    # Outside the branch, so that rows and columns share their offsets.
+                    start = pinned(out.data + offset_of(out.batch, matrix) + offset_of(out.rows, top))
+                    target = start + offset_of(out.columns, left)
+                    if (top < output.rows) & (left < output.columns):
+                        move(target, acc + first, vector)
                 else:
                     fetch_terms(extra + first, output, matrix, top, left)
 
