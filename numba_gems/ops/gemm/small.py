@@ -27,22 +27,21 @@ _BANKS = 32
 
 
 class Rates(NamedTuple):
-    """The constants of the estimate. Instructions are those of a warp."""
+    """The constants of the estimate, fitted to timings on an H100. Instructions are those of a warp."""
 
-    launch_us: float = 1.1
-    warp_instructions: float = 150
-    run_instructions: float = 8  # for each vector that is copied
-    line_instructions: float = 25
+    launch_us: float = 0.5
+    warp_instructions: float = 114
+    run_instructions: float = 5.8  # for each vector that is copied
+    line_instructions: float = 7.9
     tile_instructions: float = 30
-    read_instructions: float = 2
-    mma_read_instructions: float = 3
-    result_instructions: float = 5
+    read_instructions: float = 1.4
+    mma_read_instructions: float = 4.6
+    result_instructions: float = 17
     instructions_per_cycle: float = 3
-    cycles_per_wavefront: float = 1.1
-    latency_cycles: float = 2000
+    cycles_per_wavefront: float = 0.7
+    latency_cycles: float = 230
     narrow_load_cycles: float = 200
-    serial_cycles_per_instruction: float = 4
-    memory_share: float = 0.92  # of `costs.memory_us`
+    serial_cycles_per_instruction: float = 5.7
 
 
 RATES = Rates()
@@ -157,7 +156,7 @@ class SmallGemm:
             each * (passes * wavefronts + shared_bytes / 128) * rates.cycles_per_wavefront,
             max(1, each / at_once) * alone,
         )
-        memory_us = rates.memory_share * costs.memory_us(self.gpu, costs.moved_bytes(self.gemm))
+        memory_us = costs.memory_us(self.gpu, costs.moved_bytes(self.gemm))
         return rates.launch_us + costs.soft_max(cycles / costs.CYCLES_PER_US, memory_us)
 
     def launch(self, program: Program, tile: SmallTile) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from .kernels.thin import THREADS, Fragment, ThinConfig, ThinGrid, gemm_thin
 from .operands import is_k_major
 from .problem import Gemm, ThinTile
 
-_SHORT_MN, _SHORT_K = 8, 16
+_SHORT_MN, _SHORT_K, _LONG_K = 8, 16, 256
 _ACCUMULATOR_WORDS, _LOAD_WORDS = 32, 48  # registers of a thread
 _OTHER_WORDS = 32
 _SQUEEZED_WORDS = 136  # an estimate up to this still assembles into 128 registers
@@ -28,22 +28,22 @@ _PLAIN_SUM_SHARE = 1 / 256  # of `Gemm.longest_sum`; compensating costs this ker
 
 
 class Rates(NamedTuple):
-    """The constants of the estimate."""
+    """The constants of the estimate, fitted to timings on an H100."""
 
     launch_us: float = 1.1
-    thread_instructions: float = 120
-    load_instructions: float = 7
-    store_instructions: float = 7
-    reduction_cycles: float = 60  # of one pairwise round
-    instructions_per_cycle: float = 3  # of warps, on one multiprocessor
-    load_cycles_per_line: float = 1
-    store_cycles_per_sector: float = 1
-    l2_bytes_per_cycle: float = 35
-    latency_cycles: float = 900
-    burst_bytes: float = 16  # what each separate run of a block's reads costs the memory on top of its length
-    memory_share: float = 0.92  # of `costs.memory_us`
-    split_us: float = 1.7
-    split_us_per_doubling: float = 0.1
+    thread_instructions: float = 72
+    load_instructions: float = 6.9
+    store_instructions: float = 10
+    reduction_instructions: float = 4.9  # for each accumulator and round
+    reduction_cycles: float = 17  # of one pairwise round
+    instructions_per_cycle: float = 2.7  # of warps, on one multiprocessor
+    load_cycles_per_line: float = 2
+    store_cycles_per_sector: float = 0.4
+    l2_bytes_per_cycle: float = 69
+    latency_cycles: float = 1180
+    burst_bytes: float = 5  # what each separate run of a block's reads costs the memory on top of its length
+    memory_share: float = 0.91  # of `costs.memory_us`
+    split_us: float = 0.6
 
 
 RATES = Rates()
@@ -77,8 +77,13 @@ class _Access(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Matrix) -> "_Access":
-        strides = tuple(_stride(index, matrix.itemsize) for index in matrix.indices)
-        return cls(strides, matrix.transposed().vector(), matrix.vector())
+        """A long row may end within a vector, since the kernel takes the remainder of K singly."""
+        strides, (size, step) = (
+            tuple(_stride(index, matrix.itemsize) for index in matrix.indices),
+            merged(matrix.columns)[-1],
+        )
+        whole = replace(matrix, columns=((size - size % 8, step),)) if size >= _LONG_K else matrix
+        return cls(strides, matrix.transposed().vector(), whole.vector())
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,10 @@ class ThinGemm:
             found.append(Fragment(rows, max(row_vector, math.gcd(store_vector, rows)), row_vector, k_vector))
         return found
 
+    def _loads(self, m: int, n: int, chunk: int) -> list[int]:
+        """Of one chunk, for each operand."""
+        return [each.rows * chunk // (each.row_vector * each.k_vector) for each in self._fragments(m, n, chunk)]
+
     def _load_words(self, m: int, n: int, chunk: int) -> int:
         """The registers that one chunk's loads fill."""
         vectors = ((each.rows, each.row_vector * each.k_vector) for each in self._fragments(m, n, chunk))
@@ -155,7 +164,7 @@ class ThinGemm:
         return ceil_div(math.prod(self._tile_counts(tile.m, tile.n)) * tile.k_threads, THREADS)
 
     def _steps(self, tile: ThinTile) -> int:
-        return ceil_div(self.shape[3], tile.chunk * tile.chunks * tile.k_threads)
+        return ceil_div(self.shape[3] // tile.chunk, tile.chunks * tile.k_threads)
 
     def _terms(self, tile: ThinTile, splits: int) -> int:
         """That one accumulator adds."""
@@ -168,7 +177,8 @@ class ThinGemm:
         """On one multiprocessor, going by an estimate of the registers."""
         words = tile.m * tile.n * self._accumulator_words * (1 + compensates) + 2 * (tile.m + tile.n) + _OTHER_WORDS
         words += tile.chunks * self._load_words(tile.m, tile.n, tile.chunk)
-        return min(6, 65536 // (THREADS * round_up(words, 8))) if words <= 128 else 1 if words > _SQUEEZED_WORDS else 2
+        unpacking = tile.chunks * sum(self._loads(tile.m, tile.n, tile.chunk)) * (self.left.itemsize == 2)
+        return 1 if words + unpacking > _SQUEEZED_WORDS else max(2, min(6, 65536 // (THREADS * round_up(words, 8))))
 
     def options(self, most_splits: int | None) -> Iterator[tuple[ThinTile, int]]:
         """Tiles with their numbers of splits. Adjacent threads follow the larger operand's contiguous axis."""
@@ -218,7 +228,9 @@ class ThinGemm:
         rounds = tile.k_threads.bit_length() - 1
         arithmetic = k * (count * self._accumulator_words**2 + (tile.m + tile.n) * (itemsize == 2))
         instructions = rates.thread_instructions + steps * (loads * rates.load_instructions + arithmetic)
-        instructions += stores * rates.store_instructions + count * 2 + rounds * (8 + 3 * count * tile.k_major)
+        instructions += (
+            stores * rates.store_instructions + count * 2 + rounds * (8 + count * rates.reduction_instructions)
+        )
         l1_cycles = steps * lines * rates.load_cycles_per_line + stores * sectors * rates.store_cycles_per_sector
 
         blocks = self._blocks(tile) * splits
@@ -235,15 +247,16 @@ class ThinGemm:
         time = rates.launch_us + costs.soft_max(cycles / costs.CYCLES_PER_US, memory_us)
         if splits > 1:
             partial_bytes = 2 * splits * math.prod(self.shape[:3]) * 4 * self._accumulator_words
-            time += rates.split_us + rates.split_us_per_doubling * math.log2(splits)
-            time += costs.memory_us(self.gpu, partial_bytes)
+            time += rates.split_us + costs.memory_us(self.gpu, partial_bytes)
         return time
 
     def launch(self, program: Program, tile: ThinTile, splits: int) -> None:
         gemm, (left, right) = self.gemm, self._fragments(tile.m, tile.n, tile.chunk)
         terms, compensates = self._terms(tile, splits), self._compensates(tile, splits)
         epilogue = gemm.epilogue.config(gemm.accumulator_type, math.gcd(self._store_vector, tile.n))
-        config = ThinConfig(gemm.dtype.name, left, right, tile.chunk, tile.chunks, epilogue, compensates)
+        config = ThinConfig(
+            gemm.dtype.name, left, right, tile.chunk, tile.chunks, epilogue, compensates, self.shape[3] % tile.chunk > 0
+        )
         (_, down, across), blocks = self._tile_counts(tile.m, tile.n), self._blocks(tile)
         block_tiles = THREADS // tile.k_threads
         grid = ThinGrid(

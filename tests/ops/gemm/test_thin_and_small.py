@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import numba_gems as ng
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, configs_of
+from tests.ops.gemm.test_kernels import cut_from_nans
 from tests.strategies import ACTIVATIONS, FLOATS, LAYOUTS, arranged, seeds, small_integers
 
 _LAYOUTS = ["contiguous", "channels_last", *LAYOUTS]  # for a batch, channels-last transposes each matrix
@@ -24,7 +25,7 @@ THIN = (
     shapes([1, 3], short, [40, 1, 37], [264, 67, 20])
     | shapes([1, 2], [40, 37], short, [72, 3, 33])
     | shapes([1, 2], [20, 13], [24, 33], [1, 2, 5, 8])
-    | shapes([1], [1, 3], [1, 2], [4104, 2501])
+    | shapes([1], [1, 3], [1, 2], [2501, 4104])
 )
 SMALL = shapes([5, 2], side, side, side) | shapes([70], short, short, short) | shapes([1, 2], [200, 333], short, short)
 
@@ -99,6 +100,13 @@ def test_a_long_dot_product_is_compensated(kernels):
     left, right = np.full(length, 0.1, np.float32), np.ones(length, np.float32)
     assert [kernel.name for kernel in kernels.explain(ng.matmul, left, right, split_k=1).kernels] == ["gemm_thin"]
     np.testing.assert_allclose(kernels.call(ng.matmul, left, right, split_k=1), length * np.float64(left[0]), 3e-7)
+
+
+@pytest.mark.parametrize(("dtype", "transposed"), [("float16", False), ("float32", True)])
+def test_aligned_rows_that_end_within_a_vector(kernels, dtype, transposed):
+    left, right = cut_from_nans((1, 2, 263), dtype), cut_from_nans((1, 263, 8), dtype, not transposed)
+    case = [small_integers(0, (8,), dtype), left, right], {}, "contiguous"
+    check(kernels, "thin", case, lambda configs: next(config for config in configs if config.tile.chunk > 1))
 
 
 def test_a_split_sum_takes_the_epilogue_once(kernels):

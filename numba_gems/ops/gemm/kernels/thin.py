@@ -40,6 +40,7 @@ class ThinConfig(NamedTuple):
     chunks: int  # that a thread has in flight
     epilogue: EpilogueConfig
     compensates: bool
+    has_remainder: bool  # of K, beyond its last whole chunk
 
 
 class ThinGrid(NamedTuple):
@@ -108,7 +109,7 @@ def _add_pairwise(acc: Registers, count: int, shared: Pointer, grid: ThinGrid, m
 
 
 def gemm_thin(config: ThinConfig) -> KernelFunction:
-    dtype, _, _, chunk, chunks, epilogue, compensates = config
+    dtype, _, _, chunk, chunks, epilogue, compensates, has_remainder = config
     row_of, locate_left, left_index, load_left = _loader(config.left, chunk)
     column_of, locate_right, right_index, load_right = _loader(config.right, chunk)
     fetch_terms, compute_results = epilogue_steps(epilogue)[0], result_computer(epilogue)
@@ -121,6 +122,9 @@ def gemm_thin(config: ThinConfig) -> KernelFunction:
         for k in unrolled(chunk):
             for i in unrolled(count):
                 acc[i] += a[left_index(i // tile_n, k)] * b[right_index(i % tile_n, k)]
+
+    load_one_left = _loader(config.left._replace(k_vector=1), 1)[-1]
+    load_one_right = _loader(config.right._replace(k_vector=1), 1)[-1]
 
     @device_function
     def store(acc: Registers, output: EpilogueParams, grid: ThinGrid, matrix: int, row: int, column: int) -> None:
@@ -155,7 +159,8 @@ def gemm_thin(config: ThinConfig) -> KernelFunction:
         for i in unrolled(count):
             acc[i] = totals[i] = 0
         exists, stride = batch < grid.batches, grid.k_threads.value * chunk
-        stop = min((split + 1) * grid.split_k, grid.k) if exists else i32(0)
+        whole_k = grid.k - grid.k % chunk
+        stop = min((split + 1) * grid.split_k, whole_k) if exists else i32(0)
         griddep_wait()
         for first in range(split * grid.split_k + member * chunk, stop, chunks * stride):
             for turn in unrolled(chunks):
@@ -167,6 +172,12 @@ def gemm_thin(config: ThinConfig) -> KernelFunction:
                     multiply(acc, a + turn * chunk * tile_m, b + turn * chunk * tile_n)
             if compensates:
                 compensate(totals, acc, count)
+        if has_remainder and exists and split == 0:
+            for k in range(whole_k + member, grid.k, grid.k_threads.value):
+                load_one_left(a, left, left_offsets, k)
+                load_one_right(b, right, right_offsets, k)
+                for i in unrolled(count):
+                    acc[i] += a[i // tile_n] * b[i % tile_n]
         for i in unrolled(count if compensates else 0):
             acc[i] += totals[i]
 
