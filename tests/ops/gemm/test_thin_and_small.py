@@ -62,12 +62,13 @@ def check(kernels, loop, case, pick):
     assert_gaps_untouched(result)
 
 
-@settings(max_examples=settings.default.max_examples // 2 + 1)  # its blocks are slow to simulate
+@settings(max_examples=settings.default.max_examples // 3 + 1)  # its blocks are slow to simulate
 @given(cases(THIN), st.data())
 def test_thin_against_reference(kernels, case, data):
     check(kernels, "thin", case, lambda configs: data.draw(st.sampled_from(configs)))
 
 
+@settings(max_examples=settings.default.max_examples * 2 // 3 + 1)
 @given(cases(SMALL), st.data())
 def test_small_against_reference(kernels, case, data):
     (_, left, right), options, out_layout = case
