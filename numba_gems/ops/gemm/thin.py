@@ -78,10 +78,8 @@ class _Access(NamedTuple):
     @classmethod
     def of(cls, matrix: Matrix) -> "_Access":
         """A long row may end within a vector, since the kernel takes the remainder of K singly."""
-        strides, (size, step) = (
-            tuple(_stride(index, matrix.itemsize) for index in matrix.indices),
-            merged(matrix.columns)[-1],
-        )
+        strides = tuple(_stride(index, matrix.itemsize) for index in matrix.indices)
+        size, step = merged(matrix.columns)[-1]
         whole = replace(matrix, columns=((size - size % 8, step),)) if size >= _LONG_K else matrix
         return cls(strides, matrix.transposed().vector(), whole.vector())
 
@@ -125,6 +123,17 @@ class ThinGemm:
     def _bytes(self) -> int:
         return costs.moved_bytes(self.gemm)
 
+    @cached_property
+    def _larger(self) -> Matrix:
+        return max(self.right, self.left, key=lambda operand: operand.array.size)
+
+    @cached_property
+    def _widest_chunk(self) -> int:
+        """A chunk wider than a K-major operand's vectors would scatter its loads."""
+        if is_k_major(self._larger):
+            return _Access.of(self._larger).column_vector
+        return max(access.column_vector for access in self._accesses[:2])
+
     def _fragments(self, m: int, n: int, chunk: int) -> list[Fragment]:
         found = []
         for access, rows, store_vector in zip(self._accesses, (m, n), (1, self._store_vector), strict=False):
@@ -150,7 +159,7 @@ class ThinGemm:
             whole = size if size <= 4 else round_up(size, 2)
             sizes.append(widths if size > _SHORT_MN else (whole,) if size <= 4 else (whole, whole // 2))
         for m, n in itertools.product(*sizes):
-            chunk = max(access.column_vector for access in self._accesses[:2])
+            chunk = self._widest_chunk
             while chunk > 1 and self._load_words(m, n, chunk) > _LOAD_WORDS:
                 chunk //= 2
             if m * n <= most and math.prod(self._tile_counts(m, n)) <= _MOST_TILES:
@@ -184,7 +193,7 @@ class ThinGemm:
         """Tiles with their numbers of splits. Adjacent threads follow the larger operand's contiguous axis."""
         if self.shape[1] > self.shape[2] and self.shape[3] > _SHORT_K:
             return  # the transposed GEMM does the same work
-        k_major = is_k_major(max(self.right, self.left, key=lambda operand: operand.array.size))
+        k_major = is_k_major(self._larger)
         for m, n, chunk in self._shapes():
             chunks_in_k = self.shape[3] // chunk
             in_flight = min(_MOST_CHUNKS, 1 << (_LOAD_WORDS // self._load_words(m, n, chunk) or 1).bit_length() - 1)
