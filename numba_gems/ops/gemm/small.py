@@ -19,6 +19,7 @@ from .problem import Gemm, SmallTile
 from .small_layout import SharedLayout, shared_layout
 
 _LARGEST_SIDE = 64
+_WIDE_ROW = 16
 _BLOCK_BYTES = (3072, 12288, 24576)  # about what a block stages
 _MOST_SHARED_BYTES = 65536
 _MOST_BLOCKS = 2**30
@@ -72,6 +73,9 @@ class SmallGemm:
             return None
         if not (isinstance(left, Matrix) and isinstance(right, Matrix)):
             return None
+        is_aligned = all(array.vector() * array.itemsize == 16 for array in (left, gemm.epilogue.out))
+        if m > _LARGEST_SIDE and min(n, k) >= _WIDE_ROW and is_aligned:
+            return None  # the other kernels already move such rows in whole vectors, and are faster
         arrays = left, right, gemm.epilogue.out, *(term for term, _ in gemm.epilogue.terms)
         has_plain_axes = all(len(merged(array.rows)) == len(merged(array.columns)) == 1 for array in arrays)
         return cls(gpu, gemm, arrays) if has_plain_axes else None
