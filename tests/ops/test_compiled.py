@@ -316,6 +316,13 @@ def test_reaches_the_path_that_it_names(name):
             assert field_of(program.launches, field) == for_sm(expected, sm), (sm, field)
 
 
+@pytest.mark.parametrize(("rows", "prefetches"), [(16, True), (1024, False)])
+def test_wgmma_prefetches_only_for_a_short_side(rows, prefetches):
+    (launch,) = call(ng.mm, empty(rows, 1024), empty(1024, 1024)).planned(HOPPER).plan().launches
+    assert launch.kernel.name == "gemm_warpgroups"
+    assert any(span.lines for span in launch.arguments[-1]) == prefetches
+
+
 def kernel_source():
     modules = pkgutil.walk_packages(ops.__path__, "numba_gems.ops.")
     return "".join(inspect.getsource(importlib.import_module(module.name)) for module in modules)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, count, merged
-from numba_gems.core.params import TensorMap, ceil_div, fast_divmod, round_up
+from numba_gems.core.params import Span, TensorMap, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
 from . import tma
@@ -28,6 +28,7 @@ from .problem import Gemm, Tile, schedule
 from .tma import TmaTensor
 
 _LEAST_RING_BYTES = 65536  # in flight, to hide the memory's latency
+_LONG_SIDE = 384
 
 # The tile's M and N, a warpgroup's M, and whether the schedule is pingpong.
 _SHAPES = [
@@ -199,6 +200,14 @@ class WgmmaGemm:
                 return side
         return None
 
+    @property
+    def _spans(self) -> tuple[Span, ...]:
+        """What to prefetch. Where all sides are long, prefetches of whole rows only delay the first TMA loads."""
+        gemm = self.gemm
+        if gemm.has_patches or gemm.dtype.itemsize > 2 or min(gemm.shape[1:]) < _LONG_SIDE:
+            return gemm.spans
+        return tuple(span._replace(lines=0) for span in gemm.spans)
+
     def launch(self, program: Program, tile: Tile, splits: int) -> None:
         gemm, gpu, epilogue, packed = self.gemm, program.gpu, self.gemm.epilogue, self.packed(tile)
         warpgroups = 2 if tile.pingpong else tile.m // tile.warp_m
@@ -230,7 +239,7 @@ class WgmmaGemm:
             tuple(found[:2]), found[2], found[3], inner_steps, stages, ring_offset, stage_bytes, places
         )
         kernel = Kernel(gemm_warpgroups, config, 128 * (warpgroups + 1), 1, tile.cluster)
-        arguments = order, pipeline, epilogue.params("float32"), gemm.spans
+        arguments = order, pipeline, epilogue.params("float32"), self._spans
         program.launch(kernel, blocks, *arguments, shared_bytes=ring_offset + stages * stage_bytes, tensor_maps=maps)
 
     def _maps(self, tile: Tile, config: WgmmaConfig) -> tuple[tuple[TensorMap, ...], list[TmaCoords]]:
