@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numba_gems.core.dtypes import compute_type
+from numba_gems.core.dtypes import FLOATS, compute_type
 from numba_gems.core.images import IndexSpace, Strided
 from numba_gems.core.program import KernelFunction
 from numba_gems.core.window import RuntimeAxis
@@ -26,7 +26,7 @@ class MaxPoolConfig(NamedTuple):
 
 def max_pool_general(config: MaxPoolConfig) -> KernelFunction:
     with_indices, value_type = config.with_indices, compute_type(config.dtype)
-    lowest = np.float32(-np.inf) if "float" in config.dtype else int(np.iinfo(config.dtype).min)
+    lowest = np.float32(-np.inf) if config.dtype in FLOATS else int(np.iinfo(config.dtype).min)
 
     @cuda.jit
     def kernel(
@@ -61,7 +61,7 @@ def max_pool_general(config: MaxPoolConfig) -> KernelFunction:
 
 
 def gradient_gatherer(config: MaxPoolConfig) -> device_function:
-    value_type, is_float = compute_type(config.dtype), "float" in config.dtype
+    value_type, is_float = compute_type(config.dtype), config.dtype in FLOATS
 
     @device_function
     def gather(
