@@ -8,8 +8,7 @@ import numpy as np
 
 from numba_gems.core import chunks
 from numba_gems.core.chunks import Box, pieces, store
-
-from .numpy_user_function import UserActivation, apply
+from numba_gems.core.ieee_function import UserActivation, apply
 
 
 class NumpyEpilogue(NamedTuple):

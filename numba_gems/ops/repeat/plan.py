@@ -12,14 +12,7 @@ import numpy as np
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
-from numba_gems.core.params import (
-    Address,
-    Int64,
-    ceil_div,
-    fast_divmod,
-    fast_divmod64,
-    round_up,
-)
+from numba_gems.core.params import Address, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import FaultCode, Kernel, Program
 
 from . import plan_backward

@@ -4,13 +4,7 @@ import math
 
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import compute_type, is_float
-from numba_gems.core.params import (
-    INT32_MAX,
-    Int64,
-    ceil_div,
-    fast_divmod,
-    fast_divmod64,
-)
+from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.window import Window
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from numba_gems.core import ieee_function
 from numba_gems.core.gpu import Feature
 from numba_gems.core.user_function import UserFunction
 from numba_gems.device.arithmetic import f32, select, unrolled
 from numba_gems.device.declare import device_function, if_supported, ptx
-from numba_gems.ops.gemm import numpy_user_function
 
 
 @ptx(
@@ -85,7 +85,7 @@ class _user_activation(device_function):
     """The simulator runs it with a GPU's arithmetic, which never raises."""
 
     def __call__(self, *args: object) -> float:
-        return numpy_user_function.apply(self.body, np.array(args))[0]
+        return ieee_function.apply(self.body, np.array(args))[0]
 
 
 def activation_function(kind: str | UserFunction | None, dtype: str, for_16_bits: bool = False) -> device_function:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_gems.core.errors import ArgumentTypeError
-from numba_gems.core.user_function import Helper
+from .errors import ArgumentTypeError
+from .user_function import Helper
 
 UserActivation = Callable[[Any], object]  # of one number
 
