@@ -153,7 +153,7 @@ MOVING = {
     "average in parts": call(ng.adaptive_avg_pool2d, empty(1, 1, 1001, 1001), 1).reaches(
         "reduce_windows reduce_windows", reads_partials=True
     ),
-    "long filter": call(ng.conv1d, empty(1, 1, 9000), empty(1, 1, 5000), algorithm="direct").reaches(
+    "deep filter": call(ng.conv1d, empty(1, 625, 4000), empty(1, 625, 8), algorithm="direct").reaches(
         "convolve_directly", compensates=True
     ),
     "long product": call(
@@ -208,6 +208,7 @@ MOVING = {
     ).reaches("gather_phases", weight="scalars"),
     "fold": call(ng.fold, empty(8, 72, 196), 14, 3, 1, 1).reaches("fold_windows"),
 }
+_DEPTHWISE = empty(64, 240, 28, 28, channels_last=True)
 MULTIPLYING = {
     "convolution": on_tensor_cores(
         call(ng.conv2d, empty(64, 64, 56, 56), empty(64, 64, 3, 3), empty(64), 1, 1, algorithm="implicit_gemm"),
@@ -222,6 +223,15 @@ MULTIPLYING = {
     "grouped gradient": call(
         ng.conv2d_weight, empty(8, 128, 56, 56), (128, 4, 3, 3), empty(8, 128, 56, 56), 1, 1, 1, 32, split_k=1
     ).reaches("correlate_directly"),
+    "long filter": call(ng.conv2d, empty(1, 1, 999, 999), empty(1, 1, 33, 33), empty(1)).reaches(
+        "filter_planes", compensates=True, transposed=False
+    ),
+    "depthwise strips": call(
+        ng.conv2d, empty(64, 96, 56, 56, channels_last=True), empty(96, 1, 7, 7), empty(96), 1, 3, 1, 96
+    ).reaches({75: "convolve_directly", ...: "depthwise_strips"}),
+    "depthwise gradient strips": call(ng.conv2d_weight, _DEPTHWISE, (240, 1, 5, 5), _DEPTHWISE, 1, 2, 1, 240).reaches(
+        {75: "correlate_directly sum_parts", ...: "depthwise_wgrad_strips sum_parts"}
+    ),
     "few channels": call(ng.conv2d, empty(8, 3, 224, 224), empty(64, 3, 7, 7), empty(64), 2, 3).reaches(
         {75: "convolve_directly", ...: "convolve_few_channels"}
     ),

@@ -180,8 +180,8 @@ def test_a_long_filter(on_gpu, algorithm):
 
 
 def test_a_direct_filter_is_compensated(kernels):
-    arguments = full(1, 1, 5000, value=1), full(1, 1, 5000)
-    assert kernels.explain(ng.conv1d, *arguments, algorithm="direct").algorithm == "direct"
+    arguments = full(1, 625, 8, value=1), full(1, 625, 8)
+    assert kernels.explain(ng.conv1d, *arguments, algorithm="direct").kernels[0].name == "convolve_directly"
     assert_accurate(kernels.call(ng.conv1d, *arguments, algorithm="direct"), 5000 * TERM, 2e-6)
 
 

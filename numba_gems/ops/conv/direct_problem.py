@@ -12,9 +12,11 @@ from numba_gems.core.window import Axis
 
 from .kernels.direct_tile import THREADS, AxisOrigin, AxisTile, DirectTile, RowAccess, TileShape
 from .problem import Convolution
-from .spec import IMAGE
+from .spec import IMAGE, WEIGHT
 
 MOST_UNROLLED = 1800  # multiplications, which bounds the time to compile
+_LONGEST_UNROLLED_SPAN = 80
+_MOST_UNROLLED_TAPS = 48  # along an axis; with more, only a weight gradient keeps up with the filter kernel
 
 
 def ungrouped(image: Array) -> Array:
@@ -109,7 +111,12 @@ class DirectProblem:
     def _tiles(self, number: int) -> list[int]:
         """The tile sizes along an axis; none if it cannot be unrolled."""
         axis, size = self.axes[number], self.other.shape[2 + number]
-        if axis.kernel > 32 or axis.span > 64 or axis.stride > (4 if self.transposed else 16):
+        most_taps = _LONGEST_UNROLLED_SPAN if self.problem.computes == WEIGHT else _MOST_UNROLLED_TAPS
+        if (
+            axis.kernel > most_taps
+            or axis.span > _LONGEST_UNROLLED_SPAN
+            or axis.stride > (4 if self.transposed else 16)
+        ):
             return []
         sizes = [axis.stride * n for n in (1, 2, 4)] if self.transposed and axis.stride > 1 else [1, 2, 4, 7, 8]
         return [n for n in sizes if n == sizes[0] or (n < 2 * size and (n != 7 or size % 7 == 0))]

@@ -10,7 +10,7 @@ from numba_gems.core.images import standard
 from numba_gems.core.program import Candidate, Program
 from numba_gems.ops.gemm.options import Activation
 
-from . import col2im, data_mma, direct, direct_mma, direct_weight, polyphase, weight_mma
+from . import col2im, data_mma, depthwise, direct, direct_mma, direct_weight, filters, polyphase, weight_mma
 from .as_gemm import AsGemmConfig, ConvGemms
 from .col2im import Col2imConfig
 from .problem import Convolution, grouped
@@ -49,9 +49,10 @@ def _problem(spec: ConvSpec[Array], result: Array) -> Convolution:
 def _direct_options(gpu: Gpu, problem: Convolution, spec: ConvSpec[Array]) -> list[Candidate]:
     plain = replace(problem, alpha=1.0, activation=Activation())  # so that calls share the estimates
     limits = spec.math.split_k, spec.workspace_limit
+    options = filters.options(gpu, plain, *limits) + depthwise.options(gpu, plain, *limits)
     if problem.computes == WEIGHT:
-        return direct_weight.options(gpu, plain, *limits) + weight_mma.options(gpu, plain, *limits)
-    options = direct.options(gpu, plain, *limits) + direct_mma.options(gpu, plain)
+        return options + direct_weight.options(gpu, plain, *limits) + weight_mma.options(gpu, plain, *limits)
+    options += direct.options(gpu, plain, *limits) + direct_mma.options(gpu, plain)
     return options + polyphase.options(gpu, plain) + data_mma.options(gpu, plain, spec.workspace_limit)
 
 
