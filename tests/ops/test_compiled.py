@@ -208,6 +208,7 @@ MOVING = {
     ).reaches("gather_phases", weight="scalars"),
     "fold": call(ng.fold, empty(8, 72, 196), 14, 3, 1, 1).reaches("fold_windows"),
 }
+_BEFORE_HOPPER = 75, 80, 86, 89
 _DEPTHWISE = empty(64, 240, 28, 28, channels_last=True)
 MULTIPLYING = {
     "convolution": on_tensor_cores(
@@ -228,9 +229,9 @@ MULTIPLYING = {
     ),
     "depthwise strips": call(
         ng.conv2d, empty(64, 96, 56, 56, channels_last=True), empty(96, 1, 7, 7), empty(96), 1, 3, 1, 96
-    ).reaches({75: "convolve_directly", ...: "depthwise_strips"}),
+    ).reaches(dict.fromkeys(_BEFORE_HOPPER, "convolve_directly") | {...: "depthwise_strips"}),
     "depthwise gradient strips": call(ng.conv2d_weight, _DEPTHWISE, (240, 1, 5, 5), _DEPTHWISE, 1, 2, 1, 240).reaches(
-        {75: "correlate_directly sum_parts", ...: "depthwise_wgrad_strips sum_parts"}
+        dict.fromkeys(_BEFORE_HOPPER, "correlate_directly sum_parts") | {...: "depthwise_wgrad_strips sum_parts"}
     ),
     "few channels": call(ng.conv2d, empty(8, 3, 224, 224), empty(64, 3, 7, 7), empty(64), 2, 3).reaches(
         {75: "convolve_directly", ...: "convolve_few_channels"}

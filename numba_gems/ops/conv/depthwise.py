@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from numba_gems.core.array import dense_strides
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.core.window import Axis, Window
@@ -165,7 +165,7 @@ def _candidate(
 
 def _suits(gpu: Gpu, problem: Convolution) -> bool:
     axes = problem.window.axes
-    if len(axes) != 2 or problem.weight.shape[1] * problem.weight.shape[-1] != 1 or not gpu.has(Feature.CP_ASYNC):
+    if len(axes) != 2 or problem.weight.shape[1] * problem.weight.shape[-1] != 1 or not gpu.arch.depthwise_strips:
         return False
     if problem.dtype.itemsize != 2 or any(array.dtype != problem.dtype for array in problem.arrays):
         return False

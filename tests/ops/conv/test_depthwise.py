@@ -1,13 +1,30 @@
 """The depthwise strip kernels against the specification, exactly."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from numba_gems.core.gpu import Gpu, arch_of
+from numba_gems.ops.conv import depthwise
 from numba_gems.ops.conv.depthwise import DepthwiseConfig
+from numba_gems.runtime import dispatch
 from tests.ops.conv.test_kernels import PASSES, case_of, check
 from tests.strategies import ACTIVATIONS, arranged, small_integers
+
+
+@pytest.fixture(autouse=True)
+def on_every_generation():
+    """Those that spill, the simulator's among them, compute the same."""
+    arch = property(lambda gpu: arch_of(gpu.capability)._replace(depthwise_strips=gpu.capability >= (8, 0)))
+    with (
+        mock.patch.object(Gpu, "arch", arch),
+        mock.patch.object(depthwise, "options", depthwise.options.__wrapped__),
+        mock.patch.dict(dispatch.prepared_calls, clear=True),
+    ):
+        yield
 
 
 def check_strips(kernels, case, computes, choice=0, **options):
