@@ -15,7 +15,7 @@ from numba_gems.__main__ import sample_calls
 from numba_gems.api.plans import inspected
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
-from tests.ops.test_compiled import HOPPER, count_of_kernels
+from tests.ops.test_compiled import CASES, HOPPER, count_of_kernels
 from tools.replay.internals import sum_repeats
 
 
@@ -50,7 +50,7 @@ def calls():
     yield ng.conv2d_weight, (image, weight.shape, output, 1, 1), "wgmma.*by planes"
 
 
-def configured(move):
+def small_calls(move):
     """Each call with the first of its candidates whose name matches."""
     for function, given, pattern in calls():
         arguments = [move(a) if isinstance(a, np.ndarray) else a for a in given]
@@ -58,10 +58,24 @@ def configured(move):
         yield function, arguments, {"config": next(configs)} if pattern else {}
 
 
-def test_the_calls_reach_every_kernel():
+def kernel_names(calls):
     with simulating(HOPPER):
-        plans = [call.plan() for each in configured(np.asarray) for call in inspected(*each)]
-    assert len({launch.kernel.name for plan in plans for launch in plan.launches}) == count_of_kernels()
+        plans = [call.plan() for each in calls for call in inspected(*each)]
+    return {launch.kernel.name for plan in plans for launch in plan.launches}
+
+
+def configured(move):
+    """Some kernels serve only large problems. For each, the smallest case of the compile tests that reaches it."""
+    yield from small_calls(move)
+    reached = kernel_names(small_calls(np.asarray))
+    for function, given, options, *_ in sorted(CASES.values(), key=lambda case: sum(map(np.size, case.arguments))):
+        if not (names := kernel_names([(function, given, options)])) <= reached:
+            reached |= names
+            yield function, [move(a) if isinstance(a, np.ndarray) else a for a in given], options
+
+
+def test_the_calls_reach_every_kernel():
+    assert len(kernel_names(configured(np.asarray))) == count_of_kernels()
 
 
 @pytest.mark.gpu

@@ -15,6 +15,7 @@ def _max_pool_backward(image: Operand, size: int, *window: int) -> Call:
 _SQUARE, _SINGLE = _array(4096, 4096), _array(2048, 2048, dtype="float32")
 _LAYER, _FILTERS = _array(64, 128, 28, 28, last=True), _array(128, 128, 3, 3, last=True)
 _PLANES, _SMALL = _array(8, 64, 112, 112), _array(8, 64, 40, 40, last=True)
+_WIDE = _array(64, 240, 28, 28, last=True)
 
 CALLS = {
     "sm_75": [
@@ -47,6 +48,8 @@ CALLS = {
         Call("adaptive_max_pool1d_backward", _array(8, 3), _array(8, 7), _array(8, 3, dtype="int64")),
         _max_pool_backward(_PLANES, 14, 8),
         _max_pool_backward(_SMALL, 5, 8),
+        Call("max_pool2d_with_indices", _array(1, 1, 900, 900), 51, 1),
+        _max_pool_backward(_array(1, 1, 900, 900), 850, 51, 1),
         Call("max_unpool2d", _PLANES, _array(*_PLANES.shape, dtype="int64"), 2),
         Call("repeat_interleave", _SQUARE, 3),
         Call("repeat_interleave", Operand((50, 30, 7), "int8", "transposed"), 3, 1),
@@ -74,6 +77,9 @@ CALLS = {
         Call("conv2d_input", (8, 3, 224, 224), _array(64, 3, 7, 7), _PLANES, 2, 3),
         Call("conv2d_weight", _array(8, 3, 224, 224), (64, 3, 7, 7), _PLANES, 2, 3),
         Call("conv2d_input", (8, 64, 224, 224), _array(64, 64, 2, 2), _PLANES, 2),
+        Call("conv2d", _array(1, 1, 999, 999), _array(1, 1, 33, 33)),
+        Call("conv2d", _array(64, 96, 56, 56, last=True), _array(96, 1, 7, 7), None, 1, 3, 1, 96),
+        Call("conv2d_weight", _WIDE, (240, 1, 5, 5), _WIDE, 1, 2, 1, 240),
         Call("unfold", _PLANES, 3, 1, 1),
         Call("fold", _array(8, 72, 196), 14, 3, 1, 1),
     ],
