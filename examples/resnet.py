@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Final, Literal
 
 import numpy as np
 
 import numba_gems
 
-LAST = "channels_last"
+LAST: Final = "channels_last"
 
 
 class ResNet:
@@ -24,7 +24,7 @@ class ResNet:
         self.head = xp.asarray(weights["fc.weight"], dtype), xp.asarray(weights["fc.bias"], "float32")
 
     def convolve(
-        self, name: str, x: Any, stride: int = 1, residual: Any = None, activation: str | None = "relu"
+        self, name: str, x: Any, stride: int = 1, residual: Any = None, activation: Literal["relu"] | None = "relu"
     ) -> Any:
         weight, bias = self.layers[name]
         padding = weight.shape[1] // 2
