@@ -30,7 +30,7 @@ _installed: list[Block] = []
 def _named(keyword: str, given: str | Iterable[str]) -> set[str]:
     if not isinstance(given, Iterable):
         raise ArgumentTypeError(f"{keyword} must be a name or a list of names, got {given!r}")
-    found = set[str]()
+    found: set[str] = set()
     for name in [given] if isinstance(given, str) else given:
         if not isinstance(name, str) or (name not in _FAMILIES and name not in _ALL):
             known = ", ".join([*_FAMILIES, *sorted(_ALL - {*_FAMILIES})])
@@ -67,7 +67,8 @@ class Enabling:
     """A context manager and a decorator."""
 
     def __init__(self, block: Block) -> None:
-        self._block, self._entered, self._is_used = block, list[Block](), False
+        self._block, self._is_used = block, False
+        self._entered: list[Block] = []
 
     def __enter__(self) -> Routed:
         self._is_used = True
