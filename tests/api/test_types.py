@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-import mypy.api
+import pytest
 
 # A line that mypy must flag ends in the code of its error.
 SCRIPT = """
@@ -48,7 +48,9 @@ ng.avg_pool2d(x, 2.0)  # arg-type
 def test_mypy_flags_a_users_mistakes_and_nothing_else(tmp_path, monkeypatch):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     monkeypatch.chdir(Path(__file__).parents[2])
-    report, _, _ = mypy.api.run([str(script), "--follow-imports=silent", f"--cache-dir={tmp_path / 'cache'}"])
+    report, _, _ = pytest.importorskip("mypy.api").run(
+        [str(script), "--follow-imports=silent", f"--cache-dir={tmp_path / 'cache'}"]
+    )
     found = re.findall(r"script\.py:(\d+): error: .*\[([\w-]+)\]$", report, re.MULTILINE)
     marked = [(str(n), line.split("# ")[1]) for n, line in enumerate(SCRIPT.splitlines(), 1) if "  # " in line]
     assert found == marked, report

@@ -106,7 +106,7 @@ def test_every_path(sm, name, launched):
 
     if isinstance(expected, tuple):
         backends.assert_same(actual, expected)
-    elif "activation" in case.options or "avg" in case.function.__name__:
+    elif "float" in expected.dtype.name and ("activation" in case.options or "avg" in case.function.__name__):
         tolerance = {2: 2e-3, 4: 1e-5, 8: 1e-12}[expected.itemsize]
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=tolerance, atol=tolerance)
     else:
