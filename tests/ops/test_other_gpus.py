@@ -10,7 +10,7 @@ import numba_gems as ng
 from numba_gems.core.gpu import Gpu
 from numba_gems.runtime import compiling, dispatch, gpus, launching
 from tests import backends
-from tests.ops.test_compiled import CASES, GPUS, field_of, for_sm
+from tests.ops.cases import CASES, GPUS, field_of, for_sm
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("sm", [75, 86, 120])]
 

@@ -15,7 +15,7 @@ from numba_gems.__main__ import sample_calls
 from numba_gems.api.plans import inspected
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
-from tests.ops.test_compiled import CASES, HOPPER, count_of_kernels
+from tests.ops.cases import CASES, HOPPER, count_of_kernels
 from tools.replay.internals import sum_repeats
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.ops.test_compiled import count_of_kernels
+from tests.ops.cases import count_of_kernels
 from tools.replay import internals, kernel_sample, record
 from tools.replay.calls import Call, Operand
 from tools.replay.compare import differences, report

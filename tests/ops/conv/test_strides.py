@@ -11,8 +11,8 @@ import numba_gems as ng
 from numba_gems.ops.conv import polyphase
 from numba_gems.ops.gemm import choosing
 from numba_gems.runtime import dispatch
+from tests.ops.cases import GPUS, call, empty
 from tests.ops.conv.test_kernels import case_of, check
-from tests.ops.test_compiled import GPUS, call, empty
 from tests.strategies import arranged, layouts, small_integers
 
 few = settings(max_examples=max(settings().max_examples // 5, 2))

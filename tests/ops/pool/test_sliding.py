@@ -16,8 +16,8 @@ from numba_gems.ops.pool import passes, plan_sliding
 from numba_gems.runtime import dispatch
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, assert_same
+from tests.ops.cases import GPUS, call, empty
 from tests.ops.pool.test_avg import assert_close, countings, window_of
-from tests.ops.test_compiled import GPUS, call, empty
 from tests.strategies import FLOATS, LAYOUTS, PoolCase, arranged, awkward_values, layouts, seeds, small_integers
 
 ALGORITHM = "axis by axis"
