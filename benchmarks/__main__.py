@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 import numba_gems
 
-from . import internals, measure, networks, overheads, prepare, report, suites, timing
+from . import internals, measure, networks, overheads, prepare, report, suites, timing, waiting
 from .case import Case, Row
 
 
@@ -103,9 +103,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         header, path, rows = header_of(suite, gpu, options), options.results / f"{suite}.json", list[Row]()
         try:
             if suite == "host":
-                rows, header["seconds"] = overheads.warm_calls(), overheads.first_calls()
+                rows, header["seconds"] = overheads.warm_calls(), waiting.first_calls()
             elif suite == "networks":
-                rows, header["seconds"] = networks.jobs(not options.no_compile), networks.first_results()
+                rows, header["seconds"] = networks.jobs(not options.no_compile), waiting.first_results()
             else:
                 run_suite(prepared[suite], path, header, rows, began + options.seconds)
             if suite == "sweep":

@@ -1,7 +1,6 @@
 """The `networks` suite: whole jobs in float16 and channels-last."""
 
 import statistics
-import tempfile
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -15,18 +14,8 @@ from examples.resnet import ResNet
 
 from . import timing
 from .case import Row, relative_error
-from .overheads import seconds_of
 
 ResultT = TypeVar("ResultT")
-
-_FIRST_RESULT = """
-import time, cupy, numpy
-from examples.resnet import ResNet
-network, images = ResNet(dict(numpy.load({weights!r})), cupy, "float16"), cupy.zeros((1, 224, 224, 3), "float16")
-began = time.perf_counter()
-network(images).get()
-print(time.perf_counter() - began)
-"""
 
 
 def _resnet50() -> torch.nn.Module:
@@ -115,10 +104,3 @@ def vocabulary_layer() -> Row:
 
 def jobs(with_compile: bool) -> list[Row]:
     return [*(inference(batch, with_compile) for batch in (1, 64)), *training(256), *training(64), vocabulary_layer()]
-
-
-def first_results() -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as cache:
-        np.savez(weights := f"{cache}/weights.npz", allow_pickle=False, **_weights(_resnet50()))
-        script = _FIRST_RESULT.format(weights=weights)
-        return {f"ResNet-50's first result, {state} cache": seconds_of(script, cache) for state in ("empty", "full")}

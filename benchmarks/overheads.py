@@ -1,11 +1,6 @@
-"""The `host` suite: what a call costs the CPU when warm, the first time, and at import."""
+"""The `host` suite: what a warm call costs the CPU."""
 
-import compileall
 import functools
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
 
 import torch
@@ -15,21 +10,6 @@ import numba_gems
 
 from . import timing
 from .case import Row
-
-_FIRST_CALL = """
-import time, cupy, numba_gems
-x = cupy.zeros({shape}, "float16")
-began = time.perf_counter()
-numba_gems.{call}
-numba_gems.synchronize()
-print(time.perf_counter() - began)
-"""
-_FIRST_CALLS = {
-    "max_pool2d_with_indices(x, 3, 2, 1)": (16, 64, 56, 56),
-    "repeat_interleave(x, 3)": (1024, 1024),
-    "mm(x, x)": (4095, 4095),
-}
-_IMPORT = "import time; began = time.perf_counter(); import numba_gems; print(time.perf_counter() - began)"
 
 
 def _small_calls() -> list[tuple[str, Callable[..., object], tuple[object, ...]]]:
@@ -63,20 +43,3 @@ def warm_calls() -> list[Row]:
             ours_us, torch_us = timing.host_us((functools.partial(ours, *given), functools.partial(theirs, *arguments)))
             rows.append(row | {"ours us": ours_us, "torch us": torch_us})
     return rows
-
-
-def seconds_of(script: str, cache: str) -> float:
-    """What `script` prints, in a new process."""
-    return float(
-        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"NUMBA_GEMS_CACHE_DIR": cache})
-    )
-
-
-def first_calls() -> dict[str, float]:
-    compileall.compile_dir(numba_gems.__path__[0], quiet=1)  # as pip does
-    with tempfile.TemporaryDirectory() as cache:
-        times = {"import numba_gems": seconds_of(_IMPORT, cache)}
-        for call, shape in _FIRST_CALLS.items():
-            for state in ("empty", "full"):
-                times[f"{call}, {state} cache"] = seconds_of(_FIRST_CALL.format(call=call, shape=shape), cache)
-    return times
