@@ -17,7 +17,7 @@ ResultT = TypeVar("ResultT")
 REPLAYS = 7
 ROTATED_BYTES = 200_000_000  # four times an H100's L2 cache
 GRAPH_US = 3_000  # a graph holds fewer calls than there are inputs if they would take longer
-REPLAYS_US = 10_000  # for all replays of a graph after its first
+REPLAYS_US = 14_000  # for all replays of a graph after its first
 _HEAD_START_CYCLES = 100_000  # for each replay; about 50 us, which is more than the host needs to launch one
 
 
@@ -42,14 +42,17 @@ def _times_us(works: Calls, head_start: bool = True) -> list[float]:
 def _medians_us(works: Calls, budget_us: float, head_start: bool = True) -> list[float]:
     """They take turns, because the GPU's clock falls as it heats, which would favour whichever came first.
 
-    The first run of each only warms up, unless the budget allows no second.
+    A turn is two runs, of which the second counts. The first would find in the L2 cache what the peer before it left
+    there: their common inputs, which is a gain, or results that are still to be written back, which is a loss.
+    The very first run of each only warms up, unless the budget allows no turn.
     """
     firsts = _times_us(works, head_start)
     # Each turn starts one further on, or another process's time slice would always fall on the same one.
     order = [(turn, (turn + i) % len(works)) for turn in range(1, REPLAYS + 1) for i in range(len(works))]
-    turns = [i for turn, i in order if turn * firsts[i] <= budget_us]
+    turns = [i for turn, i in order if 2 * turn * firsts[i] <= budget_us]
     times: list[list[float]] = [[] for _ in works]
-    for i, taken in zip(turns, _times_us([works[i] for i in turns], head_start), strict=True):
+    runs = _times_us([works[i] for i in turns for _ in range(2)], head_start)
+    for i, taken in zip(turns, runs[1::2], strict=True):
         times[i].append(taken)
     return [statistics.median(later or [first]) for first, later in zip(firsts, times, strict=True)]
 

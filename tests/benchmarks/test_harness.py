@@ -117,8 +117,19 @@ def test_the_foreign_kernel_stands_between_calls_and_slow_calls_run_twice(monkey
 
 
 def test_an_interruption_at_a_fixed_place_in_each_turn_spoils_no_median(monkeypatch):
-    monkeypatch.setattr(timing, "_times_us", lambda works, _: [w() + 2400 * (i % 4 == 1) for i, w in enumerate(works)])
+    monkeypatch.setattr(timing, "_times_us", lambda works, _: [w() + 2400 * (i % 8 == 5) for i, w in enumerate(works)])
     assert timing._medians_us([lambda us=us: us for us in (1, 2, 3, 4)], math.inf) == [1, 2, 3, 4]
+
+
+def test_no_peer_gains_from_the_cache_that_another_has_filled(monkeypatch):
+    last = []
+
+    def work(name):
+        last.append(name)
+        return 1 if last[-2:] == ["ours", "theirs"] else 2
+
+    monkeypatch.setattr(timing, "_times_us", lambda works, _: [each() for each in works])
+    assert timing._medians_us([lambda name=name: work(name) for name in ("ours", "theirs", "floor")], 99) == [2, 2, 2]
 
 
 def test_planning_that_takes_too_long_is_cut_short():
