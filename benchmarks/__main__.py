@@ -14,14 +14,20 @@ from tqdm import tqdm
 
 import numba_gems
 
-from . import internals, measure, networks, overheads, prepare, report, suites, timing, waiting
+from . import filtering, internals, measure, networks, overheads, prepare, report, suites, timing, waiting
 from .case import Case, Row
 
 
 def parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time numba_gems beside torch and CuPy.")
     add = parser.add_argument
-    add("suites", nargs="+", choices=[*suites.NAMES, "host", "networks"], metavar="SUITE", help="%(choices)s")
+    add(
+        "suites",
+        nargs="+",
+        choices=[*suites.NAMES, *filtering.SUITES, "host", "networks"],
+        metavar="SUITE",
+        help="%(choices)s",
+    )
     add("--results", type=Path, default=Path(__file__).with_name("results"), help="folder for the JSON files")
     add("--kind", nargs="+", default=[], choices=suites.CLIFFS, metavar="KIND", help="of the cliffs: %(choices)s")
     add("--seed", type=int, default=0, help="of the sweep")
@@ -106,6 +112,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 rows, header["seconds"] = overheads.warm_calls(), waiting.first_calls()
             elif suite == "networks":
                 rows, header["seconds"] = networks.jobs(not options.no_compile), waiting.first_results()
+            elif suite in filtering.SUITES:
+                rows += filtering.measured(suite, options.match, not options.no_cupy, began + options.seconds)
             else:
                 run_suite(prepared[suite], path, header, rows, began + options.seconds)
             if suite == "sweep":

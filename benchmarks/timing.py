@@ -26,11 +26,11 @@ def copies(moved_bytes: int) -> int:
     return 1 if moved_bytes > 10 * ROTATED_BYTES else max(2, min(64, ROTATED_BYTES // max(moved_bytes, 1) + 1))
 
 
-def _times_us(works: Calls, head_start: bool = True) -> list[float]:
+def _times_us(works: Calls, head_start: int = 1) -> list[float]:
     """The device's time for each. With a head start the host queues them while the device spins, and leaves no gap."""
     events = [torch.cuda.Event(enable_timing=True) for _ in range(len(works) + 1)]
     if head_start:
-        torch.cuda._sleep(_HEAD_START_CYCLES * len(events))
+        torch.cuda._sleep(_HEAD_START_CYCLES * len(events) * head_start)
     events[0].record()
     for work, event in zip(works, events[1:], strict=True):
         work()
@@ -39,7 +39,7 @@ def _times_us(works: Calls, head_start: bool = True) -> list[float]:
     return [1e3 * start.elapsed_time(end) for start, end in itertools.pairwise(events)]
 
 
-def _medians_us(works: Calls, budget_us: float, head_start: bool = True) -> list[float]:
+def _medians_us(works: Calls, budget_us: float, head_start: int = 1) -> list[float]:
     """They take turns, because the GPU's clock falls as it heats, which would favour whichever came first.
 
     A turn is two runs, of which the second counts. The first would find in the L2 cache what the peer before it left
@@ -109,6 +109,15 @@ def jobs_us(jobs: Calls, count: int) -> list[float]:
 def eager_us(calls: Calls, budget_us: float = float("inf")) -> float:
     """For calls that cannot be captured. On a small problem this is their host time."""
     return _medians_us([lambda: [call() is None for call in calls]], budget_us, head_start=False)[0] / len(calls)
+
+
+def queued_us(peers: Sequence[Calls]) -> list[float]:
+    """For each peer that cannot be captured, the device's microseconds a call. A slow one is called less often."""
+    rough = _times_us([calls[0] for calls in peers])
+    peers = [calls[: max(1, int(GRAPH_US / max(us, 1)))] for calls, us in zip(peers, rough, strict=True)]
+    works = [functools.partial(lambda calls: [call() is None for call in calls], calls) for calls in peers]
+    totals = _medians_us(works, REPLAYS_US, head_start=4 * max(map(len, peers)))
+    return [total / len(calls) for total, calls in zip(totals, peers, strict=True)]
 
 
 def floor_calls(moved_bytes: int, sets: int) -> Calls:

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from . import api, reference
+from . import ndimage as ndimage
 from .api import *  # noqa: F403
 from .api.plans import Plan, autotune, candidates, explain, precompile, synchronize
 

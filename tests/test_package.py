@@ -58,9 +58,15 @@ def test_operations_pickle(name):
         assert pickle.loads(pickle.dumps(getattr(module, name))) is getattr(module, name)
 
 
-@pytest.mark.parametrize("name", sorted(set(ng.__all__) - {"reference"}))
-def test_docstring_examples(name):
-    example = doctest.DocTestParser().get_doctest(getattr(ng, name).__doc__, vars(ng) | {"np": np}, name, None, 0)
+SCIPYS = [ng.ndimage]
+DOCUMENTED = [(ng, name) for name in ng.__all__ if name != "reference"]
+DOCUMENTED += [(module, name) for module in SCIPYS for name in module.__all__]
+
+
+@pytest.mark.parametrize(("module", "name"), DOCUMENTED, ids=[f"{m.__name__}.{name}" for m, name in DOCUMENTED])
+def test_docstring_examples(module, name):
+    text = getattr(module, name).__doc__
+    example = doctest.DocTestParser().get_doctest(text, vars(module) | {"np": np}, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted > 0
     assert failed == 0

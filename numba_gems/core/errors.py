@@ -17,3 +17,11 @@ class ArgumentTypeError(ArgumentError, TypeError):
 
 class ArgumentAxisError(ArgumentError, AxisError):
     """For an axis that an array lacks. As in NumPy, it is both a `ValueError` and an `IndexError`."""
+
+
+class ArgumentRuntimeError(ArgumentError, RuntimeError):
+    """For what SciPy's filters refuse with a `RuntimeError`."""
+
+
+class OverlapError(ArgumentValueError):
+    """For an `out` that shares memory with an operand."""

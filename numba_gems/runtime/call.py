@@ -10,7 +10,7 @@ import numpy as np
 
 from numba_gems.core import checks
 from numba_gems.core.array import Array
-from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.core.errors import ArgumentTypeError, OverlapError
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.op import Op, Options, Parsed, Spec, parts_of
 from numba_gems.core.program import FIRST_OPERAND, Program
@@ -56,7 +56,7 @@ class Call:
                 if name == self.op.in_place and same and array.element_strides == out.element_strides:
                     continue
                 if np.shares_memory(_outline(at, array), _outline(out_at, out)):
-                    raise ArgumentValueError(f"out overlaps {name}; give it memory of its own")
+                    raise OverlapError(f"out overlaps {name}; give it memory of its own")
 
         return check
 
