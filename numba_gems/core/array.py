@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Array:
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
-    @property
+    @cached_property
     def element_strides(self) -> tuple[int, ...]:
         """Strides in elements; zero along an axis that has no second element."""
         if self.alignment(range(self.ndim)) < self.itemsize:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from .array import Array, dense_strides
@@ -83,7 +84,7 @@ class Matrix:
     def indices(self) -> tuple[Index, Index, Index]:
         return self.batch, self.rows, self.columns
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         return count(self.batch), count(self.rows), count(self.columns)
 
@@ -91,7 +92,7 @@ class Matrix:
     def itemsize(self) -> int:
         return self.origin.itemsize
 
-    @property
+    @cached_property
     def array(self) -> Array:
         """All the axes in order, where one that is broadcast has length one."""
         axes = [(size if step else 1, step * self.itemsize) for index in self.indices for size, step in index]
@@ -151,7 +152,7 @@ class Patches:
     def origin(self) -> Array:
         return self.image
 
-    @property
+    @cached_property
     def array(self) -> Array:
         return self.image
 
@@ -159,7 +160,7 @@ class Patches:
     def itemsize(self) -> int:
         return self.image.itemsize
 
-    @property
+    @cached_property
     def unbounded(self) -> Matrix:
         """Right wherever a tap is not in the padding."""
         (group, batch, *steps, channel), shape = self.image.element_strides, self.image.shape
@@ -170,7 +171,7 @@ class Patches:
         matrix = Matrix(replace(self.image, offset=corner), ((shape[0], group),), windows, taps)
         return matrix.transposed() if self.is_transposed else matrix
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         return self.unbounded.shape
 

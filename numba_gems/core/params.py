@@ -1,5 +1,6 @@
 """What a kernel can be passed: `int` (as i32), `Int64` (as i64), NumPy floats, `Address`, and tuples of these."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, Self, SupportsFloat, TypeAlias, cast
 
@@ -78,6 +79,7 @@ def _magic_and_shift(value: int, bits: int) -> tuple[int, int]:
     return (magic + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1), shift
 
 
+@functools.lru_cache(1024, typed=True)
 def fast_divmod(value: int) -> FastDivmod:
     return FastDivmod(value, *_magic_and_shift(value, 32))
 

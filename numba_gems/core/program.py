@@ -112,6 +112,7 @@ class Program:
     first_result: int
     outs: Sequence[Array] = ()
     preferred: Config | None = None  # the config that tuning chose
+    lists_losers: bool = True  # or else `options` may lack those that cannot be the cheapest
     algorithm: str = "none"
     config: Any = None
     padding: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -164,7 +165,7 @@ class Program:
                 f"sizes, layouts, alignment or limits ({problem})"
             )
         self.problem, self.options, self.config = problem, options, given or self.preferred
-        self.is_untuned = self.config is None and len(options) > 1
+        self.is_untuned = self.config is None and len(options) > (1 if self.lists_losers else 0)
         self.config = self.config or (options[0].config if options else None)
         self._spreads = next((o.microseconds for o in options if o.config == self.config), 0) > _WORTH_SPREADING_US
         return self.config

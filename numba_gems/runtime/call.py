@@ -28,11 +28,11 @@ class Call:
     gpu: Gpu
     layouts: Layouts
 
-    def plan(self, preferred: Config | None = None) -> Program:
+    def plan(self, preferred: Config | None = None, lists_losers: bool = True) -> Program:
         count, results = len(self.op.operands), self.spec.results
         outs = [out for out in self.layouts[count:] if out]
         checks.out_count(outs, len(results))
-        program = Program(self.gpu, FIRST_OPERAND + count, outs, preferred)
+        program = Program(self.gpu, FIRST_OPERAND + count, outs, preferred, lists_losers)
         self.op.plan(program, self.spec, *map(program.result, results))
         return program
 

@@ -30,10 +30,10 @@ def _key(call: Call, program: Program) -> str:
 
 def planned(call: Call) -> Program:
     """With the stored winner, if it is still among the options."""
-    program = call.plan()
+    program = call.plan(lists_losers=bool(active))
     if program.is_untuned:
         winner = tuning_cache.lookup(call.gpu.name, _key(call, program))
-        for option in program.options if winner else ():
+        for option in call.plan().options if winner else ():
             if str(option.config) == winner:
                 return call.plan(option.config)
     return program
@@ -55,7 +55,7 @@ def shortlist(options: Sequence[Candidate]) -> list[Config]:
 
 
 def tuned(call: Call, program: Program, library: Library, device: gpus.Device, addresses: list[int]) -> Program:
-    programs = [call.plan(config) for config in shortlist(program.options)]
+    programs = [call.plan(config) for config in shortlist(call.plan().options)]
     if len(programs) > 1:
         jobs = {(launch.kernel, call.gpu.target) for each in programs for launch in each.launches}
         name = f"numba_gems: tuning {program.problem.split()[0]}"

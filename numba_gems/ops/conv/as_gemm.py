@@ -171,13 +171,17 @@ class ConvGemms:
     def _pieces(self, gemm: Gemm, algorithm: str) -> Pieces:
         return Pieces(self.program, gemm, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
 
-    def options(self, algorithm: str) -> list[Candidate]:
+    def options(self, algorithm: str, rival_us: float = math.inf) -> list[Candidate]:
+        """It may leave out those that take longer than `rival_us`."""
         found = []
         more = _EMPTY_GEMM_US * len(self.empty) + (copy_us(self.program.gpu, self.staged_bytes) if self.staged else 0)
         for form, gemms in self.forms.items():
             depth = gemms[0].shape[3]
             share = sum(_PHASE_FIXED_SHARE + (1 - _PHASE_FIXED_SHARE) * gemm.shape[3] / depth for gemm in gemms)
-            for time, config, workspace in self._pieces(gemms[0], algorithm).options():
+            pieces = self._pieces(gemms[0], algorithm)
+            if algorithm == "im2col" and pieces.least_unfolding_us > rival_us:
+                continue
+            for time, config, workspace in pieces.options():
                 found.append(Candidate(share * time + more, AsGemmConfig(algorithm, form, config), workspace))
         return found
 

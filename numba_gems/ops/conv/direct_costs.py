@@ -7,8 +7,9 @@ from numba_gems.core.params import ceil_div
 from numba_gems.core.program import Candidate
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, soft_max
 
-from .direct_problem import DirectProblem
+from .direct_problem import MOST_INS, DirectProblem
 from .kernels.direct_tile import THREADS, DirectTile, RowAccess
+from .spec import WEIGHT
 
 MOST_REGISTERS = 200
 OFFERED = 10
@@ -89,6 +90,15 @@ def microseconds(
         + soft_max(cycles / CYCLES_PER_US, memory_us(gpu, direct.problem.moved_bytes))
         + cycles / CYCLES_PER_US / _CYCLES_PER_EXPOSED_CYCLE
     )
+
+
+def least_microseconds(gpu: Gpu, direct: DirectProblem) -> float:
+    """A lower bound on `microseconds` for any tile: the multiplications alone, one thread's steps, or the memory."""
+    problem, ins = direct.problem, direct.channels[2]
+    taps = problem.window.taps / (math.prod(axis.stride for axis in direct.axes) if direct.transposed else 1)
+    issuing = direct.other.size * ins * taps / 32 / gpu.multiprocessors / WARP_INSTRUCTIONS_PER_CYCLE
+    waiting = 0 if problem.computes == WEIGHT else ins * (_STEP_LATENCY_CYCLES / MOST_INS + taps)
+    return LAUNCH_US + _PROLOGUE_US + max(max(issuing, waiting) / CYCLES_PER_US, memory_us(gpu, problem.moved_bytes))
 
 
 def best_few(options: list[Candidate]) -> list[Candidate]:

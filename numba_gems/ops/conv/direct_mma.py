@@ -204,10 +204,12 @@ def options(gpu: Gpu, given: Convolution) -> list[Candidate]:
     ]
     rows = [n for n in (1, 2, 3, 4, 6, 7, 8, 14, 16) if n <= down.output]
     columns = [n for n in (64, 128, 256, 1024) if n == 64 or n < 2 * across.output]
-    for threads, channel_set, *tile in itertools.product((128, 256), channel_sets, rows, columns):
-        chosen = DirectMmaConfig(threads, *channel_set, *tile)
-        config, patch, tiles = chosen.shaped(direct)
-        fits = config.steps * config.mmas_n <= _MOST_FRAGMENTS and 8 * config.steps <= threads
-        if fits and 4 * config.planes * patch.plane_pitch <= _PATCH_BYTES:
-            found.append(Candidate(_microseconds(gpu, direct, config, patch, tiles), chosen))
+    for threads, channel_set in itertools.product((128, 256), channel_sets):
+        for tile in itertools.product(rows, columns):
+            chosen = DirectMmaConfig(threads, *channel_set, *tile)
+            config, patch, tiles = chosen.shaped(direct)
+            if config.steps * config.mmas_n > _MOST_FRAGMENTS or 8 * config.steps > threads:
+                break  # whatever the tile
+            if 4 * config.planes * patch.plane_pitch <= _PATCH_BYTES:
+                found.append(Candidate(_microseconds(gpu, direct, config, patch, tiles), chosen))
     return sorted(found, key=lambda option: option.microseconds)[:_OFFERED]

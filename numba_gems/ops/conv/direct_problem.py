@@ -15,6 +15,7 @@ from .problem import Convolution
 from .spec import IMAGE, WEIGHT
 
 MOST_UNROLLED = 1800  # multiplications, which bounds the time to compile
+MOST_INS = 4  # channels that a thread reads in one step
 _LONGEST_UNROLLED_SPAN = 80
 _MOST_UNROLLED_TAPS = 48  # along an axis; with more, only a weight gradient keeps up with the filter kernel
 
@@ -105,7 +106,9 @@ class DirectProblem:
         if outs * ins <= 2 and groups > 1:
             return {(math.gcd(n, groups, vector), outs, ins) for n in (2, 4, 1)}
         return {
-            (1, _largest_divisor(outs, most), math.gcd(n, ins, vector)) for most in (2, 4, 8, 16) for n in (4, 2, 1)
+            (1, _largest_divisor(outs, most), math.gcd(n, ins, vector))
+            for most in (2, 4, 8, 16)
+            for n in (MOST_INS, 2, 1)
         }
 
     def _tiles(self, number: int) -> list[int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from math import inf
 
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
@@ -10,9 +11,21 @@ from numba_gems.core.images import standard
 from numba_gems.core.program import Candidate, Program
 from numba_gems.ops.gemm.options import Activation
 
-from . import col2im, data_mma, depthwise, direct, direct_mma, direct_weight, filters, polyphase, weight_mma
+from . import (
+    col2im,
+    data_mma,
+    depthwise,
+    direct,
+    direct_costs,
+    direct_mma,
+    direct_weight,
+    filters,
+    polyphase,
+    weight_mma,
+)
 from .as_gemm import AsGemmConfig, ConvGemms
 from .col2im import Col2imConfig
+from .direct_problem import DirectProblem
 from .problem import Convolution, grouped
 from .spec import WEIGHT, BiasGradientSpec, ConvSpec
 
@@ -46,17 +59,21 @@ def _problem(spec: ConvSpec[Array], result: Array) -> Convolution:
     )
 
 
-def _direct_options(gpu: Gpu, problem: Convolution, spec: ConvSpec[Array]) -> list[Candidate]:
+def _direct_options(gpu: Gpu, problem: Convolution, spec: ConvSpec[Array], rival_us: float = inf) -> list[Candidate]:
+    """The tiles of the general kernels take long to estimate, and are left out if none can beat `rival_us`."""
     plain = replace(problem, alpha=1.0, activation=Activation())  # so that calls share the estimates
     limits = spec.math.split_k, spec.workspace_limit
     options = filters.options(gpu, plain, *limits) + depthwise.options(gpu, plain, *limits)
+    if direct_costs.least_microseconds(gpu, DirectProblem(plain)) <= rival_us:
+        options += (direct_weight if problem.computes == WEIGHT else direct).options(gpu, plain, *limits)
     if problem.computes == WEIGHT:
-        return options + direct_weight.options(gpu, plain, *limits) + weight_mma.options(gpu, plain, *limits)
-    options += direct.options(gpu, plain, *limits) + direct_mma.options(gpu, plain)
+        return options + weight_mma.options(gpu, plain, *limits)
+    options += direct_mma.options(gpu, plain)
     return options + polyphase.options(gpu, plain) + data_mma.options(gpu, plain, spec.workspace_limit)
 
 
-def _options(gpu: Gpu, problem: Convolution, spec: ConvSpec[Array], gemms: ConvGemms) -> list[Candidate]:
+def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemms: ConvGemms) -> list[Candidate]:
+    gpu = program.gpu
     if spec.algorithm == "direct":
         return _direct_options(gpu, problem, spec)
     limits, has_few_gemms = (spec.math.split_k, spec.workspace_limit), gemms.count <= _MOST_GEMMS
@@ -70,19 +87,23 @@ def _options(gpu: Gpu, problem: Convolution, spec: ConvSpec[Array], gemms: ConvG
             if folded:
                 return folded
             raise
-    options = _direct_options(gpu, problem, spec)
+    options, rival_us = list[Candidate](), inf
     if has_few_gemms:
         for algorithm in ("implicit_gemm", "im2col")[: 1 + ("patches" in gemms.forms)]:
             with contextlib.suppress(ValueError):
-                options += gemms.options(algorithm)
+                options += gemms.options(algorithm, rival_us)
+            if options and not program.lists_losers:
+                rival_us = min(option.microseconds for option in options)
+    options = _direct_options(gpu, problem, spec, rival_us) + options
     slowest_us = _WORTH_TUNING * min(option.microseconds for option in options)
     return options + col2im.options(gpu, problem, "implicit_gemm", *limits, slowest_us=slowest_us)
 
 
 def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None:
+    program.lists_losers |= spec.math.config is not None
     gemms = ConvGemms(program, problem, spec.math.split_k, spec.workspace_limit)
     has_sums = gemms.count > _MOST_GEMMS or gemms.forms
-    options = _options(program.gpu, problem, spec, gemms) if has_sums else []
+    options = _options(program, problem, spec, gemms) if has_sums else []
     window = ",".join(f"{axis.stride}:{axis.before}:{axis.dilation}:{axis.output}" for axis in problem.window.axes)
     described = (
         f"conv computes={problem.computes} groups={problem.image.shape[0]} window={window} tf32={problem.tf32}"

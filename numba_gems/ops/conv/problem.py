@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Convolution:
         """The array that the window slides over."""
         return self.output if self.computes == IMAGE else self.image
 
-    @property
+    @cached_property
     def accumulator_type(self) -> str:
         return compute_type(self.dtype.name)
 
@@ -51,7 +52,7 @@ class Convolution:
     def multiplications(self) -> int:
         return math.prod(self.output.shape[1:-1]) * self.weight.size
 
-    @property
+    @cached_property
     def moved_bytes(self) -> int:
         terms = (high - low for low, high in (term.extent for term, _ in self.terms))
         return sum(array.size * array.itemsize for array in self.arrays) + sum(terms)

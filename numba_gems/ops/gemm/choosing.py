@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 from numba_gems.core.dtypes import DTYPES
@@ -30,6 +30,20 @@ class Limits(NamedTuple):
     splits: int | None = None
     unfolds: bool = False
     like: GemmConfig | None = None  # lists little else, which is far quicker
+    room: int | None = None  # leaves out most configs that are slower than one with no more workspace than this
+
+
+@dataclass
+class _Rival:
+    """The cheapest option so far that fits in `room`."""
+
+    room: int | None
+    microseconds: float = math.inf
+
+    def meet(self, option: Candidate) -> Candidate:
+        if self.room is not None and option.workspace_bytes <= self.room:
+            self.microseconds = min(self.microseconds, option.microseconds)
+        return option
 
 
 def _copy_choices(gemm: Gemm, pad: bool | None, for_tma: bool) -> Iterator[tuple[str, str]]:
@@ -71,7 +85,7 @@ def _partial_bytes(gemm: Gemm, shape: tuple[int, ...], splits: int) -> int:
     return 256 + math.prod(split_k.partial_shape(shape, splits)) * DTYPES[gemm.accumulator_type].itemsize
 
 
-def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, for_tma: bool) -> Iterator[Candidate]:
+def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, for_tma: bool, rival: _Rival) -> Iterator[Candidate]:
     like = limits.like
     if like and (swapped, for_tma) != (like.swapped, like.loop == "wgmma"):
         return
@@ -84,12 +98,17 @@ def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, for_tma: bool)
         estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
         copy_us = costs.copy_us(gpu, copied) if copied else 0
         tiles = loop.tiles() if loop else tiled.tiles(gpu, gemm)
-        for tile in _worthwhile([tile for tile in tiles if not like or tile == like.tile], estimator.shape):
-            for count in _splits(estimator, tile, limits.splits):
-                workspace = copied + _partial_bytes(gemm, estimator.shape, count) * wgmma.has_partials(loop, count)
-                yield Candidate(
-                    copy_us + estimator.microseconds(tile, count), GemmConfig(tile, swapped, kinds, count), workspace
-                )
+        tiles = _worthwhile([tile for tile in tiles if not like or tile == like.tile], estimator.shape)
+        ways = [(tile, count) for tile in tiles for count in _splits(estimator, tile, limits.splits)]
+        bounds, found = [copy_us + estimator.least_microseconds(*way) for way in ways], {}
+        for number in sorted(range(len(ways)), key=bounds.__getitem__):
+            if bounds[number] > rival.microseconds:
+                break
+            tile, count = ways[number]
+            workspace = copied + _partial_bytes(gemm, estimator.shape, count) * wgmma.has_partials(loop, count)
+            time = copy_us + estimator.microseconds(tile, count)
+            found[number] = rival.meet(Candidate(time, GemmConfig(tile, swapped, kinds, count), workspace))
+        yield from (found[number] for number in sorted(found))  # this order settles ties
         if for_tma:
             return
 
@@ -113,8 +132,9 @@ def _narrow_options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits) -> Iter
 
 def _unfolding_options(gpu: Gpu, gemm: Gemm, limits: Limits, by_planes: bool) -> Iterator[Candidate]:
     trial = Program(gpu, 0)
-    options = _ranked(gpu, im2col.unfolded(trial, gemm, by_planes), limits)
+    unfolded = im2col.unfolded(trial, gemm, by_planes)
     size = round_up(trial.workspace_bytes, 256)
+    options = _ranked(gpu, unfolded, limits if limits.room is None else limits._replace(room=limits.room - size))
     image = next(operand.image for operand in gemm.operands if isinstance(operand, Patches))
     unfold_us = costs.unfold_us(gpu, size, image.size * image.itemsize, gemm.dtype.itemsize)
     unfold_us += costs.LAUNCH_US * (len(trial.launches) - 1)
@@ -134,13 +154,14 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
         return _cheapest_first(option for way in ways for option in _unfolding_options(gpu, gemm, limits, way))
     has_tma = gpu.has(Feature.WGMMA) and (gemm.dtype.itemsize == 2 or gemm.tf32)
     may_swap = merged(gemm.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
-    options = [
-        option
-        for for_tma in (False, True)[: 1 + has_tma]
-        for swapped in (False, True)[: 1 + (may_swap or (for_tma and gemm.has_patches))]
-        for option in _options(gpu, gemm.swapped() if swapped else gemm, swapped, limits, for_tma)
-    ]
-    if not gemm.has_patches:
+    options, rival = list[Candidate](), _Rival(limits.room)
+    for for_tma in (True, False) if has_tma else (False,):  # the likely winners first, so that more are pruned
+        options[:0] = [
+            option
+            for swapped in (False, True)[: 1 + (may_swap or (for_tma and gemm.has_patches))]
+            for option in _options(gpu, gemm.swapped() if swapped else gemm, swapped, limits, for_tma, rival)
+        ]
+    if not gemm.has_patches and not (limits.like and isinstance(limits.like.tile, Tile)):
         options += [*_narrow_options(gpu, gemm, False, limits), *_narrow_options(gpu, gemm.swapped(), True, limits)]
     return _cheapest_first(options)
 

@@ -66,7 +66,7 @@ def pass_us(gpu: Gpu, moved_bytes: float) -> float:
 
 def soft_max(*times: float) -> float:
     """Limits that are near each other never overlap perfectly."""
-    return float(sum(time**_SOFT_MAX_POWER for time in times) ** (1 / _SOFT_MAX_POWER))
+    return float(sum([time**_SOFT_MAX_POWER for time in times]) ** (1 / _SOFT_MAX_POWER))
 
 
 def copy_us(gpu: Gpu, copied_bytes: int) -> float:
@@ -199,9 +199,25 @@ class Estimator:
         rounds = ceil_div(each, at_once)
         return soft_max(busy, _LEAST_STEP_CYCLES * rounds * steps) + _BLOCK_START_CYCLES * (rounds - 1)
 
+    def least_microseconds(self, tile: Tile, splits: int) -> float:
+        """A lower bound on `microseconds` that is far quicker to compute."""
+        rounds, steps = self.tiles(tile) * splits / self.gpu.multiprocessors, ceil_div(self.steps(tile), splits)
+        if self.loop:
+            step = max(tile.m / 64 * tile.k * self.itemsize / 32 * _WGMMA_CYCLES_PER_N * tile.n, _TMA_ISSUE_CYCLES)
+            cycles = _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + max(rounds, 1) * steps * step
+            cycles += _EPILOGUE_START_CYCLES + min(_PARTIAL_STORE_CYCLES, _TMA_STORE_CYCLES) * tile.m * tile.n
+        else:
+            rate = (_FMAS_PER_CYCLE if tile.loop == "fma" else _MMA_FMAS_PER_CYCLE)[self.itemsize]
+            step = tile.k * max(tile.m * tile.n / rate, (tile.m + tile.n) * self.itemsize / _GATHER_BYTES_PER_CYCLE)
+            cycles = steps * max(math.ceil(rounds) * step, _LEAST_STEP_CYCLES)
+        return self._with_other_costs(cycles, splits)
+
     def microseconds(self, tile: Tile, splits: int) -> float:
         work = tile, splits, self.tiles(tile) * splits, ceil_div(self.steps(tile), splits)
         cycles = self._wgmma_cycles(self.loop, *work) if self.loop else self._tiled_cycles(*work)
+        return self._with_other_costs(cycles, splits)
+
+    def _with_other_costs(self, cycles: float, splits: int) -> float:
         time = _MAIN_LAUNCH_US + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
         if wgmma.has_partials(self.loop, splits):
             per_partial = _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL if self.scatters else _SPLIT_K_BYTES_PER_PARTIAL

@@ -11,7 +11,7 @@ from numba_gems.core.matrix import Index, Matrix, Patches, indices_of
 from numba_gems.core.params import ceil_div, round_up
 from numba_gems.core.program import Candidate, Program
 
-from . import choosing, split_k
+from . import choosing, costs, split_k
 from .choosing import Limits
 from .epilogue import Epilogue
 from .problem import BATCH, Gemm, GemmConfig, K, M, N
@@ -55,13 +55,20 @@ class Pieces:
         self._planned = 0
         self._decided: dict[tuple[int, ...], GemmConfig | int] = {}  # by a piece's shape and room
 
+    @property
+    def least_unfolding_us(self) -> float:
+        """A lower bound on the im2col algorithm, which stores the patches and reads them again."""
+        gpu, size = self.program.gpu, _patch_bytes(self.gemm)
+        return costs.unfold_us(gpu, size, 0, self.gemm.dtype.itemsize) + costs.memory_us(gpu, size) if size else 0
+
     def _options(self, piece: Gemm, room: int) -> tuple[list[Candidate], int | None]:
         """Those that fit, or else the index along which to cut."""
         shape = piece.shape
         if _is_too_large(shape):
             return [], max(range(4 if shape[K] > LARGEST_INDEX else 3), key=shape.__getitem__)
         may_fit = not self.limits.unfolds or _patch_bytes(piece) <= room
-        options = choosing.ranked(self.program.gpu, piece, self.limits) if may_fit else []
+        limits = self.limits if self.program.lists_losers else self.limits._replace(room=room)
+        options = choosing.ranked(self.program.gpu, piece, limits) if may_fit else []
         fitting = [option for option in options if option.workspace_bytes <= room]
         if fitting and (
             room < _WORTH_A_PIECE or self._planned > 64 or fitting[0].microseconds < 1.2 * options[0].microseconds

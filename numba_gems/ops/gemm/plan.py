@@ -38,6 +38,7 @@ def gemm(program: Program, spec: GemmSpec[Array], result: Array) -> None:
     alpha = math.alpha if spec.a.shape[-1] else 1.0  # an empty sum is not scaled
     epilogue = Epilogue(out, alpha, tuple((term, math.beta) for term in terms), math.activation)
     product = Gemm(first, second, epilogue, DTYPES[math.dtype], math.tf32, (variant.a, variant.b))
+    program.lists_losers |= math.config is not None
     pieces = Pieces(program, product, Limits(spec.pad, math.split_k))
     problem = f"{variant.name} result={math.out_dtype} tf32={math.tf32} terms={len(terms)}"
     problem += f" pad={spec.pad} split_k={math.split_k}"

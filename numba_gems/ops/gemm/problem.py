@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,22 +32,22 @@ class Gemm:
     def operands(self) -> tuple[Operand, Operand]:
         return self.left, self.right
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int, int]:
         return *self.epilogue.out.shape, self.left.shape[2]
 
-    @property
+    @cached_property
     def accumulator_type(self) -> str:
         return compute_type(self.dtype.name)
 
-    @property
+    @cached_property
     def longest_sum(self) -> int:
         """The K that one accumulator may take without compensation. Narrower operands hide more of its error."""
         return (
             2**30 if self.accumulator_type == "float64" else 2**16 if self.tf32 or self.dtype.itemsize == 2 else 2**14
         )
 
-    @property
+    @cached_property
     def has_patches(self) -> bool:
         return any(isinstance(operand, Patches) for operand in self.operands)
 

@@ -122,7 +122,7 @@ class WgmmaGemm:
         )
         return self.gemm.left.shape[0], *extents
 
-    @property
+    @cached_property
     def is_padded(self) -> bool:
         return self.shape != self.gemm.shape[:3]
 
