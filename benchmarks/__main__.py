@@ -41,6 +41,7 @@ def parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--seconds", type=float, default=math.inf, help="begin no case later than this after the start")
     add("--plan-seconds", type=float, default=1, help="a case that takes longer to plan is an error")
     add("--plan-only", action="store_true", help="plan for an H100 and count the kernels; needs no GPU")
+    networks.add_options(parser)
     return parser.parse_args(arguments)
 
 
@@ -111,7 +112,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if suite == "host":
                 rows, header["seconds"] = overheads.warm_calls(), waiting.first_calls()
             elif suite == "networks":
-                rows, header["seconds"] = networks.jobs(not options.no_compile), waiting.first_results()
+                for some in networks.jobs(options):
+                    report.save(path, header, rows := rows + some)
+                if "cupy" in options.model:
+                    header["seconds"] = waiting.first_results()
             elif suite in filtering.SUITES:
                 rows += filtering.measured(suite, options.match, not options.no_cupy, began + options.seconds)
             else:

@@ -1,21 +1,19 @@
-"""The `networks` suite: whole jobs in float16 and channels-last."""
+"""The `networks` suite: steps of torch models, and ResNet-50 written with our functions on CuPy arrays."""
 
-import statistics
-from collections.abc import Callable
-from typing import TypeVar
+import argparse
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch.fx.experimental.optimization import fuse
 
 import numba_gems
-import numba_gems.torch
 from examples.resnet import ResNet
 
-from . import timing
+from . import models, steps, timing
 from .case import Row, relative_error
 
-ResultT = TypeVar("ResultT")
+JOBS = [*models.MODELS, "cupy"]
 
 
 def _resnet50() -> torch.nn.Module:
@@ -54,53 +52,18 @@ def inference(batch: int, with_compile: bool) -> Row:
     return row
 
 
-def _routed(function: Callable[..., ResultT], *arguments: object) -> ResultT:
-    with numba_gems.torch.enable() as routed:
-        result = function(*arguments)
-    if routed.fallbacks:
-        raise AssertionError(f"fell back to torch for {dict(routed.fallbacks)}")
-    return result
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("networks").add_argument
+    add("--model", nargs="+", default=JOBS, choices=JOBS, metavar="MODEL", help="%(choices)s")
+    add("--column", nargs="+", default=list(steps.COLUMNS), choices=steps.COLUMNS, metavar="COLUMN", help="%(choices)s")
+    add("--cold", action="store_true", help="each column starts with empty caches, so that its first step counts")
+    add("--kernels", action="store_true", help="also record the time of each kernel in a step")
 
 
-def _with_and_without(name: str, step: timing.Call) -> Row:
-    """They take turns, because an eager step's time follows the CPU's load."""
-    with numba_gems.autotune():
-        _routed(step)
-    turns = [(_routed(timing.eager_us, [step]), timing.eager_us([step])) for _ in range(timing.REPLAYS)]
-    ours, theirs = map(statistics.median, zip(*turns, strict=True))
-    return {"op": name, "ours us": ours, "torch us": theirs}
-
-
-def _as_graphs(name: str, step: timing.Call) -> Row:
-    ours, theirs = timing.jobs_us([lambda: _routed(step), step], 1)
-    return {"op": f"{name}, as a graph", "ours us": ours, "torch us": theirs}
-
-
-def _training_step(batch: int) -> Callable[[], None]:
-    model, images, labels = _resnet50(), _images(batch), torch.randint(1000, (batch,), device="cuda")
-    optimiser = torch.optim.SGD(model.parameters(), 1e-4, 0.9)
-
-    def step() -> None:
-        optimiser.zero_grad()
-        with torch.autocast("cuda", torch.float16):
-            loss = torch.nn.functional.cross_entropy(model(images), labels)
-        loss.backward()
-        optimiser.step()
-
-    return step
-
-
-def training(batch: int) -> list[Row]:
-    name, step = f"ResNet-50 training step, batch {batch}", _training_step(batch)
-    return [_with_and_without(name, step), _as_graphs(name, step)]
-
-
-def vocabulary_layer() -> Row:
-    layer, gradient = torch.nn.Linear(768, 50257).cuda().half(), torch.randn(8192, 50257, device="cuda").half()
-    rows = torch.randn(8192, 768, device="cuda").half().requires_grad_()
-    name = "linear 8192x768 to 50257, both ways"
-    return _with_and_without(name, lambda: torch.autograd.grad(layer(rows), [rows, *layer.parameters()], gradient))
-
-
-def jobs(with_compile: bool) -> list[Row]:
-    return [*(inference(batch, with_compile) for batch in (1, 64)), *training(256), *training(64), vocabulary_layer()]
+def jobs(options: argparse.Namespace) -> Iterator[list[Row]]:
+    """The rows of one model at a time."""
+    names = [name for name in options.model if name in models.MODELS]
+    columns = [name for name in options.column if not (options.no_compile and steps.COLUMNS[name])]
+    yield from steps.compare(names, columns, options.cold, not options.no_cudnn_benchmark, options.kernels)
+    if "cupy" in options.model:
+        yield [inference(batch, not options.no_compile) for batch in (1, 64)]

@@ -111,6 +111,23 @@ def _sweep(rows: list[Row]) -> Iterator[str]:
         yield f"{failed} of all {len(rows)} problems failed, as listed at the top."
 
 
+def _networks(rows: list[Row]) -> Iterator[str]:
+    """Each column of ours beside its peer: Inductor in the same mode, or for `enable()` plain torch."""
+    steps = {(row["op"], row["case"]): row for row in rows if "ms" in row}
+    measures = "ms", "peak MB", "first step s", "rounding %"
+    yield _tabulated([_brief(row) | {name: row[name] for name in measures} for row in steps.values()])
+    for ours, peer in ("enable", "torch"), ("backend", "inductor"), ("backend-graphs", "inductor-graphs"):
+        lines = [
+            {f"{peer} over {ours}": model} | {name: steps[model, peer][name] / row[name] for name in measures[:3]}
+            for (model, column), row in steps.items()
+            if column == ours and (model, peer) in steps
+        ]
+        if lines:
+            mean = {name: statistics.geometric_mean(line[name] for line in lines) for name in measures[:3]}
+            yield _tabulated([*lines, {f"{peer} over {ours}": "mean"} | mean])
+    yield table([row for row in rows if "ours us" in row])
+
+
 def _choices(rows: list[Row]) -> str:
     losses = [row["candidates"][0]["us"] / min(each["us"] for each in row["candidates"]) for row in rows]
     mean = statistics.geometric_mean(max(loss, 1) for loss in losses)
@@ -129,6 +146,8 @@ def text(header: Row, rows: list[Row]) -> str:
     parts = [f"\n{header['suite']} on {header['gpu']}; each ratio is their time over ours", "\n".join(_troubles(rows))]
     if header["suite"] in ("cliffs", "sweep"):
         parts += _cliffs(rows) if header["suite"] == "cliffs" else _sweep(rows)
+    elif header["suite"] == "networks":
+        parts += _networks(rows)
     else:
         parts += table(rows), summary(rows)
     if with_candidates := [row for row in rows if "candidates" in row]:
