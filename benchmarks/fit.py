@@ -22,8 +22,9 @@ from tabulate import tabulate
 from . import internals, suites
 from .case import Problem
 from .internals import Constant, Gpu
+from .traced import Traced, derivatives
 
-_DIFFERENCE = 0.01  # of a constant's logarithm, for derivatives
+_LEAST_CHANGE = 0.01  # of a constant's logarithm, that is worth printing
 _MAX_STEP = 0.5  # of a constant's logarithm, in one iteration
 _HUBER_ERROR = 0.1  # of a time's logarithm; larger errors count linearly
 
@@ -60,22 +61,26 @@ def split(timings: Sequence[Timings], held_out: float, seed: int) -> tuple[list[
     return [t for t in timings if repr(t.problem) not in unseen], [t for t in timings if repr(t.problem) in unseen]
 
 
-def log_errors(values: Values, timings: Timings) -> np.ndarray:
-    """Of each estimate over its time. NaN for a config that the planner no longer offers."""
+def _estimates(values: Values, timings: Timings) -> list[float]:
+    """NaN for a config that the planner no longer offers."""
     with internals.overridden(values):
         planned = internals.Planned(suites.build(timings.problem), timings.gpu)
     estimates = {candidate.name: candidate.estimate_us for candidate in planned.candidates}
-    return np.log([estimates.get(name, np.nan) / us for name, us in timings.microseconds.items()])
+    return [estimates.get(name, np.nan) for name in timings.microseconds]
 
 
-def _linearised(values: Values, timings: Timings, read_constants: np.ndarray) -> np.ndarray:
+def log_errors(values: Values, timings: Timings) -> np.ndarray:
+    """Of each estimate over its time."""
+    return np.log(np.divide(_estimates(values, timings), list(timings.microseconds.values())))
+
+
+def _linearised(values: Values, timings: Timings) -> np.ndarray:
     """A row for each config: its error, then that error's derivatives by the constants' logarithms."""
-    errors = log_errors(values, timings)
-    columns = [
-        log_errors(values | {constant: value * np.exp(_DIFFERENCE)}, timings) - errors if is_read else 0 * errors
-        for (constant, value), is_read in zip(values.items(), read_constants, strict=True)
-    ]
-    return np.nan_to_num(np.column_stack([errors, *(column / _DIFFERENCE for column in columns)]))
+    constants = list(map(Traced, values.values()))
+    estimates = _estimates(dict(zip(values, constants, strict=True)), timings)
+    slopes = np.array([derivatives(estimate, constants) for estimate in estimates]) * list(values.values())
+    errors = np.log(np.divide(estimates, list(timings.microseconds.values())))
+    return np.nan_to_num(np.column_stack([errors, slopes / np.array(estimates)[:, None]]))
 
 
 def fitted(start: Values, timings: Sequence[Timings], iterations: int, prior: float, map: Map = map) -> Values:
@@ -91,14 +96,10 @@ def fitted(start: Values, timings: Sequence[Timings], iterations: int, prior: fl
         huber = np.where(errors < _HUBER_ERROR, errors**2, _HUBER_ERROR * (2 * errors - _HUBER_ERROR))
         return float(np.nansum(huber) + prior**2 * logs @ logs)
 
-    logs, read_constants = np.zeros(len(start)), [np.ones(len(start), bool)] * len(timings)
+    logs = np.zeros(len(start))
     least = loss(logs)
     for _ in range(iterations):
-        blocks = list(map(functools.partial(_linearised, values_at(logs)), timings, read_constants))
-        read_constants = [
-            np.count_nonzero(block[:, 1:], axis=0) > 0 for block in blocks
-        ]  # each derivative costs a plan
-        rows = np.concatenate(blocks)
+        rows = np.concatenate([*map(functools.partial(_linearised, values_at(logs)), timings)])
         rows *= np.sqrt(_HUBER_ERROR / np.maximum(abs(rows[:, :1]), _HUBER_ERROR))
         rows = np.concatenate([rows, prior * np.column_stack([logs, np.eye(len(logs))])])
         step = np.linalg.lstsq(rows[:, 1:], -rows[:, 0], rcond=None)[0].clip(-_MAX_STEP, _MAX_STEP)
@@ -141,7 +142,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with ProcessPoolExecutor(options.jobs) if options.jobs > 1 else contextlib.nullcontext() as pool:
         end = fitted(start, seen, options.iterations, options.prior, pool.map if pool else map)
 
-    changed = [(str(c), start[c], end[c]) for c in start if abs(np.log(end[c] / start[c])) > _DIFFERENCE]
+    changed = [(str(c), start[c], end[c]) for c in start if abs(np.log(end[c] / start[c])) > _LEAST_CHANGE]
     print(tabulate(changed, ["constant", "now", "fitted"], floatfmt=".3g", tablefmt="plain"), end="\n\n")
     lines = [
         (f"{len(some)} {which}", name, *errors_of(values, some))

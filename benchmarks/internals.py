@@ -4,6 +4,7 @@ import ast
 import contextlib
 import functools
 import inspect
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -91,15 +92,23 @@ def _planners() -> list[ModuleType]:
     return [module for name, module in sorted(sys.modules.items()) if name.startswith("numba_gems.ops.")]
 
 
+def _is_cost(module: ModuleType, name: str) -> bool:
+    """Sizes in bytes are facts, and limits are no estimates."""
+    has_unit = re.search(r"_(US|CYCLES?|INSTRUCTIONS)(_|$)", name)
+    return bool(
+        has_unit or (module.__name__.endswith("costs") and not re.search("_BYTES$|REGISTERS|MOST_|OFFER", name))
+    )
+
+
 def cost_constants() -> dict[Constant, float]:
-    """The positive numbers that the modules named `*costs` assign, but for sizes in bytes, which are facts."""
+    """The positive numbers that the modules named `*costs` assign, and those of any planner that measure time."""
     found = {}
-    for module in (module for module in _planners() if module.__name__.endswith("costs")):
+    for module in (module for module in _planners() if ".kernels" not in module.__name__):
         assignments = [node for node in ast.parse(inspect.getsource(module)).body if isinstance(node, ast.Assign)]
         for name in (n.id for node in assignments for n in ast.walk(node.targets[0]) if isinstance(n, ast.Name)):
             table = value if isinstance(value := getattr(module, name), dict) else {None: value}
             for key, number in table.items():
-                if type(number) in (int, float) and number > 0 and not name.endswith("_BYTES"):
+                if type(number) in (int, float) and number > 0 and _is_cost(module, name):
                     found[Constant(module.__name__, name, key)] = number
     return found
 

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks import fit, internals, report, suites
 from benchmarks.case import Problem
+from benchmarks.traced import Traced, derivatives
 
 PERTURBED = {"_MAIN_LAUNCH_US": 2.0, "CYCLES_PER_US": 0.7, "_SPLIT_K_LAUNCH_US": 1.5}
 SHAPES = [(256, 256, 256), (512, 512, 8192), (2048, 1024, 512), (128, 384, 4096), (4096, 4096, 1024), (1024, 512, 640)]
@@ -61,3 +62,18 @@ def test_an_entry_of_a_table_is_a_constant_too():
     with internals.overridden({entry: 2 * value}):
         assert internals.cost_constants()[entry] == 2 * value
     assert internals.cost_constants()[entry] == value
+
+
+def test_traced_derivatives_are_those_of_small_differences():
+    def estimate(a, b):
+        shared = 3 - a / b + 2 / a
+        return max(shared * shared - b, 1) ** (1 / b) + 2**a * min(a, b)
+
+    constants = [Traced(1.5), Traced(2.5)]
+    differences = [(estimate(1.5 + da, 2.5 + db) - estimate(1.5, 2.5)) / 1e-7 for da, db in [(1e-7, 0), (0, 1e-7)]]
+    assert derivatives(estimate(*constants), constants) == pytest.approx(differences, rel=1e-5)
+
+
+def test_every_estimate_has_constants_to_fit():
+    modules = {each.module.rpartition("ops.")[2] for each in internals.cost_constants()}
+    assert {"gemm.thin", "gemm.small", "conv.polyphase", "conv.depthwise", "conv.weight_mma"} <= modules

@@ -66,7 +66,8 @@ def pass_us(gpu: Gpu, moved_bytes: float) -> float:
 
 def soft_max(*times: float) -> float:
     """Limits that are near each other never overlap perfectly."""
-    return float(sum([time**_SOFT_MAX_POWER for time in times]) ** (1 / _SOFT_MAX_POWER))
+    largest: float = sum([time**_SOFT_MAX_POWER for time in times]) ** (1 / _SOFT_MAX_POWER)
+    return largest
 
 
 def copy_us(gpu: Gpu, copied_bytes: int) -> float:

@@ -4,7 +4,6 @@ import collections
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.matrix import Matrix, merged
@@ -26,26 +25,20 @@ _MOST_BLOCKS = 2**30
 _LEAST_MMA_VOLUME = 512  # M * N * K
 _BANKS = 32
 
-
-class Rates(NamedTuple):
-    """The constants of the estimate, fitted to timings on an H100. Instructions are those of a warp."""
-
-    launch_us: float = 0.5
-    warp_instructions: float = 114
-    run_instructions: float = 5.8  # for each vector that is copied
-    line_instructions: float = 7.9
-    tile_instructions: float = 30
-    read_instructions: float = 1.4
-    mma_read_instructions: float = 4.6
-    result_instructions: float = 17
-    instructions_per_cycle: float = 3
-    cycles_per_wavefront: float = 0.7
-    latency_cycles: float = 230
-    narrow_load_cycles: float = 200
-    serial_cycles_per_instruction: float = 5.7
-
-
-RATES = Rates()
+# Fitted to timings on an H100. Instructions are those of a warp.
+_LAUNCH_US = 0.5
+_WARP_INSTRUCTIONS = 114
+_RUN_INSTRUCTIONS = 5.8  # for each vector that is copied
+_LINE_INSTRUCTIONS = 7.9
+_TILE_INSTRUCTIONS = 30
+_READ_INSTRUCTIONS = 1.4
+_MMA_READ_INSTRUCTIONS = 4.6
+_RESULT_INSTRUCTIONS = 17
+_INSTRUCTIONS_PER_CYCLE = 3
+_CYCLES_PER_WAVEFRONT = 0.7
+_LATENCY_CYCLES = 230
+_NARROW_LOAD_CYCLES = 200
+_SERIAL_CYCLES_PER_INSTRUCTION = 5.7
 
 
 def _wavefronts(layout: SharedLayout, places: Iterable[tuple[int, int, int]]) -> int:
@@ -122,46 +115,46 @@ class SmallGemm:
 
     def _tile_cost(self, tile: SmallTile, layouts: list[SharedLayout]) -> tuple[float, float]:
         """The instructions and the shared-memory wavefronts of one warp's pass over its tiles."""
-        (_, _, n, k), itemsize, rates = self.gemm.shape, self.gemm.dtype.itemsize, RATES
+        (_, _, n, k), itemsize = self.gemm.shape, self.gemm.dtype.itemsize
         if tile.uses_mma:
             places = [(0, lane // 4, lane % 4 * 2) for lane in range(32)]
             lanes, results, steps = [places] * 3, tile.m * tile.n // 32, ceil_div(k, 16)
             reads = [size // (4 if pairs else 2) for size, pairs in zip(tile[1:3], self._reads_pairs(), strict=True)]
-            step = sum(reads) * rates.mma_read_instructions + results / 2
+            step = sum(reads) * _MMA_READ_INSTRUCTIONS + results / 2
         else:
             down, across = ceil_div(tile.rows, tile.m), ceil_div(n, tile.n)
             places = [(lane // across // down, lane // across % down, lane % across) for lane in range(32)]
             lanes = [[(m, row, 0) for m, row, _ in places], [(m, column, 0) for m, _, column in places], places]
             results, steps, reads = tile.m * tile.n, k, [tile.m, tile.n]
-            step = sum(reads) * (rates.read_instructions + (itemsize == 2)) + results * (4 if itemsize == 8 else 1)
+            step = sum(reads) * (_READ_INSTRUCTIONS + (itemsize == 2)) + results * (4 if itemsize == 8 else 1)
         counts = [steps * reads[0], steps * reads[1], *[results] * (len(layouts) - 2)]
         wavefronts = sum(counts[i] * _wavefronts(layout, lanes[min(i, 2)]) for i, layout in enumerate(layouts))
-        return rates.tile_instructions + steps * step + sum(counts[2:]) * rates.result_instructions, wavefronts
+        return _TILE_INSTRUCTIONS + steps * step + sum(counts[2:]) * _RESULT_INSTRUCTIONS, wavefronts
 
     def microseconds(self, tile: SmallTile) -> float:
         """The slowest of issuing instructions, shared memory, the latency of a block, and global memory."""
-        rates, layouts, warps = RATES, self._layouts(tile), THREADS // 32
+        layouts, warps = self._layouts(tile), THREADS // 32
         tiles = tile.matrices * ceil_div(tile.rows, tile.m) * ceil_div(self.gemm.shape[2], tile.n)
         passes, (per_pass, wavefronts) = ceil_div(tiles, 1 if tile.uses_mma else 32), self._tile_cost(tile, layouts)
         copying = sum(
-            layout.copies / 32 * (rates.run_instructions if layout.vector == AS_RUN else rates.line_instructions)
+            layout.copies / 32 * (_RUN_INSTRUCTIONS if layout.vector == AS_RUN else _LINE_INSTRUCTIONS)
             for layout in layouts
         )
-        instructions = warps * rates.warp_instructions + copying + passes * per_pass
+        instructions = warps * _WARP_INSTRUCTIONS + copying + passes * per_pass
         shared_bytes = sum(layout.bytes for layout in layouts)
         narrow_loads = sum(ceil_div(layout.copies, THREADS) for layout in layouts if layout.is_narrow)
-        serial = rates.warp_instructions + copying / warps + ceil_div(passes, warps) * per_pass
-        alone = rates.latency_cycles + narrow_loads * rates.narrow_load_cycles
-        alone += serial * rates.serial_cycles_per_instruction
+        serial = _WARP_INSTRUCTIONS + copying / warps + ceil_div(passes, warps) * per_pass
+        alone = _LATENCY_CYCLES + narrow_loads * _NARROW_LOAD_CYCLES
+        alone += serial * _SERIAL_CYCLES_PER_INSTRUCTION
         each = ceil_div(self._blocks(tile), self.gpu.multiprocessors)
         at_once = max(1, min(8, self.gpu.shared_bytes // (shared_bytes + 1024)))
         cycles = costs.soft_max(
-            each * instructions / rates.instructions_per_cycle,
-            each * (passes * wavefronts + shared_bytes / 128) * rates.cycles_per_wavefront,
+            each * instructions / _INSTRUCTIONS_PER_CYCLE,
+            each * (passes * wavefronts + shared_bytes / 128) * _CYCLES_PER_WAVEFRONT,
             max(1, each / at_once) * alone,
         )
         memory_us = costs.memory_us(self.gpu, costs.moved_bytes(self.gemm))
-        return rates.launch_us + costs.soft_max(cycles / costs.CYCLES_PER_US, memory_us)
+        return _LAUNCH_US + costs.soft_max(cycles / costs.CYCLES_PER_US, memory_us)
 
     def launch(self, program: Program, tile: SmallTile) -> None:
         gemm, epilogue, layouts = self.gemm, self.gemm.epilogue, self._layouts(tile)

@@ -26,27 +26,21 @@ _MOST_CHUNKS = 16
 _MOST_TILES = 2**30
 _PLAIN_SUM_SHARE = 1 / 256  # of `Gemm.longest_sum`; compensating costs this kernel so little that it begins early
 
-
-class Rates(NamedTuple):
-    """The constants of the estimate, fitted to timings on an H100."""
-
-    launch_us: float = 1.1
-    thread_instructions: float = 72
-    load_instructions: float = 6.9
-    store_instructions: float = 10
-    reduction_instructions: float = 4.9  # for each accumulator and round
-    reduction_cycles: float = 17  # of one pairwise round
-    instructions_per_cycle: float = 2.7  # of warps, on one multiprocessor
-    load_cycles_per_line: float = 2
-    store_cycles_per_sector: float = 0.4
-    l2_bytes_per_cycle: float = 69
-    latency_cycles: float = 1180
-    burst_bytes: float = 5  # what each separate run of a block's reads costs the memory on top of its length
-    memory_share: float = 0.91  # of `costs.memory_us`
-    split_us: float = 0.6
-
-
-RATES = Rates()
+# Fitted to timings on an H100.
+_LAUNCH_US = 1.1
+_THREAD_INSTRUCTIONS = 72
+_LOAD_INSTRUCTIONS = 6.9
+_STORE_INSTRUCTIONS = 10
+_REDUCTION_INSTRUCTIONS = 4.9  # for each accumulator and round
+_REDUCTION_CYCLES = 17  # of one pairwise round
+_INSTRUCTIONS_PER_CYCLE = 2.7  # of warps, on one multiprocessor
+_LOAD_CYCLES_PER_LINE = 2
+_STORE_CYCLES_PER_SECTOR = 0.4
+_L2_BYTES_PER_CYCLE = 69
+_LATENCY_CYCLES = 1180
+_BURST_BYTES = 5  # what each separate run of a block's reads costs the memory on top of its length
+_MEMORY_SHARE = 0.91  # of `costs.memory_us`
+_SPLIT_US = 0.6
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
 
 
@@ -216,7 +210,7 @@ class ThinGemm:
 
     def microseconds(self, tile: ThinTile, splits: int) -> float:
         """The slowest of issuing instructions, the L1 and L2 caches, the loads' latency and the memory."""
-        rates, itemsize, count, k = RATES, self.left.itemsize, tile.m * tile.n, tile.chunk * tile.chunks
+        itemsize, count, k = self.left.itemsize, tile.m * tile.n, tile.chunk * tile.chunks
         fragments, steps = self._fragments(tile.m, tile.n, tile.chunk), ceil_div(self._steps(tile), splits)
         warp, block = self._spread(tile, 32), self._spread(tile, THREADS)
         loads = lines = l2_bytes = bursts = 0.0
@@ -236,27 +230,25 @@ class ThinGemm:
         sectors = math.prod(_footprint(axes, vector * epilogue.out.itemsize, _SECTOR_BYTES)) / _SECTOR_BYTES
         rounds = tile.k_threads.bit_length() - 1
         arithmetic = k * (count * self._accumulator_words**2 + (tile.m + tile.n) * (itemsize == 2))
-        instructions = rates.thread_instructions + steps * (loads * rates.load_instructions + arithmetic)
-        instructions += (
-            stores * rates.store_instructions + count * 2 + rounds * (8 + count * rates.reduction_instructions)
-        )
-        l1_cycles = steps * lines * rates.load_cycles_per_line + stores * sectors * rates.store_cycles_per_sector
+        instructions = _THREAD_INSTRUCTIONS + steps * (loads * _LOAD_INSTRUCTIONS + arithmetic)
+        instructions += stores * _STORE_INSTRUCTIONS + count * 2 + rounds * (8 + count * _REDUCTION_INSTRUCTIONS)
+        l1_cycles = steps * lines * _LOAD_CYCLES_PER_LINE + stores * sectors * _STORE_CYCLES_PER_SECTOR
 
         blocks = self._blocks(tile) * splits
         each = ceil_div(blocks, self.gpu.multiprocessors)
-        alone = steps * rates.latency_cycles + rounds * rates.reduction_cycles + instructions
+        alone = steps * _LATENCY_CYCLES + rounds * _REDUCTION_CYCLES + instructions
         cycles = costs.soft_max(
-            each * THREADS / 32 * instructions / rates.instructions_per_cycle,
+            each * THREADS / 32 * instructions / _INSTRUCTIONS_PER_CYCLE,
             each * THREADS / 32 * l1_cycles,
-            each * steps * l2_bytes / rates.l2_bytes_per_cycle,
+            each * steps * l2_bytes / _L2_BYTES_PER_CYCLE,
             max(1, each / self._blocks_at_once(tile, self._compensates(tile, splits))) * alone,
         )
-        wasted = self._bytes * rates.burst_bytes * bursts / l2_bytes
-        memory_us = rates.memory_share * costs.memory_us(self.gpu, self._bytes + wasted)
-        time = rates.launch_us + costs.soft_max(cycles / costs.CYCLES_PER_US, memory_us)
+        wasted = self._bytes * _BURST_BYTES * bursts / l2_bytes
+        memory_us = _MEMORY_SHARE * costs.memory_us(self.gpu, self._bytes + wasted)
+        time = _LAUNCH_US + costs.soft_max(cycles / costs.CYCLES_PER_US, memory_us)
         if splits > 1:
             partial_bytes = 2 * splits * math.prod(self.shape[:3]) * 4 * self._accumulator_words
-            time += rates.split_us + costs.memory_us(self.gpu, partial_bytes)
+            time += _SPLIT_US + costs.memory_us(self.gpu, partial_bytes)
         return time
 
     def launch(self, program: Program, tile: ThinTile, splits: int) -> None:
