@@ -25,9 +25,10 @@ from numba_gems.ops.gemm.costs import LAUNCH_US, memory_us
 from numba_gems.ops.gemm.epilogue import Epilogue
 from numba_gems.ops.gemm.options import Activation
 from numba_gems.ops.gemm.pieces import Pieces
-from numba_gems.ops.gemm.problem import Gemm, GemmConfig
+from numba_gems.ops.gemm.problem import Gemm
 
 from . import polyphase
+from .as_gemm import AsGemmConfig
 from .direct_problem import lies_along_channels, ungrouped
 from .phases import period, spacing
 from .polyphase import Gather
@@ -42,8 +43,8 @@ class Form(NamedTuple):
     sums_phases: bool
     by_images: bool  # a GEMM for each image, which reads channels-first planes where they are
 
-    def __str__(self) -> str:
-        return ("sub-pixels" if self.sums_phases else "columns") + " by images" * self.by_images
+
+FORMS = {"columns": Form(False, False), "columns by images": Form(False, True), "sub-pixels": Form(True, False)}
 
 
 def _has_equal_phases(axis: Axis) -> bool:
@@ -208,34 +209,23 @@ class Col2im:
         return []
 
 
-@dataclass(frozen=True)
-class Col2imConfig:
-    algorithm: str
-    form: Form
-    config: GemmConfig
-
-    @property
-    def kind(self) -> tuple[object, ...]:
-        return self.algorithm, self.form, *self.config.kind
-
-    def __str__(self) -> str:
-        return f"{self.algorithm} of {self.form}, {self.config}"
-
-    def launch(self, program: Program, problem: Convolution, most_splits: int | None, workspace_limit: int) -> None:
-        for piece in Col2im(problem, self.form).pieces(workspace_limit):
-            with program.lending_scratch():
-                gemm, gather = piece.prepared(program, most_splits, workspace_limit)
-                gemm.launch(self.config)
-                gather.launch(program)
+def launch(
+    program: Program, problem: Convolution, chosen: AsGemmConfig, most_splits: int | None, workspace_limit: int
+) -> None:
+    for piece in Col2im(problem, FORMS[chosen.form]).pieces(workspace_limit):
+        with program.lending_scratch():
+            gemm, gather = piece.prepared(program, most_splits, workspace_limit)
+            gemm.launch(chosen.config)
+            gather.launch(program)
 
 
-def _forms(problem: Convolution) -> Iterator[Form]:
+def _forms(problem: Convolution) -> Iterator[str]:
     axes, source = problem.window.axes, problem.output
-    yield Form(False, False)
+    yield "columns"
     if source.shape[1] > 1 and not operands.is_k_major(by_pixels(source)):
-        yield Form(False, True)
+        yield "columns by images"
     if any(map(_has_equal_phases, axes)) and any(period(axis) > 1 for axis in axes):
-        yield Form(True, False)
+        yield "sub-pixels"
 
 
 def options(
@@ -251,7 +241,7 @@ def options(
         return []
     found = []
     for form in _forms(problem):
-        whole = Col2im(problem, form)
+        whole = Col2im(problem, FORMS[form])
         if 2 * LAUNCH_US + memory_us(gpu, 2 * whole.column_bytes) > slowest_us:
             continue
         if pieces := whole.pieces(workspace_limit):
@@ -259,6 +249,6 @@ def options(
             gather_us, stored = gather.microseconds(gpu), max(piece.column_bytes for piece in pieces)
             with contextlib.suppress(ValueError):  # the GEMM needs more workspace
                 for time, config, workspace in gemm.options():
-                    chosen = Col2imConfig(algorithm, form, config)
+                    chosen = AsGemmConfig(algorithm, form, config)
                     found.append(Candidate(len(pieces) * (time + gather_us), chosen, stored + workspace))
     return found

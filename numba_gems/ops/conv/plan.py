@@ -24,7 +24,6 @@ from . import (
     weight_mma,
 )
 from .as_gemm import AsGemmConfig, ConvGemms
-from .col2im import Col2imConfig
 from .direct_problem import DirectProblem
 from .problem import Convolution, grouped
 from .spec import WEIGHT, BiasGradientSpec, ConvSpec
@@ -112,10 +111,10 @@ def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None
     )
     chosen = program.choose(described, sorted(options, key=lambda option: option.microseconds), spec.math.config)
     program.algorithm = chosen.algorithm if chosen else "none"
-    if chosen is None or isinstance(chosen, AsGemmConfig):
+    if isinstance(chosen, AsGemmConfig) and chosen.form in col2im.FORMS:
+        col2im.launch(program, problem, chosen, spec.math.split_k, spec.workspace_limit)
+    elif chosen is None or isinstance(chosen, AsGemmConfig):
         gemms.launch(chosen)
-    elif isinstance(chosen, Col2imConfig):
-        chosen.launch(program, problem, spec.math.split_k, spec.workspace_limit)
     else:
         chosen.launch(program, problem)
 
