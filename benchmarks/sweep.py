@@ -90,6 +90,7 @@ def _pool(draw: Draw, op: str, dtype: str, rank: int) -> Problem | None:
     image = draw.image(draw.aligned(draw.between(1, 2048)), spans)
     if "adaptive" in op:
         sizes = [1] * rank if draw.random() < 0.3 else [draw.between(1, size) for size in image[2:]]
+        sizes = [min(n, (2**31 - 1) // size) for n, size in zip(sizes, image[2:], strict=True)]  # or torch overflows
         return Problem(op, dtype, draw.layout(), {"input": image, "output_size": sizes}) if _fits(image) else None
     stride = kernel if "unpool" in op else stride
     ceil_mode = "unpool" not in op and draw.random() < 0.1
