@@ -11,17 +11,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .window import Ints, Padding, gather, padding_pairs, per_axis, scatter_add, slide
+from .window import Ints, Padding, doubled, gather, padding_pairs, per_axis, scatter_add, slide
 
 
 def _by_group(array: np.ndarray, groups: int, rank: int) -> np.ndarray:
     """An output as ngow, or patches as ngkw."""
     rows, windows = math.prod(array.shape[1:-rank]), math.prod(array.shape[-rank:])
-    return array.astype(np.float64).reshape(len(array), groups, rows // groups, windows)
+    return doubled(array).reshape(len(array), groups, rows // groups, windows)
 
 
 def _weight_by_group(weight: np.ndarray, groups: int) -> np.ndarray:
-    return weight.astype(np.float64).reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
+    return doubled(weight).reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
 
 
 def conv(
@@ -85,6 +85,6 @@ def conv_transpose(
     # A large `output_padding` makes room for windows that `input` does not have. They add nothing.
     axes = slide(sizes, weight.shape[2:], stride, padding, dilation)
     missing = [(0, axis.positions.shape[1] - n) for axis, n in zip(axes, input.shape[2:], strict=True)]
-    grad_output = np.pad(input.astype(np.float64), [(0, 0), (0, 0), *missing])
+    grad_output = np.pad(doubled(input), [(0, 0), (0, 0), *missing])
     shape = len(input), weight.shape[1] * groups, *sizes
     return conv_input(shape, weight, grad_output, stride, padding, dilation, groups)

@@ -5,23 +5,25 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .window import doubled
+
 Activation = str | tuple[str, float] | tuple[str, float | None, float | None] | Callable[[float], float] | None
 
 
 def epilogue(
     sums: np.ndarray,
-    alpha: float = 1,
+    alpha: complex = 1,
     bias: np.ndarray | None = None,
-    beta: float = 1,
+    beta: complex = 1,
     residual: np.ndarray | None = None,
     activation: Activation = None,
 ) -> np.ndarray:
     """`activation(alpha * sums + bias + beta * residual)`. `bias` has one value for each channel of an image."""
     total = alpha * sums
     if bias is not None:
-        total = total + bias.astype(np.float64).reshape(-1, *[1] * (sums.ndim - 2))
+        total = total + doubled(bias).reshape(-1, *[1] * (sums.ndim - 2))
     if residual is not None and beta != 0:  # so that not even a NaN in it counts
-        total = total + beta * residual.astype(np.float64)
+        total = total + beta * doubled(residual)
     return np.asarray(activate(total, activation))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .epilogue import Activation, epilogue
+from .window import doubled
 
 
 def matmul(input: np.ndarray, other: np.ndarray, *, activation: Activation = None) -> np.ndarray:
@@ -15,12 +16,12 @@ def addmm(
     mat1: np.ndarray,
     mat2: np.ndarray,
     *,
-    beta: float = 1,
-    alpha: float = 1,
+    beta: complex = 1,
+    alpha: complex = 1,
     activation: Activation = None,
 ) -> np.ndarray:
     """`activation(alpha * mat1 @ mat2 + beta * input)`. With an inner size of 0, `alpha` has nothing to scale."""
-    sums = mat1.astype(np.float64) @ mat2.astype(np.float64)
+    sums = doubled(mat1) @ doubled(mat2)
     return epilogue(sums, alpha if mat1.shape[-1] else 1, None, beta, input, activation)
 
 

@@ -7,7 +7,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from .window import Axis, Ints, Padding, gather, scatter_add, slide, tap_indices, widened
+from .window import Axis, Ints, Padding, doubled, gather, scatter_add, slide, tap_indices, widened
 
 Box = tuple[EllipsisType | slice, ...]
 
@@ -83,7 +83,7 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> np.ndarray:
     axes = slide(input.shape[2:], kernel_size, stride or kernel_size, padding, 1, ceil_mode)
-    return gather(widened(input), axes).sum(2, np.float64) / (divisor_override or _counts(axes, count_include_pad))
+    return gather(doubled(input), axes).sum(2) / (divisor_override or _counts(axes, count_include_pad))
 
 
 def avg_pool_backward(
@@ -132,14 +132,14 @@ def _numbered(image: np.ndarray) -> np.ndarray:
 
 
 def adaptive_avg_pool(input: np.ndarray, output_size: Sequence[int]) -> np.ndarray:
-    output, spatial = np.empty((*input.shape[:2], *output_size)), tuple(range(2, input.ndim))
+    output, spatial = np.empty((*input.shape[:2], *output_size), doubled(input).dtype), tuple(range(2, input.ndim))
     for place, extent in _adaptive_windows(input.shape[2:], output_size):
         output[place] = widened(input[extent]).mean(spatial, keepdims=True)
     return output
 
 
 def adaptive_avg_pool_backward(grad_output: np.ndarray, input: np.ndarray) -> np.ndarray:
-    grad_input = np.zeros(input.shape)
+    grad_input = np.zeros(input.shape, doubled(grad_output).dtype)
     for place, extent in _adaptive_windows(input.shape[2:], grad_output.shape[2:]):
         grad_input[extent] += widened(grad_output[place]) / math.prod(input[extent].shape[2:])
     return grad_input

@@ -61,9 +61,14 @@ def tap_indices(axes: Sequence[Axis]) -> np.ndarray:
     return np.where(inside, index, -1).reshape(-1, *index.shape[rank:])
 
 
+def doubled(array: np.ndarray) -> np.ndarray:
+    """In double precision."""
+    return array.astype(complex if array.dtype.kind == "c" else float)
+
+
 def widened(array: np.ndarray) -> np.ndarray:
     """In the type of its sums. Integers stay as they are, and wrap around."""
-    return array if array.dtype.kind in "iu" else array.astype(np.float64)
+    return array if array.dtype.kind in "iu" else doubled(array)
 
 
 def gather(image: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:

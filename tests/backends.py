@@ -6,6 +6,7 @@ import numpy as np
 
 import numba_gems
 from numba_gems.runtime import libraries, simulator
+from reference.window import doubled
 
 
 def _whole_buffer(array):
@@ -133,7 +134,7 @@ def assert_gaps_untouched(out):
 def assert_equal(actual, expected):
     """`assert_same` but for the sign of zero, which a sum's order decides."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    np.testing.assert_array_equal(actual.astype(np.float64), expected.astype(np.float64))
+    np.testing.assert_array_equal(doubled(actual), doubled(expected))
 
 
 def configs_of(backend, function, *args, **kwargs):

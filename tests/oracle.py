@@ -111,7 +111,7 @@ def convolution_backward(gradient, input, weight, _, stride, padding, dilation, 
     else:
         grad_input = conv.conv_input(input.shape, weight, gradient, *sliding)
         grad_weight = conv.conv_weight(input, weight.shape, gradient, *sliding)
-    results = grad_input, grad_weight, gradient.astype(np.float64).sum((0, *range(2, gradient.ndim)))
+    results = grad_input, grad_weight, window.doubled(gradient).sum((0, *range(2, gradient.ndim)))
     return tuple(array.astype(input.dtype) if wanted else None for array, wanted in zip(results, mask, strict=True))
 
 

@@ -1,11 +1,12 @@
 """The hypothesis strategies that all tiers of tests draw from."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 from hypothesis import strategies as st
 
-from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.dtypes import DTYPES, TABLE
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 LAYOUTS = ["contiguous", "channels_last", "misaligned", "sliced", "reversed", "transposed"]
@@ -36,7 +37,8 @@ def arranged(values, layout, channel_axis=1):
 def small_integers(seed, shape, dtype, bound=3):
     """Values whose sums are exact, so that results can be compared for equality."""
     low = 0 if dtype.startswith("u") else -bound
-    return np.random.default_rng(seed).integers(low, bound + 1, shape).astype(DTYPES[dtype])
+    draw = functools.partial(np.random.default_rng(seed).integers, low, bound + 1, shape)
+    return np.asarray(draw() + 1j * draw() if "complex" in dtype else draw()).astype(DTYPES[dtype])
 
 
 def awkward_values(seed, shape, dtype):
@@ -66,7 +68,7 @@ class PoolCase:
 
 
 @st.composite
-def pool_cases(draw, dtypes=tuple(DTYPES), layouts=(*LAYOUTS, "broadcast"), like_torch=False, dilated=True):
+def pool_cases(draw, dtypes=tuple(TABLE), layouts=(*LAYOUTS, "broadcast"), like_torch=False, dilated=True):
     """With `like_torch`, only what torch offers and is an oracle for."""
     rank = draw(st.integers(1, 3))
     window = {"kernel_size": [], "stride": [], "padding": [], "dilation": []}

@@ -1,6 +1,6 @@
 """Average pooling and its gradient."""
 
-from numba_gems.core.types import ArrayLike, ArrayT, DataFormat, Ints, Nested, OutputSize, Padding, RealType
+from numba_gems.core.types import ArrayLike, ArrayT, DataFormat, Ints, Nested, NumberType, OutputSize, Padding
 from numba_gems.ops.pool import ADAPTIVE_AVG_POOL, ADAPTIVE_AVG_POOL_BACKWARD, AVG_POOL, AVG_POOL_BACKWARD
 
 from .dispatching import call
@@ -15,7 +15,7 @@ def avg_pool1d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     *,
-    out_dtype: RealType | None = None,
+    out_dtype: NumberType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -42,7 +42,7 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     *,
-    out_dtype: RealType | None = None,
+    out_dtype: NumberType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -69,7 +69,7 @@ def avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     *,
-    out_dtype: RealType | None = None,
+    out_dtype: NumberType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -160,7 +160,7 @@ def adaptive_avg_pool1d(
     input: ArrayT | Nested,
     output_size: OutputSize,
     *,
-    out_dtype: RealType | None = None,
+    out_dtype: NumberType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -176,7 +176,7 @@ def adaptive_avg_pool2d(
     input: ArrayT | Nested,
     output_size: OutputSize,
     *,
-    out_dtype: RealType | None = None,
+    out_dtype: NumberType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:
@@ -192,7 +192,7 @@ def adaptive_avg_pool3d(
     input: ArrayT | Nested,
     output_size: OutputSize,
     *,
-    out_dtype: RealType | None = None,
+    out_dtype: NumberType | None = None,
     data_format: DataFormat = "channels_first",
     out: ArrayLike | None = None,
 ) -> ArrayT:

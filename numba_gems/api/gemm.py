@@ -1,6 +1,6 @@
 """The matrix products."""
 
-from numba_gems.core.types import ActivationLike, ArrayLike, ArrayT, Config, FloatType, Nested, Pad, Precision, Scalar
+from numba_gems.core.types import ActivationLike, ArrayLike, ArrayT, Config, InexactType, Nested, Pad, Precision, Scale
 from numba_gems.ops.gemm import ADDMM, BADDBMM, BMM, LINEAR, MATMUL, MM
 
 from .dispatching import call
@@ -12,7 +12,7 @@ def mm(
     *,
     activation: ActivationLike | None = None,
     precision: Precision = "ieee",
-    out_dtype: FloatType | None = None,
+    out_dtype: InexactType | None = None,
     pad: Pad = "auto",
     split_k: int | None = None,
     config: Config | None = None,
@@ -35,11 +35,11 @@ def addmm(
     mat1: ArrayLike,
     mat2: ArrayLike,
     *,
-    beta: Scalar = 1,
-    alpha: Scalar = 1,
+    beta: Scale = 1,
+    alpha: Scale = 1,
     activation: ActivationLike | None = None,
     precision: Precision = "ieee",
-    out_dtype: FloatType | None = None,
+    out_dtype: InexactType | None = None,
     pad: Pad = "auto",
     split_k: int | None = None,
     config: Config | None = None,
@@ -62,7 +62,7 @@ def bmm(
     *,
     activation: ActivationLike | None = None,
     precision: Precision = "ieee",
-    out_dtype: FloatType | None = None,
+    out_dtype: InexactType | None = None,
     pad: Pad = "auto",
     split_k: int | None = None,
     config: Config | None = None,
@@ -82,11 +82,11 @@ def baddbmm(
     batch1: ArrayLike,
     batch2: ArrayLike,
     *,
-    beta: Scalar = 1,
-    alpha: Scalar = 1,
+    beta: Scale = 1,
+    alpha: Scale = 1,
     activation: ActivationLike | None = None,
     precision: Precision = "ieee",
-    out_dtype: FloatType | None = None,
+    out_dtype: InexactType | None = None,
     pad: Pad = "auto",
     split_k: int | None = None,
     config: Config | None = None,
@@ -107,7 +107,7 @@ def matmul(
     *,
     activation: ActivationLike | None = None,
     precision: Precision = "ieee",
-    out_dtype: FloatType | None = None,
+    out_dtype: InexactType | None = None,
     pad: Pad = "auto",
     split_k: int | None = None,
     config: Config | None = None,
@@ -129,7 +129,7 @@ def linear(
     *,
     activation: ActivationLike | None = None,
     precision: Precision = "ieee",
-    out_dtype: FloatType | None = None,
+    out_dtype: InexactType | None = None,
     pad: Pad = "auto",
     split_k: int | None = None,
     config: Config | None = None,

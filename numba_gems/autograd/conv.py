@@ -67,8 +67,7 @@ class Convolution(NamedTuple):
             "channels_first",
         )
         keywords = Keywords(
-            self.alpha,
-            self.beta,
+            *epilogue.scales(self),
             epilogue.activation_argument(self),
             self.algorithm,
             self.precision,
@@ -111,14 +110,15 @@ def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradi
         lambda: convolution(*plain._replace(out_dtype=epilogue.accumulator_type(call.first))),
     )
     found = {}
-    if "bias" in saved.needed:
-        found["bias"] = epilogue.sum_channels(gradient, gradient.ndim - rank - 1)
+    if call.bias is not None and "bias" in saved.needed:
+        found["bias"] = epilogue.projected(epilogue.sum_channels(gradient, gradient.ndim - rank - 1), call.bias)
     if call.residual is not None and "residual" in saved.needed:
-        found["residual"] = epilogue.addend_gradient(gradient, call.residual.shape, call.beta)
+        found["residual"] = epilogue.addend_gradient(gradient, call.residual, epilogue.scales(call)[1])
 
-    arrays = {form.first: call.first, form.second: call.second, form.computes: gradient.to(dtype)}
+    arrays = {form.first: call.first.conj(), form.second: call.second.conj(), form.computes: gradient.to(dtype)}
     arrays[IMAGE], padding = _without_extra_windows(arrays[IMAGE], call.padding, call.output_padding, call.stride)
     plain = plain._replace(bias=None, residual=None, padding=padding, output_padding=[0] * rank)
+    plain = plain._replace(parameters=epilogue.conjugated_parameters(call))
     for name, role in (("first", form.first), ("second", form.second)):
         if name in saved.needed:
             other = FORMS[_COMPUTING[role]]
@@ -155,10 +155,10 @@ def _record_conv(spec: ConvSpec[TensorLayout]) -> Tensor:
         dilation=dilation,
         groups=geometry.groups,
         output_padding=extras if extras is not None and name == "conv_transpose" else [0] * format.rank,
-        alpha=math.alpha,
-        beta=math.beta,
+        alpha=math.alpha.real,
+        beta=math.beta.real,
         activation=epilogue.activation_name(math.activation),
-        parameters=math.activation.parameters,
+        parameters=epilogue.parameters_of(math),
         algorithm=spec.algorithm,
         precision=math.precision,
         out_dtype=getattr(torch, math.out_dtype),

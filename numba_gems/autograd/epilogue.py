@@ -10,9 +10,9 @@ from torch import Tensor
 from numba_gems.core.errors import ArgumentTypeError
 from numba_gems.core.program import ConfigName
 from numba_gems.ops.conv import BIAS_GRADIENT
-from numba_gems.ops.gemm.options import Activation
+from numba_gems.ops.gemm.options import Activation, MathOptions
 
-from .custom_ops import CustomOp, Gradients, Ints, Request, Results, Saved, derivative_of
+from .custom_ops import CustomOp, Gradients, Request, Results, Saved, derivative_of
 
 aten = torch.ops.aten
 # The gradient of an activation's argument, from the gradient and either its result or its argument.
@@ -31,11 +31,34 @@ _FROM_ARGUMENT: dict[str, Callable[[Tensor, Tensor, float, float], Tensor]] = {
 }
 
 
-class HasActivation(Protocol):
+class HasEpilogue(Protocol):
     @property
     def activation(self) -> str | None: ...
     @property
     def parameters(self) -> Sequence[float]: ...
+    @property
+    def alpha(self) -> float: ...
+    @property
+    def beta(self) -> float: ...
+    @property
+    def out_dtype(self) -> torch.dtype: ...
+
+
+def parameters_of(math: MathOptions) -> tuple[float, float]:
+    """The schemas have real scales. A complex call has no activation, and carries their imaginary parts instead."""
+    return (math.alpha.imag, math.beta.imag) if math.is_complex else math.activation.parameters
+
+
+def scales(call: HasEpilogue) -> tuple[complex, complex]:
+    """`alpha` and `beta`."""
+    if call.out_dtype.is_complex:
+        return complex(call.alpha, call.parameters[0]), complex(call.beta, call.parameters[1])
+    return call.alpha, call.beta
+
+
+def conjugated_parameters(call: HasEpilogue) -> Sequence[float]:
+    """For the gradient of a factor, which `alpha` scales by its conjugate."""
+    return (-call.parameters[0], 0.0) if call.out_dtype.is_complex else call.parameters
 
 
 def activation_name(activation: Activation) -> str | None:
@@ -47,7 +70,7 @@ def activation_name(activation: Activation) -> str | None:
     return activation.kind
 
 
-def activation_argument(call: HasActivation) -> object:
+def activation_argument(call: HasEpilogue) -> object:
     """As a caller would spell it."""
     if call.activation == "clamp":
         return call.activation, *call.parameters
@@ -58,11 +81,11 @@ def config_argument(name: str | None) -> ConfigName | None:
     return None if name is None else ConfigName(name)
 
 
-def result_if_needed(call: HasActivation, result: Results) -> Tensor | None:
+def result_if_needed(call: HasEpilogue, result: Results) -> Tensor | None:
     return result if call.activation in _FROM_RESULT else None
 
 
-def before_activation(call: HasActivation, gradient: Tensor, result: Tensor, argument: Callable[[], Tensor]) -> Tensor:
+def before_activation(call: HasEpilogue, gradient: Tensor, result: Tensor, argument: Callable[[], Tensor]) -> Tensor:
     """The gradient of the activation's argument, which `argument` computes again if it must."""
     if call.activation is None:
         return gradient
@@ -94,9 +117,13 @@ def _sum_channels_gradient(saved: Saved[SumChannels], gradient: Tensor) -> Gradi
     return {"input": gradient.view(-1, *[1] * (len(shape) - axis - 1)).expand(shape)}
 
 
-def addend_gradient(gradient: Tensor, shape: Ints, beta: float) -> Tensor:
-    """Of an addend that was broadcast from `shape`."""
+def projected(gradient: Tensor, onto: Tensor) -> Tensor:
+    return gradient.real if gradient.is_complex() and not onto.is_complex() else gradient
+
+
+def addend_gradient(gradient: Tensor, addend: Tensor, beta: complex) -> Tensor:
+    shape = addend.shape
     kept = [axis for axis, size in enumerate(shape, gradient.ndim - len(shape)) if size != 1]
     is_bias = len(kept) == 1 and gradient.ndim > 1
     summed = sum_channels(gradient, kept[0]).view(shape) if is_bias else gradient.sum_to_size(shape)
-    return summed if beta == 1 else summed * beta
+    return projected(summed if beta == 1 else summed * beta.conjugate(), addend)

@@ -30,8 +30,7 @@ class Product(NamedTuple):
 
     def request(self) -> Request:
         options = (
-            self.alpha,
-            self.beta,
+            *epilogue.scales(self),
             epilogue.activation_argument(self),
             self.precision,
             dtype_name(self.out_dtype),
@@ -48,18 +47,19 @@ product = CustomOp("product", Product)
 @derivative_of(product, Product, saves=["left", "right", "addend"], saves_result=epilogue.result_if_needed)
 def _product_gradients(saved: Saved[Product], gradient: Tensor) -> Gradients:
     call = saved.arguments
-    a, b = call.left, call.right
+    a, b = call.left.conj(), call.right.conj()
     plain = call._replace(activation=None, out_dtype=a.dtype, pad=None, split_k=None, config=None)
 
     def times(left: Tensor, right: Tensor) -> Tensor:
-        return product(*plain._replace(left=left, right=right, addend=None))
+        parameters = epilogue.conjugated_parameters(call)
+        return product(*plain._replace(left=left, right=right, addend=None, parameters=parameters))
 
     gradient = epilogue.before_activation(
         call, gradient, saved.result, lambda: product(*plain._replace(out_dtype=epilogue.accumulator_type(call.left)))
     )
     found = {}
     if call.addend is not None and "addend" in saved.needed:
-        found["addend"] = epilogue.addend_gradient(gradient, call.addend.shape, call.beta)
+        found["addend"] = epilogue.addend_gradient(gradient, call.addend, epilogue.scales(call)[1])
     gradient = gradient.to(a.dtype)
     if b.ndim == 1:
         b, gradient = b[:, None], gradient.unsqueeze(-1)
@@ -82,10 +82,10 @@ def _record_gemm(spec: GemmSpec[TensorLayout]) -> Tensor:
         left=spec.a.tensor,
         right=spec.b.tensor.t() if spec.variant.transposes_b else spec.b.tensor,
         addend=None if spec.addend is None else spec.addend.tensor,
-        beta=math.beta,
-        alpha=math.alpha,
+        beta=math.beta.real,
+        alpha=math.alpha.real,
         activation=epilogue.activation_name(math.activation),
-        parameters=math.activation.parameters,
+        parameters=epilogue.parameters_of(math),
         precision=math.precision,
         out_dtype=getattr(torch, math.out_dtype),
         pad=spec.pad,

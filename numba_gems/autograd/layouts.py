@@ -8,7 +8,7 @@ from torch import Tensor
 from numba_gems.core.formats import ImageFormat
 from numba_gems.core.types import Shape
 
-_INTEGER_KINDS = {"bool": "b", "int": "i", "uint": "u"}
+_KINDS = {"bool": "b", "int": "i", "uint": "u", "complex": "c"}
 
 
 class TensorType(NamedTuple):
@@ -27,7 +27,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 _TYPES = {
-    dtype: TensorType(name, _INTEGER_KINDS.get(name.rstrip("0123456789"), "f"), dtype.itemsize)
+    dtype: TensorType(name, _KINDS.get(name.rstrip("0123456789"), "f"), dtype.itemsize)
     for name, dtype in vars(torch).items()
     if isinstance(dtype, torch.dtype) and name == dtype_name(dtype)
 }

@@ -29,6 +29,7 @@ class Array:
     misalignment: int = 0  # the buffer's address modulo 16
     buffer: int = 0  # which of the call's buffers holds it
     offset: int = 0  # bytes from that buffer's address
+    is_conjugated: bool = False  # lazily, as torch does it
 
     @property
     def ndim(self) -> int:
@@ -81,6 +82,11 @@ class Array:
     def is_contiguous(self) -> bool:
         merged = self.merged()
         return merged.ndim == 1 and (merged.size <= 1 or merged.strides[0] == self.itemsize)
+
+    @property
+    def memory_order(self) -> list[int]:
+        """The axes from outermost to innermost."""
+        return sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]))
 
     def alignment(self, axes: Sequence[int]) -> int:
         """The largest power of two, up to 16, that divides the address and every step along `axes`."""

@@ -9,11 +9,12 @@ from typing import TypeGuard
 
 import numpy as np
 
-from .dtypes import FLOATS, ElementType
+from .dtypes import COMPLEX, FLOATS, ElementType
 from .errors import ArgumentTypeError, ArgumentValueError
 from .types import Shaped
 
 LARGEST_STEP = 2**31 - 1
+_INEXACT = ", ".join([*FLOATS, *COMPLEX])
 
 
 def is_symbol(value: object) -> TypeGuard[int]:
@@ -52,6 +53,13 @@ def scalar(name: str, value: object) -> float:
     if is_single and hasattr(value, "item") and isinstance(number := value.item(), numbers.Real):
         return float(number)
     raise ArgumentTypeError(f"{name} must be a real number, got {value!r}")
+
+
+def complex_scalar(name: str, value: object) -> complex:
+    """As `scalar`, for a complex result."""
+    is_array = getattr(value, "ndim", None) == 0 and not getattr(value, "requires_grad", False)
+    number = value.item() if is_array and hasattr(value, "item") else value
+    return complex(number) if isinstance(number, complex) else scalar(name, number)
 
 
 def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
@@ -100,6 +108,15 @@ def is_integer(array: Shaped) -> bool:
     return array.dtype.kind in "iu"
 
 
+def is_complex(array: Shaped) -> bool:
+    return array.dtype.name in COMPLEX
+
+
+def any_numbers(name: str, array: Shaped) -> None:
+    if array.dtype.name not in FLOATS and not is_integer(array) and not is_complex(array):
+        raise ArgumentTypeError(f"{name} must have an integer dtype or one of {_INEXACT}; got {array.dtype}")
+
+
 def real_numbers(name: str, array: Shaped) -> None:
     if array.dtype.name not in FLOATS and not is_integer(array):
         raise ArgumentTypeError(f"{name} must have an integer dtype or one of {', '.join(FLOATS)}; got {array.dtype}")
@@ -108,6 +125,11 @@ def real_numbers(name: str, array: Shaped) -> None:
 def floats(name: str, array: Shaped) -> None:
     if array.dtype.name not in FLOATS:
         raise ArgumentTypeError(f"{name} must have one of the dtypes {', '.join(FLOATS)}; got {array.dtype}")
+
+
+def floats_or_complex(name: str, array: Shaped) -> None:
+    if array.dtype.name not in FLOATS and not is_complex(array):
+        raise ArgumentTypeError(f"{name} must have one of the dtypes {_INEXACT}; got {array.dtype}")
 
 
 def has_shape(name: str, array: Shaped, shape: Sequence[int]) -> None:

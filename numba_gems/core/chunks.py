@@ -114,6 +114,11 @@ def store(exact: np.ndarray, result: np.ndarray) -> None:
         result[box] = ((near.view(np.uint32) - away_from_zero) | inexact).view(np.float32)
 
 
+def widest_type(array: np.ndarray) -> np.dtype:
+    """In which it is multiplied."""
+    return np.dtype(complex if array.dtype.kind == "c" else float)
+
+
 def accumulator_type(dtype: np.dtype) -> np.dtype:
     """Integers wrap around, as they do in the kernels."""
     return dtype.newbyteorder("=") if dtype.kind in "iu" else np.dtype(complex if dtype.kind == "c" else float)

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 FloatName = Literal["float16", "bfloat16", "float32", "float64"]
+ComplexName = Literal["complex64", "complex128"]
 IntegerName = Literal["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 IndexName = Literal["int32", "int64"]
 
@@ -54,7 +55,11 @@ TABLE = {
         DTypeSpec(np.dtype(np.uint64), "u64", "uint64"),
     )
 }
-DTYPES = {name: spec.numpy for name, spec in TABLE.items()}
+COMPLEX = {
+    "complex64": "float32",
+    "complex128": "float64",
+}  # and the type of their parts, which kernels see
+DTYPES = {name: spec.numpy for name, spec in TABLE.items()} | {name: np.dtype(name) for name in COMPLEX}
 FLOATS = tuple(name for name, spec in TABLE.items() if spec.compute_type.startswith("float"))
 HALF_FLOATS = tuple(name for name in FLOATS if DTYPES[name].itemsize == 2)
 MMA_TYPES = {name: spec.mma for name, spec in TABLE.items() if spec.mma}
@@ -62,6 +67,10 @@ MMA_TYPES = {name: spec.mma for name, spec in TABLE.items() if spec.mma}
 
 def compute_type(dtype: str) -> str:
     return TABLE[dtype].compute_type
+
+
+def real_type(dtype: str) -> str:
+    return COMPLEX.get(dtype, dtype)
 
 
 def is_float(dtype: str) -> bool:

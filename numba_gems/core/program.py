@@ -126,6 +126,7 @@ class Program:
     copies: dict[Hashable, Array] = field(default_factory=dict)  # those in the workspace now, by what they are of
     _scratch_end: int = 0
     _spreads: bool = False
+    _follows: bool = False
 
     def result(self, described: Result) -> Array:
         """The next result: the caller's `out`, or a new array."""
@@ -155,8 +156,20 @@ class Program:
         yield
         self._scratch_end, self.copies = before
 
+    @contextlib.contextmanager
+    def following(self, has_chosen: bool) -> Iterator[None]:
+        """For a further pass of the same call. It takes the config of the first if it can, and is not tuned."""
+        before, self._follows = (self.options, self.config, self.algorithm), has_chosen
+        yield
+        if has_chosen:
+            (self.options, self.config, self.algorithm), self._follows = before, False
+
     def choose(self, problem: str, options: Sequence[Candidate], given: Any) -> Any:
         """The caller's config, or else tuning's, or else the first. None if there is nothing to compute."""
+        if self._follows:
+            same = [option for option in options if str(option.config) == str(self.config)]
+            self.options, self.config = options, next((option.config for option in [*same, *options]), None)
+            return self.config
         if isinstance(given, ConfigName):
             given = next((option.config for option in options if str(option.config) == given), given)
         if given is not None and not any(type(given) is type(o.config) and given == o.config for o in options):

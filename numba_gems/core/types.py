@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
-from .dtypes import ElementType, FloatName, IndexName, IntegerName
+from .dtypes import ComplexName, ElementType, FloatName, IndexName, IntegerName
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -64,10 +64,12 @@ Algorithm = Literal["auto", "direct", "im2col", "implicit_gemm"]
 Pad: TypeAlias = bool | Literal["auto"]
 FloatType: TypeAlias = FloatName | np.dtype | type | TorchDType
 IndexType: TypeAlias = IndexName | np.dtype | type | TorchDType
-RealType: TypeAlias = FloatType | IntegerName
+InexactType: TypeAlias = FloatType | ComplexName
+NumberType: TypeAlias = InexactType | IntegerName
 OutputLike: TypeAlias = AnyArray | str | np.dtype | type | TorchDType  # of `ndimage`: an array, or its dtype
 ModeName = Literal["reflect", "constant", "nearest", "mirror", "wrap", "grid-mirror", "grid-constant", "grid-wrap"]
 Scalar: TypeAlias = SupportsFloat
+Scale: TypeAlias = Scalar | complex
 ActivationName = Literal["relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "leaky_relu"]
 ActivationLike: TypeAlias = (
     ActivationName

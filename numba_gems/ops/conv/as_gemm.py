@@ -1,5 +1,6 @@
 """Each pass of convolution as GEMMs, in the few forms that can be best."""
 
+import copy
 import functools
 import math
 from dataclasses import dataclass, replace
@@ -108,8 +109,8 @@ def _empty_gemm(problem: Convolution) -> Gemm:
     return Gemm(left, right, epilogue, problem.dtype, False, ("", ""))
 
 
-def _staged(empty: Program, problem: Convolution, workspace_limit: int) -> Array | None:
-    """A channels-last stand-in, at the start of the workspace, where phases would store single elements."""
+def _staged(trial: Program, problem: Convolution, workspace_limit: int) -> Array | None:
+    """A channels-last stand-in, in the next scratch memory, where phases would store single elements."""
     if (
         problem.computes != IMAGE
         or problem.multiplications == 0
@@ -126,7 +127,7 @@ def _staged(empty: Program, problem: Convolution, workspace_limit: int) -> Array
     ):
         return None
     last = result.ndim - 1
-    staged = empty.scratch((*result.shape[1:-1], result.shape[0], result.shape[-1]), result.dtype)
+    staged = trial.scratch((*result.shape[1:-1], result.shape[0], result.shape[-1]), result.dtype)
     return staged.transposed((last - 1, *range(last - 1), last))
 
 
@@ -135,7 +136,7 @@ class ConvGemms:
 
     def __init__(self, program: Program, problem: Convolution, most_parts: int | None, workspace_limit: int) -> None:
         self.program, self.most_parts, self.workspace_limit = program, most_parts, workspace_limit
-        self.result, self.staged = problem.result, _staged(Program(program.gpu, 0), problem, workspace_limit)
+        self.result, self.staged = problem.result, _staged(copy.copy(program), problem, workspace_limit)
         self.staged_bytes = round_up(self.staged.size * self.staged.itemsize, 256) if self.staged else 0
         if self.staged:
             problem, self.workspace_limit = replace(problem, image=self.staged), workspace_limit - self.staged_bytes

@@ -1,4 +1,4 @@
-"""The three passes of convolution in NumPy, as matrix products in float64.
+"""The three passes of convolution in NumPy, as matrix products in double precision.
 
 Images are (batch, channels, *spatial) and weights (out, in / groups, *taps), with any strides. As in the kernels,
 padding is zeros that get multiplied, so it turns an infinity into NaN.
@@ -10,13 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import Box, boxes, clipped, lengths, part_of, piece_within, pieces, store
+from numba_gems.core.chunks import Box, boxes, clipped, lengths, part_of, piece_within, pieces, store, widest_type
 from numba_gems.core.window import Axis
 from numba_gems.ops.gemm.numpy_epilogue import NumpyEpilogue, finish
 from numba_gems.ops.gemm.numpy_gemm import product
 from numba_gems.ops.unfold.numpy_unfold import add_patches, extent, patches, zeros
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 def _grouped_image(image: np.ndarray, groups: int) -> np.ndarray:
@@ -34,10 +32,10 @@ def _is_finite(array: np.ndarray) -> bool:
 
 
 def _matrices(array: np.ndarray, rows: Sequence[int], columns: Sequence[int], column_major: bool = False) -> np.ndarray:
-    """A float64 matrix for each group, whose rows and columns run over the given axes."""
+    """A double-precision matrix for each group, whose rows and columns run over the given axes."""
     if column_major:
         return _matrices(array, columns, rows).mT
-    dense = np.asarray(array.transpose(0, *rows, *columns), np.float64, order="C")
+    dense = np.asarray(array.transpose(0, *rows, *columns), widest_type(array), order="C")
     return dense.reshape(len(array), -1, math.prod(array.shape[axis] for axis in columns))
 
 
@@ -59,7 +57,9 @@ class _Matrices:
     def of_patches(self, image: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
         """(groups, depth, batch * windows)."""
         columns = (1, *(axis + self.rank for axis in self.spatial))
-        return _matrices(patches(image, axes, _FLOAT64, self.channels_last), self.depth, columns, self.channels_last)
+        return _matrices(
+            patches(image, axes, widest_type(image), self.channels_last), self.depth, columns, self.channels_last
+        )
 
     def with_depth_split(self, matrices: np.ndarray, channels: int, taps: Sequence[int]) -> np.ndarray:
         """(groups, n, depth) as (groups, n, channels, *taps)."""
@@ -206,7 +206,7 @@ def conv_input(
     matrices = _Matrices(rank, piece[2] > piece[2 + rank] // axes[-1].stride)
     for box in boxes(result.shape, piece[: 3 + rank]):
         group, batch, channels = box[:3]
-        sums = zeros(lengths(box), _FLOAT64, 2 if matrices.channels_last else -1)
+        sums = zeros(lengths(box), widest_type(result), 2 if matrices.channels_last else -1)
         for out, *taps in boxes(summed, piece[3 + rank :]):
             near = [part_of(axis, box[3 + i], None, taps[i]) for i, axis in enumerate(axes)]
             reach = [axis.outputs_of(axis.size) for axis in near]
@@ -218,7 +218,7 @@ def conv_input(
             gradients = output[group, batch, out]
             if pads:
                 shifts = [Axis(a.output, 1, 1, -w.start, 1, n) for a, w, n in zip(axes, windows, counts, strict=True)]
-                gradients = patches(gradients, shifts, _FLOAT64)[(slice(None),) * 3 + (0,) * rank]
+                gradients = patches(gradients, shifts, widest_type(output))[(slice(None),) * 3 + (0,) * rank]
             else:
                 gradients = gradients[(..., *windows)]
             filters, rows = matrices.of_weight(weight[(group, out, channels, *taps)]), matrices.of_output(gradients)
@@ -235,4 +235,4 @@ def conv_input(
 def sum_channels(image: np.ndarray, result: np.ndarray) -> None:
     """Over all axes but the second: the gradient of a bias."""
     for (channels,) in pieces(result.shape):
-        store(image[:, channels].sum((0, *range(2, image.ndim)), np.float64), result[channels])
+        store(image[:, channels].sum((0, *range(2, image.ndim)), widest_type(image)), result[channels])

@@ -1,6 +1,7 @@
 """Plans a pass of convolution, with the algorithm that the call names or the one that is cheapest."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 
@@ -9,6 +10,8 @@ from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.images import standard
 from numba_gems.core.program import Candidate, Program
+from numba_gems.ops.complex.parts import conjugate_like, interleaved, parts
+from numba_gems.ops.complex.products import ComplexProduct, RealPass
 from numba_gems.ops.gemm.options import Activation
 
 from . import (
@@ -26,22 +29,28 @@ from . import (
 from .as_gemm import AsGemmConfig, ConvGemms
 from .direct_problem import DirectProblem
 from .problem import Convolution, grouped
-from .spec import WEIGHT, BiasGradientSpec, ConvSpec
+from .spec import IMAGE, OUTPUT, WEIGHT, BiasGradientSpec, ConvSpec
 
 _MOST_GEMMS = 16  # one for each phase of the stride; more are offered only where nothing else can run
 _WORTH_TUNING = 2.5  # times the best estimate; what moves data for longer than that is not offered
+_SHARED_AXES = {(IMAGE, WEIGHT): 1, (WEIGHT, IMAGE): 1, (OUTPUT, WEIGHT): 1, (WEIGHT, OUTPUT): 0}  # the channels
 
 
-def _problem(spec: ConvSpec[Array], result: Array) -> Convolution:
-    geometry, computes, math = spec.geometry, spec.computes, spec.math
-    arrays = [standard(spec.operands.get(role, result), geometry.format_of(role)) for role in range(3)]
-    terms = []
+def _terms(spec: ConvSpec[Array], result: Array) -> list[tuple[Array, complex]]:
+    """In the standard order, and each with its scale."""
+    format, terms = spec.geometry.format_of(spec.computes), list[tuple[Array, complex]]()
     if bias := spec.bias:
-        for _ in geometry.window.axes:
+        for _ in range(format.rank):
             bias = bias.with_axis(1)
-        terms.append((bias.broadcast_to(arrays[computes].shape), 1.0))
-    if spec.residual and math.beta != 0:
-        terms.append((standard(spec.residual.broadcast_to(result.shape), geometry.format_of(computes)), math.beta))
+        terms.append((bias.broadcast_to(format.standard(result.shape)), 1.0))
+    if spec.residual and spec.math.beta != 0:
+        terms.append((standard(spec.residual.broadcast_to(result.shape), format), spec.math.beta))
+    return terms
+
+
+def _problem(spec: ConvSpec[Array], arrays: Sequence[Array], terms: Sequence[tuple[Array, complex]]) -> Convolution:
+    """Of real arrays in the standard order."""
+    geometry, computes, math = spec.geometry, spec.computes, spec.math
     image, weight, output = (grouped(array, role, geometry.groups) for role, array in enumerate(arrays))
     return Convolution(
         image,
@@ -52,8 +61,8 @@ def _problem(spec: ConvSpec[Array], result: Array) -> Convolution:
         DTYPES[math.dtype],
         math.tf32,
         tuple(spec.names.get(role, "") for role in range(3)),
-        math.alpha,
-        tuple((grouped(term, computes, geometry.groups), scale) for term, scale in terms),
+        math.alpha.real,
+        tuple((grouped(term, computes, geometry.groups), scale.real) for term, scale in terms),
         math.activation,
     )
 
@@ -119,8 +128,34 @@ def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None
         chosen.launch(program, problem)
 
 
+def _plan_complex(program: Program, spec: ConvSpec[Array], arrays: Sequence[Array], result: Array) -> None:
+    def plan_pass(real: RealPass) -> None:
+        of_parts = replace(spec, math=math.of_parts(real.alpha), workspace_limit=real.workspace_limit)
+        _plan(program, _problem(of_parts, real.arrays, real.terms), of_parts)
+
+    math, terms = spec.math, tuple(_terms(spec, result))
+    product = ComplexProduct(
+        tuple(arrays), spec.computes, _SHARED_AXES, math.alpha, terms, math.dtype, spec.workspace_limit
+    )
+    product.plan(program, WEIGHT, plan_pass)
+
+
+def _sum_channels(program: Program, spec: BiasGradientSpec[Array], result: Array) -> None:
+    image = standard(spec.grad_output, spec.format)
+    whole = interleaved(image, 1), interleaved(result, 0)
+    for source, sums in [whole] if all(whole) else zip(parts(image), parts(result), strict=True):
+        assert source and sums
+        with program.lending_scratch():
+            direct_weight.sum_channels(program, source, sums, spec.workspace_limit)
+    conjugate_like(program, image, result)
+
+
 def conv(program: Program, spec: ConvSpec[Array] | BiasGradientSpec[Array], result: Array) -> None:
     if isinstance(spec, BiasGradientSpec):
-        direct_weight.sum_channels(program, standard(spec.grad_output, spec.format), result, spec.workspace_limit)
+        _sum_channels(program, spec, result)
+        return
+    arrays = [standard(spec.operands.get(role, result), spec.geometry.format_of(role)) for role in range(3)]
+    if spec.math.is_complex:
+        _plan_complex(program, spec, arrays, result)
     else:
-        _plan(program, _problem(spec, result), spec)
+        _plan(program, _problem(spec, arrays, _terms(spec, result)), spec)

@@ -15,7 +15,7 @@ from numba_gems.core.op import Options, Result, Spec
 from numba_gems.core.types import Algorithm, OperandT, Shape
 from numba_gems.core.window import Window
 from numba_gems.core.window_arguments import Pairs, conv_window
-from numba_gems.ops.gemm.options import MathOptions, check_addend, math_options
+from numba_gems.ops.gemm.options import MathOptions, check_addend, check_addend_dtype, math_options
 
 IMAGE, WEIGHT, OUTPUT = range(3)  # the roles
 WORKSPACE_LIMIT = 2**30
@@ -175,10 +175,10 @@ def _pass(
         keywords.config,
     )
     if bias is not None:
-        checks.floats("bias", bias)
+        check_addend_dtype("bias", bias, math)
         checks.has_shape("bias", bias, geometry.shapes[computes][1:2])
     if residual is not None:
-        check_addend("residual", residual, geometry.callers_shape(computes))
+        check_addend("residual", residual, geometry.callers_shape(computes), math)
     return ConvSpec(
         geometry,
         computes,
@@ -283,7 +283,7 @@ def convolution_backward(
         channels = geometry.shapes[gradient_role][1:2]
         if bias_sizes is not None and checks.per_axis("bias_sizes", bias_sizes, 1, 0) not in (channels, (0,)):
             raise ArgumentValueError(f"bias_sizes must be {channels}, the channels of grad_output; got {bias_sizes!r}")
-        checks.floats("grad_output", grad_output)
+        checks.floats_or_complex("grad_output", grad_output)
         limit = _pass(geometry, with_input, keywords, (input, weight)).workspace_limit
         bias = BiasGradientSpec(grad_output, geometry.format, limit)
     return (
@@ -295,5 +295,5 @@ def convolution_backward(
 
 def bias_gradient(grad_output: OperandT) -> BiasGradientSpec[OperandT]:
     """Of (batch, channels, pixels)."""
-    checks.floats("grad_output", grad_output)
+    checks.floats_or_complex("grad_output", grad_output)
     return BiasGradientSpec(grad_output, ImageFormat(rank=1, batched=True, channels_last=False))

@@ -1,4 +1,4 @@
-"""What happens to the float64 sums of a product or convolution in NumPy: scale, add, activate and round once."""
+"""What happens to the sums of a product or convolution in NumPy: scale, add, activate and round once."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import Box, pieces, store
+from numba_gems.core.chunks import Box, pieces, store, widest_type
 from numba_gems.core.ieee_function import UserActivation, apply
 
 
@@ -17,8 +17,8 @@ class NumpyEpilogue(NamedTuple):
     A user's function can fail when part of the result has been written.
     """
 
-    alpha: float = 1.0
-    terms: tuple[tuple[np.ndarray, float], ...] = ()  # each with its scale; it is not read if that is 0
+    alpha: complex = 1.0
+    terms: tuple[tuple[np.ndarray, complex], ...] = ()  # each with its scale; it is not read if that is 0
     activation: str | UserActivation | None = None
     parameters: tuple[float, float] = (0.0, 0.0)
 
@@ -53,11 +53,11 @@ def finish(sums: np.ndarray | None, epilogue: NumpyEpilogue, result: np.ndarray,
     """
     target, activation = result[box], epilogue.activation
     for part in pieces(target.shape, chunks.PIECE // 2 + 1, sums):
-        exact = np.zeros(target[part].shape) if sums is None else sums[part]
+        exact = np.zeros(target[part].shape, widest_type(result)) if sums is None else sums[part]
         if sums is not None and epilogue.alpha != 1:
             exact *= epilogue.alpha
         for term, scale in epilogue.terms:
-            exact += term[box][part] if scale == 1 else scale * term[box][part].astype(np.float64)
+            exact += term[box][part] if scale == 1 else scale * term[box][part].astype(widest_type(term))
         if activation == "gelu" and result.itemsize < 8:  # the float32 kernels give 0 at -inf, and float64 ones NaN
             np.maximum(exact, -40, out=exact)
         if callable(activation):

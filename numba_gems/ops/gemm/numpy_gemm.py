@@ -1,17 +1,17 @@
-"""Matrix products in NumPy, summed in float64."""
+"""Matrix products in NumPy, summed in double precision."""
 
 import math
 
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import Box, boxes, piece_within
+from numba_gems.core.chunks import Box, boxes, piece_within, widest_type
 
 from .numpy_epilogue import NumpyEpilogue, finish
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """`left @ right` for stacks of float64 matrices, in the form that NumPy is fast at."""
+    """`left @ right` for stacks of matrices, in the form that NumPy is fast at."""
     if left.shape[-1] == 1:
         return left * right
     if left.ndim > 2 and math.prod(right.shape[:-2]) == 1 and left.flags.c_contiguous:  # one tall matrix
@@ -29,12 +29,13 @@ def _once(factor: np.ndarray, ndim: int) -> np.ndarray:
 def _suits_blas(factor: np.ndarray) -> bool:
     """Whether NumPy can hand its matrices to BLAS without a copy."""
     (inner, length), (outer, _) = sorted(zip(factor.strides[-2:], factor.shape[-2:], strict=True))
-    return factor.dtype == np.float64 and factor.flags.aligned and inner == 8 and outer >= 8 * length
+    is_dense = inner == factor.itemsize and outer >= inner * length
+    return factor.dtype == widest_type(factor) and factor.flags.aligned and is_dense
 
 
 def _piece(factor: np.ndarray, box: Box) -> np.ndarray:
     part = factor[tuple(cut if n > 1 else slice(None) for cut, n in zip(box, factor.shape, strict=True))]
-    return part if _suits_blas(factor) else part.astype(np.float64)
+    return part if _suits_blas(factor) else part.astype(widest_type(part))
 
 
 @np.errstate(all="ignore")

@@ -10,7 +10,7 @@ from .options import MathOptions
 from .spec import GemmSpec
 
 
-def epilogue_of(math: MathOptions, *terms: tuple[np.ndarray | None, float]) -> NumpyEpilogue:
+def epilogue_of(math: MathOptions, *terms: tuple[np.ndarray | None, complex]) -> NumpyEpilogue:
     """Each term comes with its scale."""
     if math.config is not None:
         raise ArgumentValueError(

@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from numba_gems.core import checks
-from numba_gems.core.dtypes import DTYPES, FLOATS, compute_type
+from numba_gems.core.dtypes import COMPLEX, DTYPES, FLOATS, compute_type, real_type
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 from numba_gems.core.types import ActivationName, Precision, Shape, Shaped
 
@@ -24,8 +24,8 @@ class MathOptions(NamedTuple):
 
     dtype: str  # to which the multiplied operands are promoted
     out_dtype: str
-    alpha: float
-    beta: float
+    alpha: complex  # a float, unless the dtype is complex
+    beta: complex
     activation: Activation
     precision: str
     split_k: int | None
@@ -34,6 +34,14 @@ class MathOptions(NamedTuple):
     @property
     def tf32(self) -> bool:
         return self.precision == "tf32" and self.dtype == "float32"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype in COMPLEX
+
+    def of_parts(self, alpha: float) -> "MathOptions":
+        """For one of the real passes that make up a complex call."""
+        return self._replace(dtype=real_type(self.dtype), out_dtype=real_type(self.out_dtype), alpha=alpha)
 
 
 def _activation(given: object) -> Activation:
@@ -60,10 +68,10 @@ def _activation(given: object) -> Activation:
 def _promoted(operands: dict[str, Shaped]) -> str:
     for name, operand in operands.items():
         if operand.dtype.kind != "b":
-            checks.real_numbers(name, operand)
+            checks.any_numbers(name, operand)
     first, second = (operand.dtype.name for operand in operands.values())
-    if first not in FLOATS and second not in FLOATS:
-        raise ArgumentTypeError(f"{' or '.join(operands)} must have a float dtype; got {first} and {second}")
+    if not any(name in FLOATS or name in COMPLEX for name in (first, second)):
+        raise ArgumentTypeError(f"{' or '.join(operands)} must have a float or complex dtype; got {first} and {second}")
     if first == second:
         return first
     try:
@@ -84,11 +92,14 @@ def math_options(
 ) -> MathOptions:
     """`operands` are the two that are multiplied, by name."""
     dtype = _promoted(operands)
+    scale, out_dtypes = (checks.complex_scalar, tuple(COMPLEX)) if dtype in COMPLEX else (checks.scalar, FLOATS)
+    if dtype in COMPLEX and activation is not None:
+        raise ArgumentTypeError(f"activation must be None for a complex result, got {activation!r}")
     return MathOptions(
         dtype,
-        dtype if out_dtype is None else checks.dtype_name("out_dtype", out_dtype, FLOATS),
-        checks.scalar("alpha", alpha),
-        checks.scalar("beta", beta),
+        dtype if out_dtype is None else checks.dtype_name("out_dtype", out_dtype, out_dtypes),
+        scale("alpha", alpha),
+        scale("beta", beta),
         _activation(activation),
         checks.choice("precision", precision, _PRECISIONS),
         None if split_k is None else checks.integer("split_k", split_k, 1),
@@ -96,8 +107,12 @@ def math_options(
     )
 
 
-def check_addend(name: str, addend: Shaped, shape: Shape) -> None:
-    checks.floats(name, addend)
+def check_addend_dtype(name: str, addend: Shaped, math: MathOptions) -> None:
+    (checks.floats_or_complex if math.is_complex else checks.floats)(name, addend)
+
+
+def check_addend(name: str, addend: Shaped, shape: Shape, math: MathOptions) -> None:
+    check_addend_dtype(name, addend, math)
     # `|` lets torch settle this for a size that depends on data, where `or` would not.
     fits = all((n == m) | (n == 1) for n, m in zip(addend.shape[::-1], shape[::-1], strict=False))
     if len(addend.shape) > len(shape) or not fits:

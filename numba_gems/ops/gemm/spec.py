@@ -85,7 +85,7 @@ def gemm(
     math = math_options({variant.a: a, variant.b: b}, alpha, beta, activation, precision, out_dtype, split_k, config)
     shape = _result_shape(variant, a, b)
     if addend is not None:
-        check_addend(variant.addend, addend, shape)
+        check_addend(variant.addend, addend, shape, math)
     if isinstance(pad, str):
         checks.choice("pad, unless it is True or False,", pad, ("auto",))
     return GemmSpec(variant, a, b, addend, shape, math, None if isinstance(pad, str) else checks.flag("pad", pad))

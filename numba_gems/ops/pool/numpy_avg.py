@@ -113,6 +113,10 @@ def _store_rounded(means: np.ndarray, result: np.ndarray) -> None:
 def _average(
     source: np.ndarray, windows: Sequence[_Windows], divisor: int | None, result: np.ndarray, backward: bool
 ) -> None:
+    if result.dtype.kind == "c":
+        _average(source.real, windows, divisor, result.real, backward)
+        _average(source.imag, windows, divisor, result.imag, backward)
+        return
     ranges_of = [axis.windows if backward else axis.positions for axis in windows]
     limit = 2 * chunks.PIECE * math.prod(result.shape[2:]) // math.prod(source.shape[2:])
     least = [1, 1]  # neighbouring pieces both read where their ranges overlap

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, get_args
 
 from numba_gems.core import checks
-from numba_gems.core.dtypes import DTYPES, FloatName, IndexName, IntegerName
+from numba_gems.core.dtypes import COMPLEX, DTYPES, FloatName, IndexName, IntegerName
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 from numba_gems.core.formats import ImageFormat
 from numba_gems.core.op import Result, Spec
@@ -289,11 +289,11 @@ def max_unpool(
 
 def _mean_type(input: Shaped, out_dtype: object) -> str | None:
     """None if it is the input's own float type."""
-    checks.real_numbers("input", input)
+    checks.any_numbers("input", input)
     own = None if checks.is_integer(input) else input.dtype.name
     if out_dtype is None:
         return None if own else "float32" if input.dtype.itemsize <= 2 else "float64"
-    name = checks.dtype_name("out_dtype", out_dtype, _MEAN_TYPES)
+    name = checks.dtype_name("out_dtype", out_dtype, tuple(COMPLEX) if checks.is_complex(input) else _MEAN_TYPES)
     return None if name == own else name
 
 
@@ -308,7 +308,7 @@ def avg_pool(
 def avg_pool_backward(
     grad_output: OperandT, input: OperandT, rank: int, data_format: object, window: tuple[object, ...]
 ) -> AvgPoolBackwardSpec[OperandT]:
-    checks.floats("grad_output", grad_output)
+    checks.floats_or_complex("grad_output", grad_output)
     format = _format_of("input", input, rank, data_format)
     fixed = _avg_window(format.spatial(input.shape), *window)
     checks.has_shape("grad_output", grad_output, format.resized(input.shape, fixed.window.output))
@@ -341,7 +341,7 @@ def adaptive_avg_pool(
 def adaptive_avg_pool_backward(
     grad_output: OperandT, input: OperandT, rank: int, data_format: object
 ) -> AvgPoolBackwardSpec[OperandT]:
-    checks.floats("grad_output", grad_output)
+    checks.floats_or_complex("grad_output", grad_output)
     format = _format_of("input", input, rank, data_format)
     output_size = _pooled_size(grad_output, input, format, data_format)
     return AvgPoolBackwardSpec(input, format, output_size, None, None, grad_output)

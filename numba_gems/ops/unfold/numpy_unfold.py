@@ -41,7 +41,7 @@ def patches(image: np.ndarray, axes: Sequence[Axis], dtype: np.dtype, channels_l
     strides = [n * stride for n, stride in zip(tap_steps + window_steps, padded.strides[lead:] * 2, strict=True)]
     counts = [axis.kernel for axis in axes] + [axis.output for axis in axes]
     # `as_strided` cannot describe bfloat16.
-    plain = padded.view(f"u{padded.itemsize}")
+    plain = padded.view(f"V{padded.itemsize}")
     return as_strided(plain, (*shape[:lead], *counts), (*padded.strides[:lead], *strides)).view(dtype)
 
 

@@ -3,10 +3,12 @@
 import math
 
 from numba_gems.core.array import Array
+from numba_gems.core.checks import is_complex
 from numba_gems.core.dtypes import compute_type, is_float
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.window import Window
+from numba_gems.ops.complex.parts import conjugate_like, with_part_axis
 
 from .kernels.windows import (
     THREADS,
@@ -91,12 +93,19 @@ def launch_unfold(program: Program, image: Array, columns: Array, window: Window
     _launch(program, config, image, columns, window, columns.shape[3] // windows, image.shape[-1] // channels)
 
 
+def _grouped(array: Array) -> Array:
+    """From (batch, channels, rows, columns). A complex channel is a group, whose channels are its two parts."""
+    if is_complex(array):
+        return with_part_axis(array).transposed((1, 0, 2, 3, 4))
+    return array.transposed((0, 2, 3, 1)).with_axis(0)
+
+
 def _as_image(array: Array) -> Array:
-    return (array if array.ndim == 4 else array.with_axis(0)).transposed((0, 2, 3, 1)).with_axis(0)
+    return _grouped(array if array.ndim == 4 else array.with_axis(0))
 
 
 def _as_columns(array: Array, channels: int) -> Array:
-    return (array if array.ndim == 3 else array.with_axis(0)).split(1, channels).transposed((0, 2, 3, 1)).with_axis(0)
+    return _grouped((array if array.ndim == 3 else array.with_axis(0)).split(1, channels))
 
 
 def unfold(program: Program, spec: UnfoldSpec[Array], result: Array) -> None:
@@ -104,6 +113,7 @@ def unfold(program: Program, spec: UnfoldSpec[Array], result: Array) -> None:
     if result.size:
         program.algorithm = "unfold"
         launch_unfold(program, _as_image(input), _as_columns(result, channels), window)
+        conjugate_like(program, input, result)
 
 
 def fold(program: Program, spec: FoldSpec[Array], result: Array) -> None:
@@ -113,9 +123,11 @@ def fold(program: Program, spec: FoldSpec[Array], result: Array) -> None:
             array.viewed_as(array.dtype.name.removeprefix("u"))
             for array in (_as_image(result), _as_columns(input, channels))
         )
+        channels = image.shape[-1]
         tried = ceil_div(last.kernel, last.stride) if last.dilation == 1 else last.kernel
         terms = math.prod(min(ceil_div(axis.span, axis.stride), axis.kernel, axis.output) for axis in window.axes)
         compensates = terms > _MAX_PLAIN_TERMS and is_float(image.dtype.name)
         config = FoldConfig(compute_type(image.dtype.name), math.gcd(channels, 8), min(tried, 4), compensates, False)
         program.algorithm = "fold"
         _launch(program, config, image, columns, window, math.prod(window.size), channels // config.channels)
+        conjugate_like(program, input, result)

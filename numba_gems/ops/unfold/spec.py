@@ -47,7 +47,7 @@ def unfold(
     input: OperandT, kernel_size: object, dilation: object, padding: object, stride: object
 ) -> UnfoldSpec[OperandT]:
     if input.dtype.kind != "b":
-        checks.real_numbers("input", input)
+        checks.any_numbers("input", input)
     if len(input.shape) not in (3, 4) or any(n == 0 for n in input.shape[-3:]):
         raise ArgumentValueError(
             f"input must be ([batch,] channels, height, width), of which only batch may be 0; got {input.shape}"
@@ -59,7 +59,7 @@ def fold(
     input: OperandT, output_size: object, kernel_size: object, dilation: object, padding: object, stride: object
 ) -> FoldSpec[OperandT]:
     window, pairs = _window(checks.per_axis("output_size", output_size, 2), kernel_size, dilation, padding, stride)
-    checks.real_numbers("input", input)
+    checks.any_numbers("input", input)
     shape, taps, windows = input.shape, window.taps, math.prod(window.output)
     if len(shape) not in (2, 3) or shape[-2] % taps != 0 or shape[-2] == 0 or shape[-1] != windows:
         raise ArgumentValueError(f"input must have shape ([batch,] channels * {taps}, {windows}), got {shape}")

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.dtypes import TABLE
 from numba_gems.core.program import Program
 from numba_gems.ops.pool import passes, plan_sliding
 from numba_gems.runtime import dispatch
@@ -43,7 +43,7 @@ def run(kernels, name, *arguments, max_kernel=100, **options):
 
 
 @st.composite
-def sliding_cases(draw, dtypes=tuple(DTYPES), dilated=True):
+def sliding_cases(draw, dtypes=tuple(TABLE), dilated=True):
     """One axis is long, with a window on either side of the chunks' lengths."""
     rank, seed = draw(st.integers(1, 3)), draw(seeds)
     random = np.random.default_rng(seed)

@@ -1,0 +1,1 @@
+"""The one kernel that complex arrays need of their own."""
