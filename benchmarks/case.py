@@ -11,6 +11,7 @@ from torch import Tensor
 
 DEVICE = "cuda"
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "tf32": 4e-3, "float32": 1e-4, "float64": 1e-12}
+TOLERANCES |= {"complex64": 1e-4, "complex128": 1e-12}
 
 Tensors = Sequence[Tensor]
 Shape = tuple[int, ...]
@@ -29,6 +30,14 @@ class Problem(NamedTuple):
     spec: Any  # a product's batch, M, N and K, or else a dict
 
 
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def flops_per_term(dtype: str) -> int:
+    return 8 if "complex" in dtype else 2
+
+
 @dataclass(frozen=True)
 class Operand:
     shape: Shape
@@ -45,7 +54,7 @@ class Operand:
     def random(self) -> Tensor:
         def make(shape: Shape) -> Tensor:
             tensor = torch.empty(shape, dtype=getattr(torch, self.dtype), device=DEVICE)
-            return tensor.normal_() if tensor.is_floating_point() else tensor.random_(0, 100)
+            return tensor.normal_() if is_inexact(tensor) else tensor.random_(0, 100)
 
         if self.values is not None:
             return torch.tensor(self.values, device=DEVICE)
@@ -102,9 +111,9 @@ def relative_error(ours: Tensors, theirs: Tensors) -> float:
     """The largest difference, as a fraction of the largest element. It is infinite for a NaN or a wrong integer."""
     worst = 0.0
     for a, b in zip(ours, theirs, strict=True):
-        if a.shape != b.shape or not (a.is_floating_point() or torch.equal(a, b)):
+        if a.shape != b.shape or not (is_inexact(a) or torch.equal(a, b)):
             return np.inf
-        if a.is_floating_point():
+        if is_inexact(a):
             error = (a - b).abs().max().item() / (b.abs().max().item() or 1)
             worst = max(worst, np.inf if np.isnan(error) else error)
     return worst

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import numba_gems
 
-from .case import TOLERANCES, Case, Function, Ints, Operand, by, per_axis, window_counts
+from .case import TOLERANCES, Case, Function, Ints, Operand, by, flops_per_term, per_axis, window_counts
 
 _ALGORITHMS = {name: name for name in ("direct", "im2col", "implicit_gemm")}
 
@@ -53,7 +53,7 @@ def case(op: str, dtype: str, layout: str, spec: Spec) -> Case:
             getattr(numba_gems, op),
             lambda x, w: (x, w, *window),
             lambda x, w: getattr(F, op)(x, w, *window),
-            flops=2 * math.prod(shape) * math.prod(filters[1:]),
+            flops=flops_per_term(dtype) * math.prod(shape) * math.prod(filters[1:]),
         )
 
     counts = window_counts(shape[2:], filters[2:], *sliding)
@@ -70,7 +70,7 @@ def case(op: str, dtype: str, layout: str, spec: Spec) -> Case:
         )
 
     output, forward = Operand((shape[0], filters[0], *counts), stored, layout), getattr(F, f"conv{rank}d")
-    flops = 2 * math.prod(output.shape) * math.prod(filters[1:])
+    flops = flops_per_term(dtype) * math.prod(output.shape) * math.prod(filters[1:])
     if op.endswith("_fused"):
 
         def fused(x: Tensor, w: Tensor, b: Tensor, r: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import numba_gems
 
-from .case import TOLERANCES, Case, Function, Operand, by
+from .case import TOLERANCES, Case, Function, Operand, by, flops_per_term
 
 ACTIVATIONS = "relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "leaky_relu"
 
@@ -45,7 +45,7 @@ def case(op: str, dtype: str, layout: str, spec: list[int]) -> Case:
         getattr(numba_gems, name),
         lambda *tensors: tensors,
         tolerance=TOLERANCES[dtype],
-        flops=2 * batch * m * n * k,
+        flops=flops_per_term(dtype) * batch * m * n * k,
     )
     if activation:
         fused: Function = functools.partial(torch._addmm_activation, use_gelu=activation == "gelu")

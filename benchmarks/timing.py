@@ -133,7 +133,7 @@ def peak_flops_per_us(dtype: str) -> float:
     square = case.Operand((4096, 4096), dtype.replace("tf32", "float32")).random()
     product = functools.partial(torch.mm, square, square.T)
     product()
-    return 2 * len(square) ** 3 / apart_us([[product]])[0]
+    return case.flops_per_term(dtype) * len(square) ** 3 / apart_us([[product]])[0]
 
 
 def release_memory() -> None:

@@ -282,7 +282,12 @@ ACTIVATING = {
     )
     for name in ("gelu", "silu", "tanh", "hardswish")
 }
-CASES = MOVING | MULTIPLYING | ACTIVATING
+COMPLEX = {
+    "complex product": call(ng.mm, empty(65536, 4, dtype="complex64"), empty(4, 1, dtype="complex64")).reaches(
+        "combine_parts gemm_thin", sources=2, targets=4
+    ),
+}
+CASES = MOVING | MULTIPLYING | ACTIVATING | COMPLEX
 
 
 def for_sm(expected, sm):

@@ -138,7 +138,7 @@ def test_the_larger_factor_is_read_in_place_and_a_real_one_is_never_made_complex
 
 
 def test_every_kind_of_config_serves_all_passes(kernels):
-    image, weight = small_integers(0, (1, 2, 6), "complex64"), small_integers(1, (2, 2, 3), "complex64")
+    image, weight = small_integers(0, (1, 2, 6), "complex64"), small_integers(1, (1, 2, 3), "complex64")
     configs = {config.algorithm: config for config in configs_of(kernels, ng.conv1d, image, weight)}
     assert len(configs) == 3
     for config in configs.values():
