@@ -283,7 +283,7 @@ ACTIVATING = {
     for name in ("gelu", "silu", "tanh", "hardswish")
 }
 COMPLEX = {
-    "complex product": call(ng.mm, empty(65536, 4, dtype="complex64"), empty(4, 1, dtype="complex64")).reaches(
+    "complex product": call(ng.mm, empty(4096, 1, dtype="complex64"), empty(1, 4096, dtype="complex64")).reaches(
         "combine_parts gemm_thin", sources=2, targets=4
     ),
 }
