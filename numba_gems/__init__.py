@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from . import api, reference
 from . import ndimage as ndimage
+from . import signal as signal
 from .api import *  # noqa: F403
 from .api.plans import Plan, autotune, candidates, explain, precompile, synchronize
 

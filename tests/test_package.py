@@ -58,7 +58,7 @@ def test_operations_pickle(name):
         assert pickle.loads(pickle.dumps(getattr(module, name))) is getattr(module, name)
 
 
-SCIPYS = [ng.ndimage]
+SCIPYS = [ng.ndimage, ng.signal]
 DOCUMENTED = [(ng, name) for name in ng.__all__ if name != "reference"]
 DOCUMENTED += [(module, name) for module in SCIPYS for name in module.__all__]
 

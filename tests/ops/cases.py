@@ -201,6 +201,12 @@ MOVING = {
         0,
         21,
     ).reaches("gather_phases", weight="scalars"),
+    "fft": call(ng.signal.fftconvolve, empty(99999, dtype="float32"), empty(99, dtype="float32")).reaches(
+        "fft_pass fft_pass", value_type="float32"
+    ),
+    "resampling": call(ng.signal.upfirdn, empty(99, dtype="float32"), empty(9999, dtype="complex64"), 3, 2).reaches(
+        "resample_rows", is_complex=True, has_complex_taps=False
+    ),
     "fold": call(ng.fold, empty(8, 72, 196), 14, 3, 1, 1).reaches("fold_windows"),
 }
 _BEFORE_HOPPER = 75, 80, 86, 89
@@ -287,7 +293,12 @@ COMPLEX = {
         "combine_parts gemm_thin", sources=2, targets=4
     ),
 }
-CASES = MOVING | MULTIPLYING | ACTIVATING | COMPLEX
+SPECTRAL = {
+    "float64 fft": call(ng.signal.fftconvolve, *[empty(9, 40, dtype="int16")] * 2).reaches(
+        "fft_pass fft_pass", value_type="float64"
+    ),
+}
+CASES = MOVING | MULTIPLYING | ACTIVATING | COMPLEX | SPECTRAL
 
 
 def for_sm(expected, sm):

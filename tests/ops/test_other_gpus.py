@@ -106,6 +106,8 @@ def test_every_path(sm, name, launched):
 
     if isinstance(expected, tuple):
         backends.assert_same(actual, expected)
+    elif "fft" in name:
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
     elif "float" in expected.dtype.name and ("activation" in case.options or "avg" in case.function.__name__):
         tolerance = {2: 2e-3, 4: 1e-5, 8: 1e-12}[expected.itemsize]
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=tolerance, atol=tolerance)

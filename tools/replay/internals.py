@@ -9,6 +9,7 @@ import hashlib
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 import numpy as np
 
@@ -43,7 +44,7 @@ sum_repeats.__module__ = numba_gems.__name__  # so that `explain` takes it
 
 
 def _unplanned(call: Call, architecture: str) -> list[ParsedCall]:
-    function: Callable[..., object] = sum_repeats if call.name == "sum_repeats" else getattr(numba_gems, call.name)
+    function: Callable[..., object] = sum_repeats if call.name == "sum_repeats" else attrgetter(call.name)(numba_gems)
     with simulating(GPUS[architecture]):
         return inspected(function, *call.arguments())
 

@@ -1,0 +1,1 @@
+"""`@cuda.jit` kernels, each built by a function of its config."""
