@@ -1,6 +1,7 @@
 """How a filter continues an array beyond its ends."""
 
 import enum
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -54,22 +55,32 @@ def source_indices(start: int, stop: int, size: int, mode: Mode) -> np.ndarray:
     return np.minimum(positions, period - (mode is Mode.REFLECT) - positions)
 
 
+def _stretches(cut: slice, size: int, mode: Mode) -> list[tuple[slice, slice | np.ndarray | None]]:
+    """Before, inside and after the array: where each lies in `cut`, and its elements, or None for the constant."""
+    ends = cut.start, min(max(cut.start, 0), cut.stop), max(min(cut.stop, size), cut.start), cut.stop
+    found: list[tuple[slice, slice | np.ndarray | None]] = []
+    for number, (start, stop) in enumerate(itertools.pairwise(ends)):
+        if start < stop:
+            beyond = None if number == 1 or mode is Mode.CONSTANT else source_indices(start, stop, size, mode)
+            found.append((slice(start - cut.start, stop - cut.start), slice(start, stop) if number == 1 else beyond))
+    return found
+
+
 def extended(
     array: np.ndarray, box: Sequence[slice], modes: Sequence[Mode], cval: complex, dtype: np.dtype | type
 ) -> np.ndarray:
     """A copy of `array[box]` in `dtype`, where the box may reach beyond either end. Negative starts do not wrap."""
-    gathered, inner = {}, []
-    for axis, (cut, size, mode) in enumerate(zip(box, array.shape, modes, strict=True)):
-        if cut.start < 0 or cut.stop > size:
-            gathered[axis] = source_indices(cut.start, cut.stop, size, mode)
-        inner.append(slice(None) if axis in gathered else cut)
-    piece = array[(*inner, ...)]
-    for axis in sorted(gathered, key=lambda axis: len(gathered[axis]) / array.shape[axis]):  # first what shrinks most
-        piece = piece[(*[slice(None)] * axis, gathered[axis])]
-    piece = piece.astype(dtype)
-    for axis, indices in gathered.items():
-        if modes[axis] is Mode.CONSTANT:
-            piece[(*[slice(None)] * axis, indices < 0)] = cval
+    piece = np.empty([cut.stop - cut.start for cut in box], dtype)
+    for stretches in itertools.product(*map(_stretches, box, array.shape, modes)):
+        target, sources = (*(place for place, _ in stretches), ...), [source for _, source in stretches]
+        if any(source is None for source in sources):
+            piece[target] = cval
+            continue
+        gathered = {axis: source for axis, source in enumerate(sources) if isinstance(source, np.ndarray)}
+        part = array[(*(source if isinstance(source, slice) else slice(None) for source in sources), ...)]
+        for axis, indices in gathered.items():
+            part = part[(*[slice(None)] * axis, indices)]
+        piece[target] = part
     return piece
 
 

@@ -17,9 +17,10 @@ class Correlation(Generic[OperandT]):
     input: OperandT
     weights: OperandT  # at most three of its axes are longer than one
     before: Shape  # not negative
-    accumulator_type: str  # float32 or float64, also for the parts of complex numbers
+    accumulator_type: str  # a real type; int32 or int64 if all arrays are integers, whose sums then wrap around
     flips: bool = False  # the weights are reversed along every axis
     conjugates: bool = False  # the weights are conjugated
+    conjugates_input: bool = False
     mode: Mode = Mode.CONSTANT
     cval: complex = 0.0
     skips_zeros: bool = False  # a NaN or an infinity under a weight of zero does not count

@@ -14,7 +14,7 @@ from .errors import ArgumentAxisError, ArgumentRuntimeError, ArgumentTypeError, 
 from .op import Result
 from .types import Shape, Shaped
 
-FILTER_TYPES = {name: np.dtype(name) for name in ("bool", "complex64", "complex128")} | DTYPES
+FILTER_TYPES = {"bool": np.dtype(bool)} | DTYPES
 MOST_FILTERED_AXES = 3  # of a filter that is not separable
 _MODES = {mode.value: mode for mode in Mode} | {
     "grid-mirror": Mode.REFLECT,

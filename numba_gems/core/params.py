@@ -89,6 +89,14 @@ def fast_divmod64(value: int) -> FastDivmod:
     return FastDivmod(Int64(value), Int64(magic), shift)
 
 
+def number(dtype: str, value: float) -> float:
+    """`value` as a parameter of the type that a kernel computes in."""
+    if dtype.startswith("int"):
+        return Int64(value) if dtype == "int64" else int(value)
+    with np.errstate(over="ignore"):
+        return np.dtype(dtype).type(value)
+
+
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 

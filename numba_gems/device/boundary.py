@@ -41,6 +41,8 @@ def truncator(accumulator_type: str, dtype: str) -> device_function:
     """
     if is_float(dtype):
         return device_function(lambda value: value)
+    if not is_float(accumulator_type):
+        return device_function((lambda value: select(value != 0, 1, 0)) if dtype == "bool" else lambda value: value)
     signed = _towards_zero(accumulator_type, "s32" if dtype == "bool" or DTYPES[dtype].itemsize < 4 else "s64")
     if dtype == "bool":
         return device_function(lambda value: min(signed(value) & 255, 1))

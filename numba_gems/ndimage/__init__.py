@@ -1,6 +1,9 @@
 """The filters of `scipy.ndimage`, with their signatures and results, for NumPy, CuPy and torch arrays."""
 
-__all__: list[str] = []
+from .correlation import convolve, convolve1d, correlate, correlate1d
+from .gaussian import gaussian_filter, gaussian_filter1d
+
+__all__ = ["convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter", "gaussian_filter1d"]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__  # so that pickles name no internal module

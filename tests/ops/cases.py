@@ -208,6 +208,9 @@ MOVING = {
         "resample_rows", is_complex=True, has_complex_taps=False
     ),
     "fold": call(ng.fold, empty(8, 72, 196), 14, 3, 1, 1).reaches("fold_windows"),
+    "separable filter": call(
+        ng.ndimage.correlate1d, empty(299, 299, 3, dtype="uint8"), empty(9, dtype="float32"), 1
+    ).reaches("filter_image", is_separable=True),
 }
 _BEFORE_HOPPER = 75, 80, 86, 89
 _DEPTHWISE = empty(64, 240, 28, 28, channels_last=True)
@@ -282,6 +285,14 @@ MULTIPLYING = {
         "copy_padded gemm_tiled", loop={75: "fma", ...: "mma"}, dtype="float64"
     ),
 }
+FILTERING = {
+    "short filter with edges": call(
+        ng.ndimage.correlate, empty(40, 64, 64, dtype="float32"), empty(3, 3, 3, dtype="float32")
+    ).reaches("filter_image", is_separable=False, skips_zeros=True),
+    "long filter with edges": call(
+        ng.ndimage.correlate, empty(999, 999, dtype="uint16"), empty(41, 41, dtype="float32")
+    ).reaches("filter_planes", has_edges=True, truncated_to="uint16"),
+}
 ACTIVATING = {
     f"float64 {name}": call(ng.mm, *[empty(96, 96, dtype="float64")] * 2, activation=name).reaches(
         "gemm_tiled", epilogue__activation=name, epilogue__accumulator_type="float64"
@@ -298,7 +309,7 @@ SPECTRAL = {
         "fft_pass fft_pass", value_type="float64"
     ),
 }
-CASES = MOVING | MULTIPLYING | ACTIVATING | COMPLEX | SPECTRAL
+CASES = MOVING | MULTIPLYING | FILTERING | ACTIVATING | COMPLEX | SPECTRAL
 
 
 def for_sm(expected, sm):

@@ -61,7 +61,7 @@ class Call:
 
     @property
     def family(self) -> str:
-        words = {"conv": "conv", "fold": "conv", "pool": "pool", "repeat": "repeat"}
+        words = {"conv": "conv", "fold": "conv", "ndimage": "conv", "pool": "pool", "repeat": "repeat"}
         return next((family for word, family in words.items() if word in self.name), "gemm")
 
     def arguments(self) -> tuple[tuple[object, ...], dict[str, object]]:

@@ -81,6 +81,8 @@ CALLS = {
         Call("conv2d", _array(1, 1, 999, 999), _array(1, 1, 33, 33)),
         Call("conv2d", _array(64, 96, 56, 56, last=True), _array(96, 1, 7, 7), None, 1, 3, 1, 96),
         Call("conv2d_weight", _WIDE, (240, 1, 5, 5), _WIDE, 1, 2, 1, 240),
+        Call("ndimage.gaussian_filter", _array(999, 999, dtype="uint16"), 2),
+        Call("ndimage.correlate", _SINGLE, _array(3, 3, dtype="float32")),
         Call("unfold", _PLANES, 3, 1, 1),
         Call("signal.fftconvolve", _SINGLE, _array(63, 63, dtype="float32")),
         Call("signal.upfirdn", _array(99), _SINGLE, 3, 2),

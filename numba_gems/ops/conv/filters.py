@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from numba_gems.core.array import dense_strides
+from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, round_up
+from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, number, round_up
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.ops.gemm import split_k
 from numba_gems.ops.gemm.costs import pass_us
@@ -18,7 +20,7 @@ from . import filter_costs as costs
 from .filter_costs import BlockShape
 from .filter_problem import FilterProblem, PhasedAxis
 from .kernels.filter import FilterGrid, FilterKernelConfig, FilterTiles, filter_planes
-from .kernels.filter_tiles import THREADS
+from .kernels.filter_tiles import THREADS, Edges
 from .problem import Convolution, by_filters, by_pixels
 from .spec import WEIGHT
 
@@ -30,6 +32,18 @@ _MOST_CHUNK_ROWS = 32
 _MOST_CHUNK_COLUMNS = 1024
 _MOST_OVERHANG = 4096  # positions of a tile and its chunk beyond the end of a phase
 _OFFERED = 8
+
+
+class ScipyRules(NamedTuple):
+    """Where SciPy's filters differ from a convolution. They also truncate an integer result."""
+
+    mode: Mode
+    cval: float
+    skips_zeros: bool
+
+    def edges(self, filtering: FilterProblem) -> Edges:
+        cval = number(filtering.problem.accumulator_type, self.cval)
+        return Edges(tuple(Boundary.of(axis.size, self.mode) for axis in filtering.axes), cval)
 
 
 @dataclass(frozen=True)
@@ -46,21 +60,21 @@ class FilterConfig:
     def __str__(self) -> str:
         return f"direct filter along {'zyx'[self.sliding]}, {self.block}, {self.splits} parts"
 
-    def launch(self, program: Program, problem: Convolution) -> None:
+    def launch(self, program: Program, problem: Convolution, rules: ScipyRules | None = None) -> None:
         if self.splits == 1:
-            self._launch_planes(program, problem, 0)
+            self._launch_planes(program, problem, 0, rules)
             return
         like, as_matrix = problem.result, by_filters if problem.computes == WEIGHT else by_pixels
         partials = program.scratch((self.splits * like.size,), DTYPES[problem.accumulator_type])
         order = sorted(range(like.ndim), key=lambda axis: -abs(like.strides[axis]))
         first = replace(partials, shape=like.shape, strides=dense_strides(like.shape, partials.itemsize, order))
         plain = replace(problem, alpha=1.0, terms=(), activation=Activation())
-        self._launch_planes(program, plain.with_result(lambda _: first), like.size)
+        self._launch_planes(program, plain.with_result(lambda _: first), like.size, rules)
         split_k.add_up(
             program, as_matrix(first), self.splits, like.size, problem.epilogue(as_matrix), problem.accumulator_type
         )
 
-    def _launch_planes(self, program: Program, problem: Convolution, part_step: int) -> None:
+    def _launch_planes(self, program: Program, problem: Convolution, part_step: int, rules: ScipyRules | None) -> None:
         filtering, block, accumulator_type = FilterProblem(problem, self.sliding), self.block, problem.accumulator_type
         (depth, down, across), parts = filtering.axes, block.merged * self.splits
         axes = (
@@ -100,8 +114,12 @@ class FilterConfig:
             costs.is_async(program.gpu, filtering, filtering.taps, layout.taps),
             epilogue_config(accumulator_type, 1, ("scalars",) * len(terms), problem.activation),
         )
+        if rules:
+            truncated_to = problem.result.dtype.name * (problem.result.dtype.kind in "biu")
+            config = config._replace(has_edges=True, skips_zeros=rules.skips_zeros, truncated_to=truncated_to)
+        edges = rules.edges(filtering) if rules else 0
         kernel = Kernel(filter_planes, config, THREADS, costs.blocks_by_registers(filtering, block.width))
-        arguments = filtering.source_view(), filtering.taps_view(), output, axes, grid, tiles
+        arguments = filtering.source_view(), filtering.taps_view(), output, axes, grid, tiles, edges
         program.launch(kernel, ceil_div(grid.all_planes, block.planes), *arguments, shared_bytes=layout.bytes)
 
 
@@ -141,10 +159,10 @@ def _fitted(filtering: FilterProblem, block: BlockShape, most_bytes: int) -> Blo
     return block
 
 
-def _blocks(gpu: Gpu, filtering: FilterProblem) -> Iterator[BlockShape]:
+def _blocks(gpu: Gpu, filtering: FilterProblem, widths: tuple[int, ...]) -> Iterator[BlockShape]:
     _, down, across = filtering.axes
     chunk = _balanced(down.phase_taps, _MOST_CHUNK_ROWS), min(across.phase_taps, _MOST_CHUNK_COLUMNS)
-    for width in _WIDTHS[filtering.itemsize]:
+    for width in widths or _WIDTHS[filtering.itemsize]:
         for rows, in_row in sorted(_thread_shapes(filtering, width)):
             planes, inner = THREADS // (rows * in_row), filtering.inner_planes
             block = BlockShape(width, in_row, rows, planes, *chunk, 1)
@@ -190,17 +208,22 @@ def _candidate(gpu: Gpu, filtering: FilterProblem, block: BlockShape, most_split
     return min(map(candidate, choices), key=lambda option: option.microseconds)
 
 
-@functools.lru_cache(64)
-def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Candidate]:
-    axes, ins, outs = problem.window.in_three_axes, problem.weight.shape[-1], problem.weight.shape[1]
-    if problem.window.taps < _FEWEST_TAPS or (ins * outs > _MOST_CHANNEL_PAIRS and min(ins, outs) > 1):
-        return []
-    found = []
+def cheapest(
+    gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int, widths: tuple[int, ...] = ()
+) -> list[Candidate]:
+    axes, found = problem.window.in_three_axes, []
     for sliding in sorted({2, max((2, 1, 0), key=lambda axis: axes[axis].kernel)}):
         filtering = FilterProblem(problem, sliding)
         if all(map(_fits_32_bits, filtering.axes)):
             most_splits = min(most_parts or INT32_MAX, workspace_limit // (problem.result.size * filtering.itemsize))
-            found += [
-                _candidate(gpu, filtering, block, most_splits) for block in dict.fromkeys(_blocks(gpu, filtering))
-            ]
+            blocks = dict.fromkeys(_blocks(gpu, filtering, widths))
+            found += [_candidate(gpu, filtering, block, most_splits) for block in blocks]
     return sorted(filter(None, found), key=lambda option: option.microseconds)[:_OFFERED]
+
+
+@functools.lru_cache(64)
+def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Candidate]:
+    ins, outs = problem.weight.shape[-1], problem.weight.shape[1]
+    if problem.window.taps < _FEWEST_TAPS or (ins * outs > _MOST_CHANNEL_PAIRS and min(ins, outs) > 1):
+        return []
+    return cheapest(gpu, problem, most_parts, workspace_limit)

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
-import numpy as np
-
 from numba_gems.core.matrix import Matrix, merged
+from numba_gems.core.params import number
 from numba_gems.core.user_function import UserFunction
 
 from .kernels.epilogue import EpilogueConfig, EpilogueParams, Term, ViewT
@@ -29,12 +28,10 @@ def epilogue_params(
     terms: list[tuple[ViewT, float]],
     activation: Activation,
 ) -> EpilogueParams[ViewT]:
-    number = np.dtype(accumulator_type).type
-    with np.errstate(over="ignore"):
-        absent = cast(Term[ViewT], 0)
-        first, second, *_ = *(Term(term, number(scale)) for term, scale in terms), absent, absent
-        low, high = map(number, activation.parameters)
-        return EpilogueParams(view, *shape, number(alpha), (low, high), (first, second))
+    absent = cast(Term[ViewT], 0)
+    first, second, *_ = *(Term(term, number(accumulator_type, scale)) for term, scale in terms), absent, absent
+    low, high = (number(accumulator_type, value) for value in activation.parameters)
+    return EpilogueParams(view, *shape, number(accumulator_type, alpha), (low, high), (first, second))
 
 
 @dataclass(frozen=True)

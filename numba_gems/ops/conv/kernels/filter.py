@@ -8,10 +8,12 @@ NaN stays in its own windows.
 
 from typing import NamedTuple
 
+from numba_gems.core.dtypes import compute_type
 from numba_gems.core.params import FastDivmod, Pointer, Registers
 from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, inside, select, unrolled
+from numba_gems.device.boundary import source_index, truncator
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import cp_async_wait_all, move, registers, shared_memory
 from numba_gems.device.reduction import compensate
@@ -22,6 +24,7 @@ from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig, EpilogueParams,
 from .filter_tiles import (
     RUN,
     THREADS,
+    Edges,
     FilterView,
     LaneOrder,
     Line,
@@ -49,6 +52,9 @@ class FilterKernelConfig(NamedTuple):
     source_is_async: bool
     taps_are_async: bool
     epilogue: EpilogueConfig
+    has_edges: bool = False
+    skips_zeros: bool = False
+    truncated_to: str = ""  # the result's dtype, if it is an integer that the accumulator is not
 
 
 class FilterAxis(NamedTuple):
@@ -120,6 +126,10 @@ def _offset(view: FilterView, channels: Channels, term: int, z: int) -> int:
     )
 
 
+_layer = device_function(lambda z, edges: z)
+_layer_with_edges = device_function(lambda z, edges: source_index(z, edges.boundaries[0]))
+
+
 def _stage_locator(transposed: bool) -> device_function:
     @device_function
     def locate_stage(stage: int, axis: FilterAxis, phase: int, first: int) -> tuple[int, int, int, int]:
@@ -143,7 +153,7 @@ def _stage_locator(transposed: bool) -> device_function:
 
 def _chunk_multiplier(config: FilterKernelConfig) -> device_function:
     width, accumulator_type, compensates = config.width, config.epilogue.accumulator_type, config.compensates
-    held = width + UNROLLED_TAPS
+    held, keeps_zeros = width + UNROLLED_TAPS, not config.skips_zeros
 
     @device_function
     def multiply_rows(
@@ -158,7 +168,7 @@ def _chunk_multiplier(config: FilterKernelConfig) -> device_function:
                 if 4 * i < width + count - 1:
                     move(window + 4 * i, inputs + 4 * i, 4)
             for tap in unrolled(UNROLLED_TAPS):
-                if tap < count:
+                if tap < count and (keeps_zeros or weights[tap] != 0):
                     for i in unrolled(width):
                         sums[i] += weights[tap] * window[tap + i]
             inputs, taps = inputs + tiles.source.pitch, taps + tiles.taps.pitch
@@ -215,6 +225,8 @@ def _epilogue(config: FilterKernelConfig) -> tuple[device_function, device_funct
     (note_first, add_first), (note_second, add_second) = _term_adder(config, 0), _term_adder(config, 1)
     accumulator_type = config.epilogue.accumulator_type
     activate = activation_function(config.epilogue.activation, accumulator_type)
+    stored = truncator(accumulator_type, config.truncated_to or accumulator_type)
+    stored_type = compute_type(config.truncated_to.replace("bool", "uint8") or accumulator_type)
 
     @device_function
     def note_plane(
@@ -257,9 +269,10 @@ def _epilogue(config: FilterKernelConfig) -> tuple[device_function, device_funct
                 sums[i] *= output.alpha
             add_first(sums, output.terms[0], plane, y, x, tile)
             add_second(sums, output.terms[1], plane, y, x, tile)
+            results = registers(RUN, stored_type)
             for i in unrolled(RUN):
-                sums[i] = activate(sums[i], *output.parameters)
-            store(sums, output.view, offset, y, x, tile)
+                results[i] = stored(activate(sums[i], *output.parameters))
+            store(results, output.view, offset, y, x, tile)
 
     return note_plane, store_tile
 
@@ -268,7 +281,8 @@ def filter_planes(config: FilterKernelConfig) -> KernelFunction:
     width, accumulator_type = config.width, config.epilogue.accumulator_type
     compensated, tap_direction = width * config.compensates, -1 if config.transposed else 1
     locate_stage, multiply = _stage_locator(config.transposed), _chunk_multiplier(config)
-    load_source = tile_loader(config.source_order, 0, accumulator_type, config.source_is_async)
+    load_source = tile_loader(config.source_order, 0, accumulator_type, config.source_is_async, config.has_edges)
+    layer_at = _layer_with_edges if config.has_edges else _layer
     load_taps = tile_loader(config.taps_order, 1, accumulator_type, config.taps_are_async)
     note_plane, store_tile = _epilogue(config)
 
@@ -280,6 +294,7 @@ def filter_planes(config: FilterKernelConfig) -> KernelFunction:
         axes: tuple[FilterAxis, ...],
         grid: FilterGrid,
         tiles: FilterTiles,
+        edges: Edges,
     ) -> None:
         plane, member = divide(thread_index(), grid.plane_threads)
         column, row = divide(member, grid.rows)
@@ -300,15 +315,17 @@ def filter_planes(config: FilterKernelConfig) -> KernelFunction:
             rest, y, tap_y, rows = locate_stage(rest, down, phases[1], first[1])
             term, z, tap_z, layers = locate_stage(rest, depth, phases[0], first[0])
             if has_plane & (member == 0):
+                z = layer_at(z, edges)
                 set_plane(plane, 0, _offset(source, channels, term, z), select(inside(z, depth.size), y, down.size), x)
                 set_plane(plane, 1, _offset(taps, channels, term, select(layers > 0, tap_z, 0)), tap_y, tap_x)
             sync_block()
-            load_source(tiles.source, source, (down.source_step, down.size), (across.source_step, across.size))
+            load_source(tiles.source, source, (down.source_step, down.size), (across.source_step, across.size), edges)
             load_taps(
                 tiles.taps,
                 taps,
                 (tap_direction * down.tap_step.value, down.taps),
                 (tap_direction * across.tap_step.value, across.taps),
+                edges,
             )
             cp_async_wait_all()
             sync_block()

@@ -6,9 +6,11 @@ A thread moves runs of `RUN` elements, so that it locates once and has many load
 import enum
 from typing import NamedTuple
 
+from numba_gems.core.boundary import Boundary
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.params import FastDivmod, Pointer, Registers
-from numba_gems.device.arithmetic import divide, i32, inside, unrolled
+from numba_gems.device.arithmetic import divide, i32, inside, select, unrolled
+from numba_gems.device.boundary import source_index
 from numba_gems.device.declare import Assembly, device_function
 from numba_gems.device.memory import CP_ASYNC_IF, load_if, move, registers, shared_memory, stepped
 from numba_gems.device.threads import thread_index
@@ -51,6 +53,13 @@ class SmemTile(NamedTuple):
     spacing: int
 
 
+class Edges(NamedTuple):
+    """What lies beyond the source's ends, where that is not zero."""
+
+    boundaries: tuple[Boundary, ...]  # z, y, x
+    cval: float
+
+
 Line = tuple[int, int, int]  # along an axis of an array: a first position, the step to the next, and the size
 
 
@@ -74,7 +83,7 @@ def _run_reader(order: LaneOrder, read: device_function | Assembly) -> device_fu
 
     @device_function
     def read_run(target: Pointer, apart: int, view: FilterView, offset: int, y: Line, x: Line, tile: SmemTile) -> None:
-        """All that is read from global memory comes through here. What lies outside the array is zero."""
+        """What lies outside the array is zero."""
         (position, step, size), other = (y, x) if along_y else (x, y)
         source, step = view.data + (offset + y[0] * view.steps[1] + x[0] * view.steps[2]), step * tile.spacing
         stride, is_real = step * view.steps[1 if along_y else 2], inside(other[0], other[2])
@@ -88,6 +97,11 @@ def _run_reader(order: LaneOrder, read: device_function | Assembly) -> device_fu
 @device_function
 def _load_one(target: Registers, source: Pointer, is_real: bool) -> None:
     load_if(target, source, 1, is_real)
+
+
+@device_function
+def _no_edge(values: Registers, view: FilterView, offset: int, y: Line, x: Line, tile: SmemTile, edges: Edges) -> bool:
+    return False
 
 
 class RunFunctions(NamedTuple):
@@ -150,14 +164,42 @@ def run_functions(order: LaneOrder) -> RunFunctions:
     return RunFunctions(locate, load, store, read_shared, write_shared)
 
 
-def tile_loader(order: LaneOrder, half: int, accumulator_type: str, is_async: bool) -> device_function:
+def _edge_loader(order: LaneOrder) -> device_function:
+    along_y = order is LaneOrder.X_IN_ROWS
+
+    @device_function
+    def load_at_edge(
+        values: Registers, view: FilterView, offset: int, y: Line, x: Line, tile: SmemTile, edges: Edges
+    ) -> bool:
+        """Loads a run only if it leaves the array, and says whether it does."""
+        (position, step, size), other = (y, x) if along_y else (x, y)
+        step, along, beside = step * tile.spacing, 1 if along_y else 2, 2 if along_y else 1
+        if inside(other[0], other[2]) & (position >= 0) & (position + (RUN - 1) * step < size):
+            return False
+        line = source_index(other[0], edges.boundaries[i32(beside)])
+        source = view.data + (offset + line * view.steps[i32(beside)])
+        for i in unrolled(RUN):
+            index = select(line >= 0, source_index(position + i * step, edges.boundaries[i32(along)]), -1)
+            load_if(values + i, source + index * view.steps[i32(along)], 1, index >= 0)
+            values[i] = select(index >= 0, values[i], edges.cval)
+        return True
+
+    return load_at_edge
+
+
+def tile_loader(
+    order: LaneOrder, half: int, accumulator_type: str, is_async: bool, has_edges: bool = False
+) -> device_function:
     """`is_async` is for lanes along x and elements that need no conversion. The caller awaits the copies."""
+    load_at_edge = _edge_loader(order) if has_edges else _no_edge
     copy_run = _run_reader(order, CP_ASYNC_IF[DTYPES[accumulator_type].itemsize])
     along_y = order is LaneOrder.X_IN_ROWS
     locate, load, _, _, write_shared = run_functions(order)
 
     @device_function
-    def load_tile(tile: SmemTile, view: FilterView, y_axis: tuple[int, int], x_axis: tuple[int, int]) -> None:
+    def load_tile(
+        tile: SmemTile, view: FilterView, y_axis: tuple[int, int], x_axis: tuple[int, int], edges: Edges
+    ) -> None:
         """Each axis is the step between the tile's neighbours in the array, and the array's size."""
         values = registers(RUN, accumulator_type)
         for run in range(thread_index(), tile.runs, THREADS):
@@ -167,7 +209,9 @@ def tile_loader(order: LaneOrder, half: int, accumulator_type: str, is_async: bo
             target = shared_memory(accumulator_type) + (
                 tile.start + plane * tile.plane_pitch + row * tile.pitch + column
             )
-            if is_async:
+            if load_at_edge(values, view, offset, y, x, tile, edges):
+                write_shared(target, values, tile)
+            elif is_async:
                 copy_run(target, tile.spacing * tile.pitch if along_y else tile.spacing, view, offset, y, x, tile)
             else:
                 load(values, view, offset, y, x, tile)

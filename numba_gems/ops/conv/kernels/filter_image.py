@@ -1,0 +1,278 @@
+"""Short and separable filters on images whose ends have a boundary mode. Lengths and modes are run-time values.
+
+A block loads a tile with its halo. Lanes lie along the rows in memory, with a pixel's channels side by side, and
+each thread slides a window of registers down its column, so that it stores its results itself. A separable
+filter's other axis goes first, with lanes down the columns, from that tile into a second one.
+"""
+
+from typing import NamedTuple
+
+from numba_gems.core.boundary import Boundary
+from numba_gems.core.params import FastDivmod, Pointer, Registers
+from numba_gems.core.program import KernelFunction
+from numba_gems.device import cuda
+from numba_gems.device.arithmetic import divide, i32, select, unrolled
+from numba_gems.device.boundary import source_index, truncator
+from numba_gems.device.declare import device_function
+from numba_gems.device.memory import load_if, move, pinned, registers, shared_memory, strided_by
+from numba_gems.device.threads import block_index, sync_block, thread_index
+
+STRIP = 16  # the results of a thread, and the taps in one turn of its loop
+BATCH_AXES = 3
+
+
+class ImageFilterConfig(NamedTuple):
+    accumulator_type: str
+    result_type: str
+    is_separable: bool
+    is_complex: bool  # in both source and taps; even columns are real parts, and odd ones imaginary
+    skips_zeros: bool
+    threads: int
+    run: int  # the rows that a thread loads at once
+
+
+class ImageAxis(NamedTuple):
+    """Steps are in bytes, and fit in 32 bits."""
+
+    boundary: Boundary
+    before: int
+    taps: int
+    results: int
+    tile: int
+    tiles: FastDivmod
+    source_step: int
+    result_step: int
+    tap_step: int
+
+
+class Taps(NamedTuple):
+    first: Pointer
+    second: Pointer  # those along the rows, if the filter is separable
+    layer_step: int
+    scale: float  # of complex taps, only the imaginary part is scaled
+
+
+class BatchAxis(NamedTuple):
+    """The channels' steps are like an image's. Those of other axes are in elements, and have 64 bits."""
+
+    size: FastDivmod
+    source_step: int
+    result_step: int
+
+
+class ImageTile(NamedTuple):
+    """Shared memory holds the taps down the columns, the taps along the rows, the source, and its filtered rows."""
+
+    rows: FastDivmod  # these two with the halo
+    columns: FastDivmod
+    result_columns: FastDivmod
+    runs: int
+    row_strips: int  # none if the rows are not filtered
+    column_taps: FastDivmod  # of one column, rounded up to whole vectors
+    all_column_taps: int
+    source_start: int
+    source_pitch: int  # the pitches are odd, so that a column's elements lie on different banks
+    filtered_start: int
+    filtered_pitch: int
+
+
+def _slider(config: ImageFilterConfig) -> device_function:
+    accumulator_type, keeps_zeros = config.accumulator_type, not config.skips_zeros
+
+    @device_function
+    def slide(sums: Registers, inputs: Pointer, step: int, taps: Pointer, count: int) -> None:
+        """Each tap takes one new input, into the register of the one that has left the window."""
+        window, weights = registers(STRIP, accumulator_type), registers(4, accumulator_type)
+        for i in unrolled(STRIP - 1):
+            window[i] = inputs[0]
+            inputs += step
+        while True:
+            for tap in unrolled(STRIP):
+                if tap % 4 == 0:
+                    move(weights, taps + tap, 4)
+                window[(tap + STRIP - 1) % STRIP] = inputs[0]
+                inputs += step
+                if keeps_zeros | (weights[tap % 4] != 0):
+                    for i in unrolled(STRIP):
+                        sums[i] += weights[tap % 4] * window[(tap + i) % STRIP]
+                if count == tap + 1:
+                    return
+            taps, count = taps + STRIP, count - STRIP
+
+    return slide
+
+
+def _tile_loader(config: ImageFilterConfig) -> device_function:
+    accumulator_type, threads, run = config.accumulator_type, config.threads, config.run
+
+    @device_function
+    def load_tile(
+        source: Pointer,
+        is_real: bool,
+        top: int,
+        left: int,
+        down: ImageAxis,
+        across: ImageAxis,
+        channels: BatchAxis,
+        tile: ImageTile,
+        cvals: tuple[float, float],
+    ) -> None:
+        values = registers(run, accumulator_type)
+        for item in range(thread_index(), tile.runs, threads):
+            row, column = divide(item, tile.columns)
+            row = min(row * run, tile.rows.value - run)  # the last run overlaps the one above it
+            pixel, channel = divide(column, channels.size)
+            x, y = source_index(left + pixel, across.boundary), top + row
+            line = strided_by(strided_by(source, x, across.source_step), channel, channels.source_step)
+            has_line = is_real & (x >= 0)
+            if has_line & (y >= 0) & (y <= down.boundary.size - run):
+                line = strided_by(line, y, down.source_step)
+                for i in unrolled(run):
+                    move(values + i, line, 1)
+                    line = strided_by(line, i32(1), down.source_step)
+            else:
+                cval = cvals[column & 1]
+                for i in unrolled(run):
+                    index = select(has_line, source_index(y + i, down.boundary), -1)
+                    load_if(values + i, strided_by(line, index, down.source_step), 1, index >= 0)
+                    values[i] = select(index >= 0, values[i], cval)
+            target = shared_memory(accumulator_type) + (tile.source_start + row * tile.source_pitch + column)
+            for i in unrolled(run):
+                target[0] = values[i]
+                target += tile.source_pitch
+
+    return load_tile
+
+
+def _row_filter(config: ImageFilterConfig) -> device_function:
+    accumulator_type, threads, slide = config.accumulator_type, config.threads, _slider(config)
+
+    @device_function
+    def filter_rows(across: ImageAxis, channels: FastDivmod, tile: ImageTile) -> None:
+        shared, sums = shared_memory(accumulator_type), registers(STRIP, accumulator_type)
+        for item in range(thread_index(), tile.row_strips, threads):
+            strip, row = divide(item, tile.rows)
+            strip, channel = divide(strip, channels)
+            column = strip * STRIP * channels.value + channel
+            for i in unrolled(STRIP):
+                sums[i] = 0
+            inputs = shared + (tile.source_start + row * tile.source_pitch + column)
+            slide(sums, inputs, channels.value, shared + tile.all_column_taps, across.taps)
+            target = shared + (tile.filtered_start + row * tile.filtered_pitch + column)
+            for i in unrolled(STRIP):
+                target[0] = sums[i]
+                target += channels.value
+        if tile.row_strips > 0:
+            sync_block()
+
+    return filter_rows if config.is_separable else device_function(lambda across, channels, tile: None)
+
+
+def _taps_loader(config: ImageFilterConfig) -> device_function:
+    """A block's last threads do this, since they have the fewest runs to load."""
+    accumulator_type, threads, is_complex = config.accumulator_type, config.threads, config.is_complex
+
+    @device_function
+    def load_lines(taps: Taps, layer: int, down: ImageAxis, across: ImageAxis, tile: ImageTile) -> None:
+        shared = shared_memory(accumulator_type)
+        for at in range(threads - 1 - thread_index(), max(down.taps, across.taps), threads):
+            if at < down.taps:  # an axis that is not filtered has one tap
+                shared[at] = select(down.taps > 1, strided_by(taps.first, at, down.tap_step)[0], 1)
+                shared[at] *= taps.scale
+            if at < across.taps:
+                shared[tile.all_column_taps + at] = strided_by(taps.second, at, across.tap_step)[0]
+
+    @device_function
+    def load_plane(taps: Taps, layer: int, down: ImageAxis, across: ImageAxis, tile: ImageTile) -> None:
+        for at in range(threads - 1 - thread_index(), tile.all_column_taps, threads):
+            x, y = divide(at, tile.column_taps)
+            if y < down.taps:
+                target = shared_memory(accumulator_type) + at
+                source = strided_by(strided_by(taps.first, layer, taps.layer_step), y, down.tap_step)
+                source = strided_by(source, x, across.tap_step)
+                target[0] = source[0]
+                if is_complex:  # the imaginary part, as it enters a real result and an imaginary one
+                    real, imaginary = target + tile.all_column_taps, target + 2 * tile.all_column_taps
+                    imaginary[0] = source[1]
+                    real[0], imaginary[0] = imaginary[0] * -taps.scale, imaginary[0] * taps.scale
+                else:
+                    target[0] *= taps.scale
+
+    return load_lines if config.is_separable else load_plane
+
+
+def _storer(config: ImageFilterConfig) -> device_function:
+    stored = truncator(config.accumulator_type, config.result_type)
+
+    @device_function
+    def store(target: Pointer, sums: Registers, step: int, count: int) -> None:
+        for i in unrolled(STRIP):
+            if i < count:
+                target[0] = stored(sums[i])
+            target = strided_by(target, i32(1), step)
+
+    return store
+
+
+def filter_image(config: ImageFilterConfig) -> KernelFunction:
+    accumulator_type, is_separable, parts = config.accumulator_type, config.is_separable, 1 + config.is_complex
+    load_taps, load_tile, filter_rows = _taps_loader(config), _tile_loader(config), _row_filter(config)
+    slide, store = _slider(config), _storer(config)
+
+    @cuda.jit
+    def kernel(
+        source: Pointer,
+        taps: Taps,
+        result: Pointer,
+        depth: ImageAxis,
+        down: ImageAxis,
+        across: ImageAxis,
+        channels: BatchAxis,
+        batches: tuple[BatchAxis, ...],
+        tile: ImageTile,
+        cvals: tuple[float, float],  # for even and odd columns
+    ) -> None:
+        rest, left = divide(block_index(), across.tiles)
+        rest, top = divide(rest, down.tiles)
+        rest, z = divide(rest, depth.tiles)
+        left, top = left * across.tile, top * down.tile
+        if rest > 0:
+            for axis in unrolled(BATCH_AXES):
+                rest, index = divide(rest, batches[axis].size)
+                source += index * batches[axis].source_step
+                result += index * batches[axis].result_step
+        row, column = divide(thread_index(), tile.result_columns)
+        pixel, channel = divide(column, channels.size)
+        x, y = left + pixel, top + row * STRIP
+        has_results = (row * STRIP < down.tile) & (x < across.results) & (y < down.results)
+        shared, sums = shared_memory(accumulator_type), registers(STRIP, accumulator_type)
+        for i in unrolled(STRIP):
+            sums[i] = 0
+
+        for layer in range(i32(0), select(is_separable, 1, depth.taps)):
+            if layer > 0:
+                sync_block()
+            index = select(is_separable, z, source_index(z - depth.before + layer, depth.boundary))
+            plane = pinned(strided_by(source, index, depth.source_step))
+            load_taps(taps, layer, down, across, tile)
+            load_tile(plane, index >= 0, top - down.before, left - across.before, down, across, channels, tile, cvals)
+            sync_block()
+            filter_rows(across, channels.size, tile)
+            if has_results:
+                for turn in range(i32(0), select(is_separable, 1, across.taps * parts)):
+                    tap, part = turn // parts, turn % parts
+                    own_taps = tap * tile.column_taps.value + part * (1 + (column & 1)) * tile.all_column_taps
+                    inputs = row * STRIP * tile.filtered_pitch + (column ^ part) + tap * channels.size.value
+                    slide(
+                        sums, shared + (tile.filtered_start + inputs), tile.filtered_pitch, shared + own_taps, down.taps
+                    )
+
+        if has_results:
+            result = strided_by(strided_by(result, z, depth.result_step), y, down.result_step)
+            result = strided_by(strided_by(result, x, across.result_step), channel, channels.result_step)
+            if down.results - y >= STRIP:  # whole strips need no predicates
+                store(result, sums, down.result_step, i32(STRIP))
+            else:
+                store(result, sums, down.result_step, down.results - y)
+
+    return kernel
