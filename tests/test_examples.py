@@ -19,6 +19,19 @@ def test_pool_and_unpool_example(tmp_path):
     assert unpooled.any()
 
 
+def test_deconvolution_sharpens_the_picture(tmp_path):
+    python("examples/deconvolve.py", str(tmp_path / "pictures.png"), "--iterations", "10")
+    sharp, observed, restored = np.hsplit(io.imread(tmp_path / "pictures.png").astype(float), 3)
+    assert np.square(restored - sharp).mean() < 0.7 * np.square(observed - sharp).mean()
+
+
+def test_the_coils_adjoints_unfold_the_scan(tmp_path):
+    printed = python("examples/mri_coils.py", str(tmp_path / "pictures.png"), "--size", "64")
+    assert max(map(float, re.search(r"adjoints are off by (\S+) and (\S+)", printed).groups())) < 1e-4
+    phantom, aliased, restored = np.hsplit(io.imread(tmp_path / "pictures.png").astype(float), 3)
+    assert abs(restored - phantom).mean() < 0.1 * abs(aliased - phantom).mean()
+
+
 def test_resnet_sees_the_cat_without_torch():
     script = (
         "import runpy, sys; sys.path.insert(0, 'examples'); runpy.run_path('examples/classify.py'); print(*sys.modules)"
