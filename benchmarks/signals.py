@@ -33,7 +33,9 @@ def _fft(shape: Shape, dtype: str, taps: Shape, layout: str = "C") -> FilterCase
 def _auto(shape: Shape, taps: Shape) -> FilterCase:
     ways = {name: functools.partial(signal.convolve, mode="same", method=name) for name in ("auto", "direct", "fft")}
     peers = {"convolve": in_cupyx("signal.convolve", "same")}
-    return FilterCase("convolve", f"by {by(taps)}", shape, "float32", ways.pop("auto"), peers, _weights(taps), "C", ways)
+    return FilterCase(
+        "convolve", f"by {by(taps)}", shape, "float32", ways.pop("auto"), peers, _weights(taps), "C", ways
+    )
 
 
 def _resampling(dtype: str, up: int, down: int) -> FilterCase:

@@ -188,6 +188,22 @@ def test_two_axes_share_a_pass_and_one_temporary_is_enough(shape, order, sigma, 
     assert program.results[0].strides == image.strides
 
 
+@pytest.mark.parametrize(
+    ("dtype", "side", "method", "kernel"),
+    [
+        ("float32", 3, "auto", "filter_image"),
+        ("float32", 3, "fft", "fft_pass"),
+        ("float32", 101, "auto", "fft_pass"),
+        ("float32", 101, "direct", "filter_planes"),
+        ("uint16", 101, "auto", "filter_planes"),
+    ],
+)
+def test_method_chooses_the_kernels(dtype, side, method, kernel):
+    arrays = empty(2048, 2048, dtype=dtype), empty(side, side, dtype="float32")
+    program = call(ndimage.convolve, *arrays, method=method).planned(HOPPER).plan()
+    assert {launch.kernel.name for launch in program.launches} == {kernel}
+
+
 @pytest.mark.parametrize("sm", [75, 90])
 def test_sigmas_sizes_and_modes_share_one_kernel(sm):
     calls = [call(ndimage.gaussian_filter, empty(4096, 4096, dtype="float32"), sigma) for sigma in range(1, 17)]

@@ -102,7 +102,7 @@ def assert_identical(actual, expected):
     np.testing.assert_array_equal(actual, expected.view(np.uint8) != 0 if expected.dtype == bool else expected)
 
 
-def check_correlation(data, backend, kernel):
+def check_correlation(data, backend, kernel, method="direct"):
     input, output = draw_input(data, backend)
     axes, name = draw_axes(data, input.ndim, 3), data.draw(st.sampled_from(["correlate", "convolve"]))
     lengths = [(3, 2, 1, 17, 40), (3, 2, 1, 5, 18), (3, 2, 1)][len(axes) - 1]
@@ -121,8 +121,13 @@ def check_correlation(data, backend, kernel):
     }
     weights = arranged(weights, data.draw(st.sampled_from(["contiguous", "transposed", "reversed"])))
     with planning(backend, kernel):
-        actual = called(data, backend, name, input, weights, **options)
-    assert_identical(actual, in_scipy(name, input, weights, **options))
+        actual = called(data, backend, name, input, weights, method=method, **options)
+    expected = in_scipy(name, input, weights, **options)
+    if method == "fft" and actual.dtype.kind in "fc":
+        assert actual.dtype == expected.dtype
+        np.testing.assert_allclose(actual, expected, atol=1e-4 * abs(weights).sum())
+    else:
+        assert_identical(actual, expected)
 
 
 @given(data=st.data())
@@ -134,6 +139,12 @@ def test_correlate_and_convolve(anywhere, data):
 @given(data=st.data())
 def test_the_kernel_for_long_filters(kernels, data):
     check_correlation(data, kernels, "filter_planes")
+
+
+@settings(max_examples=max(EXAMPLES // 3, 1))
+@given(data=st.data())
+def test_by_fft(anywhere, data):
+    check_correlation(data, anywhere, "either", "fft")
 
 
 @settings(max_examples=max(EXAMPLES // 2, 1))

@@ -8,13 +8,16 @@ from numba_gems.core.boundary import store_truncated
 from numba_gems.core.chunks import pieces
 from numba_gems.core.correlation import Correlation
 from numba_gems.ops.conv import numpy_correlate
+from numba_gems.ops.fft import correlate as fft
 
 from .spec import CorrelateSpec, GaussianSpec
 
 
 def correlate(spec: CorrelateSpec[np.ndarray], result: np.ndarray) -> None:
     weights = np.expand_dims(spec.correlation.weights, spec.unfiltered)
-    numpy_correlate.correlate(replace(spec.correlation, weights=weights), result)
+    correlation = replace(spec.correlation, weights=weights)
+    by_fft = spec.method == "fft" or (spec.method == "auto" and fft.beats_on_numpy(correlation, result))
+    (fft.on_numpy if by_fft else numpy_correlate.correlate)(correlation, result)
 
 
 def gaussian(spec: GaussianSpec[np.ndarray], result: np.ndarray) -> None:

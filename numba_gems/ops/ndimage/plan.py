@@ -7,6 +7,7 @@ from numba_gems.core.correlation import Correlation
 from numba_gems.core.program import Program
 from numba_gems.ops.conv import correlate as direct
 from numba_gems.ops.conv import separable
+from numba_gems.ops.fft import correlate as fft
 
 from .spec import CorrelateSpec, GaussianSpec
 
@@ -15,7 +16,11 @@ def correlate(program: Program, spec: CorrelateSpec[Array], result: Array) -> No
     weights = spec.correlation.weights
     for axis in spec.unfiltered:
         weights = weights.with_axis(axis)
-    direct.launch(program, replace(spec.correlation, weights=weights), result)
+    correlation, gpu = replace(spec.correlation, weights=weights), program.gpu
+    by_fft = spec.method == "fft" or (
+        spec.method == "auto" and fft.beats(gpu, correlation, result, direct.estimate_us(gpu, correlation, result))
+    )
+    (fft if by_fft else direct).launch(program, correlation, result)
 
 
 def gaussian(program: Program, spec: GaussianSpec[Array], result: Array) -> None:

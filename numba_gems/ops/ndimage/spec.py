@@ -52,8 +52,10 @@ def _result(input: Shaped, weights: Shaped, output: Output) -> Result:
     return result
 
 
-def _accumulator_type(input: Shaped, weights: Shaped, result: Result, cval: complex) -> str:
+def _accumulator_type(input: Shaped, weights: Shaped, result: Result, cval: complex, method: str) -> str:
     """float32 would round the large sums of integer weights, which must be exact."""
+    if method == "fft" and result.dtype.kind in "biu":
+        return "float64"
     usual = filter_arguments.accumulator_type(input.dtype, result.dtype)
     are_whole = all(dtype.kind in "biu" for dtype in (input.dtype, weights.dtype)) and result.dtype.kind in "iu"
     return "int32" if usual == "float32" and are_whole and cval.real.is_integer() and abs(cval) < 2**31 else usual
@@ -80,11 +82,13 @@ def _correlation(
     if sum(length > 1 for length in weights.shape) > MOST_FILTERED_AXES:
         raise ArgumentValueError(f"weights must span at most {MOST_FILTERED_AXES} axes, got shape {weights.shape}")
     constant = constant if mode is Mode.CONSTANT else 0.0
+    if method == "auto" and (input.dtype.kind in "biu" or result.dtype.kind in "biu"):
+        method = "direct"
     correlation = Correlation(
         input,
         weights,
         tuple(before),
-        _accumulator_type(input, weights, result, constant),
+        _accumulator_type(input, weights, result, constant, method),
         flips=flips,
         conjugates=not flips,
         mode=mode,
