@@ -14,7 +14,19 @@ from tqdm import tqdm
 
 import numba_gems
 
-from . import filtering, internals, measure, networks, overheads, prepare, report, suites, timing, waiting
+from . import (
+    filtering,
+    internals,
+    linear_filters,
+    measure,
+    networks,
+    overheads,
+    prepare,
+    report,
+    suites,
+    timing,
+    waiting,
+)
 from .case import Case, Row
 
 
@@ -24,7 +36,7 @@ def parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "suites",
         nargs="+",
-        choices=[*suites.NAMES, *filtering.SUITES, "host", "networks"],
+        choices=[*suites.NAMES, *filtering.SUITES, "filter_waiting", "host", "networks"],
         metavar="SUITE",
         help="%(choices)s",
     )
@@ -116,6 +128,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                     report.save(path, header, rows := rows + some)
                 if "cupy" in options.model:
                     header["seconds"] = waiting.first_results()
+            elif suite == "filter_waiting":
+                header["seconds"] = linear_filters.waiting()
             elif suite in filtering.SUITES:
                 rows += filtering.measured(suite, options.match, not options.no_cupy, began + options.seconds)
             else:
@@ -123,7 +137,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if suite == "sweep":
                 mark_transforms(prepared[suite], rows)
         finally:
-            if rows:
+            if rows or "seconds" in header:
                 report.save(path, header, rows)
                 print(report.text(header, rows), flush=True)
         failed |= any("error" in row for row in rows)

@@ -51,6 +51,13 @@ def _alloc(size):
     return Pointer(gpu.allocate(size))
 
 
+def asarray(array):
+    return ndarray(array.shape, array.dtype)
+
+
 cuda = SimpleNamespace(
-    alloc=_alloc, get_current_stream=lambda device: SimpleNamespace(ptr=current.stream), get_device_id=lambda: 0
+    Device=contextlib.nullcontext,
+    alloc=_alloc,
+    get_current_stream=lambda device: SimpleNamespace(ptr=current.stream),
+    get_device_id=lambda: 0,
 )
