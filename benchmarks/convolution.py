@@ -10,7 +10,18 @@ from torch import Tensor
 
 import numba_gems
 
-from .case import TOLERANCES, Case, Function, Ints, Operand, by, flops_per_term, per_axis, window_counts
+from .case import (
+    TOLERANCES,
+    Case,
+    Function,
+    Ints,
+    Operand,
+    by,
+    flops_per_term,
+    per_axis,
+    storage_and_precision,
+    window_counts,
+)
 
 _ALGORITHMS = {name: name for name in ("direct", "im2col", "implicit_gemm")}
 
@@ -40,9 +51,9 @@ def case(op: str, dtype: str, layout: str, spec: Spec) -> Case:
     described = "{} by {} s{} p{} d{}".format(by(shape), by(filters), *given).removesuffix(" d1")
     group = f"{op.replace(f'{rank}d', '')} {dtype} {layout}"
     labels = {"op": op, "dtype": dtype, "layout": layout, "case": described, "group": group}
-    stored = dtype.replace("tf32", "float32")
+    stored, precision = storage_and_precision(dtype)
     image, weight = Operand(shape, stored, layout), Operand(filters, stored, layout)
-    keywords: dict[str, object] = {"precision": "tf32" if dtype == "tf32" else "ieee"}
+    keywords: dict[str, object] = {"precision": precision}
     # Some of cuDNN's algorithms sum in the storage type.
     make = functools.partial(Case, labels, keywords=keywords, tolerance=5 * TOLERANCES[dtype])
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import numba_gems
 
-from .case import TOLERANCES, Case, Function, Operand, by, flops_per_term
+from .case import TOLERANCES, Case, Function, Operand, by, flops_per_term, storage_and_precision
 
 ACTIVATIONS = "relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "leaky_relu"
 
@@ -31,16 +31,16 @@ def case(op: str, dtype: str, layout: str, spec: list[int]) -> Case:
     operand, as in nt.
     """
     (batch, m, n, k), (plain, _, activation) = spec, op.partition("_")
-    stack, stored = (batch,) * (batch > 1), dtype.replace("tf32", "float32")
+    stack, (stored, precision) = (batch,) * (batch > 1), storage_and_precision(dtype)
     labels = {"op": op, "dtype": dtype, "layout": layout, "case": by(spec)}
     left, right = ("transposed" if letter == "t" else "contiguous" for letter in layout.replace("contiguous", "nn"))
     operands = (Operand((n,), stored),) * (plain == "addmm")
     operands += (Operand((*stack, m, k), stored, left), Operand((*stack, k, n), stored, right))
     name = {"mm": "bmm", "addmm": "baddbmm"}[plain] if stack else plain
-    keywords: dict[str, object] = {"precision": "tf32" if dtype == "tf32" else "ieee"}
+    keywords: dict[str, object] = {"precision": precision}
     make = functools.partial(
         Case,
-        labels | ({} if "16" in dtype else {"group": dtype}),
+        labels | ({} if "float16" in dtype else {"group": dtype}),
         operands,
         getattr(numba_gems, name),
         lambda *tensors: tensors,
@@ -54,7 +54,7 @@ def case(op: str, dtype: str, layout: str, spec: list[int]) -> Case:
             keywords=keywords | {"activation": activation},
             peers={"fused torch": fused} if activation in ("relu", "gelu") and not stack else {},
         )
-    is_ragged, variants = "16" in dtype and bool(n % 8 or k % 8), dict[str, dict[str, object]]()
+    is_ragged, variants = "float16" in dtype and bool(n % 8 or k % 8), dict[str, dict[str, object]]()
     if op == "addmm" and dtype == "float16" and not is_ragged:
         variants["ours, no addend"] = {"beta": 0}
         variants |= {f"ours, {kind}": {"activation": kind} for kind in ACTIVATIONS}
@@ -63,7 +63,7 @@ def case(op: str, dtype: str, layout: str, spec: list[int]) -> Case:
         keywords=keywords,
         peers={"padded torch": _padded_by_hand} if is_ragged else {},
         with_inductor=is_ragged,
-        forced={"mma.sync": "mma"} if op == "mm" and "16" in dtype and spec == [1, 4096, 4096, 4096] else {},
+        forced={"mma.sync": "mma"} if op == "mm" and "float16" in dtype and spec == [1, 4096, 4096, 4096] else {},
         variants=variants,
         cupy=(lambda left, right: left @ right) if op == "mm" and dtype not in ("bfloat16", "tf32") else None,
     )

@@ -130,7 +130,7 @@ def floor_calls(moved_bytes: int, sets: int) -> Calls:
 @functools.cache
 def peak_flops_per_us(dtype: str) -> float:
     """That of torch's product of two large matrices. The caller sets torch's tf32 flag to suit `dtype`."""
-    square = case.Operand((4096, 4096), dtype.replace("tf32", "float32")).random()
+    square = case.Operand((4096, 4096), case.storage_and_precision(dtype)[0]).random()
     product = functools.partial(torch.mm, square, square.T)
     product()
     return case.flops_per_term(dtype) * len(square) ** 3 / apart_us([[product]])[0]

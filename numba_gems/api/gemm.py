@@ -20,8 +20,9 @@ def mm(
 ) -> ArrayT:
     """The product of two matrices, passed through `activation` and rounded once to `out_dtype`.
 
-    `precision="tf32"` lets float32 use the tensor cores. `pad` forces or forbids aligned copies of the
-    operands, `split_k` bounds the parts into which the sums are cut, and `config` is one of `candidates()`.
+    `precision="tf32"` lets float32 use the tensor cores with 11 bits of each factor, and `"bf16x6"` with all of them.
+    `pad` forces or forbids aligned copies of the operands, `split_k` bounds the parts into which the sums are cut, and
+    `config` is one of `candidates()`.
 
     >>> mm([[1.0, -2.0]], [[3.0, 1.0], [1.0, 1.0]], activation="relu")
     array([[1., 0.]])

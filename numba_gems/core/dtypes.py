@@ -35,7 +35,7 @@ class DTypeSpec(NamedTuple):
     ptx: str  # an instruction's type suffix
     compute_type: str  # holds an element while a kernel works on it
     mma: MmaType | None = None
-    tensor_map: str | None = None  # its CUtensorMapDataType, if wgmma can read it
+    tensor_map: str | None = None  # its CUtensorMapDataType, if TMA loads it
 
 
 TABLE = {
@@ -44,10 +44,10 @@ TABLE = {
         DTypeSpec(np.dtype(np.float16), "f16", "float32", MmaType(16, "f16", "f32"), "FLOAT16"),
         DTypeSpec(np.dtype(ml_dtypes.bfloat16), "bf16", "float32", MmaType(16, "bf16", "f32"), "BFLOAT16"),
         DTypeSpec(np.dtype(np.float32), "f32", "float32", MmaType(8, "tf32", "f32"), "TFLOAT32"),  # TMA rounds it
-        DTypeSpec(np.dtype(np.float64), "f64", "float64", MmaType(8, "f64", "f64")),
+        DTypeSpec(np.dtype(np.float64), "f64", "float64", MmaType(8, "f64", "f64"), "FLOAT64"),
         DTypeSpec(np.dtype(np.int8), "s8", "int32"),
         DTypeSpec(np.dtype(np.int16), "s16", "int32"),
-        DTypeSpec(np.dtype(np.int32), "s32", "int32"),
+        DTypeSpec(np.dtype(np.int32), "s32", "int32", None, "INT32"),  # float32 that TMA must not round
         DTypeSpec(np.dtype(np.int64), "s64", "int64"),
         DTypeSpec(np.dtype(np.uint8), "u8", "int32"),
         DTypeSpec(np.dtype(np.uint16), "u16", "int32"),

@@ -38,15 +38,16 @@ class ArchSpec(NamedTuple):
     # The main loops whose 64x64 warp tiles, with 128 accumulators a thread, assemble without spills.
     large_warp_tiles: tuple[str, ...] = ()
     depthwise_strips: bool = False  # whether those kernels, with up to 7x7 filters in registers, do not spill
+    mma_speedup: int = 2  # the peak rate of mma.sync on 16-bit floats, over that of float32 FMAs
 
 
 ARCHS = (
     ArchSpec((7, 5), 64 * 1024, Feature.NONE, 40, 320_000, ("fma",)),
-    ArchSpec((8, 0), 163 * 1024, _SM80, 108, 2_000_000, ("fma",)),
+    ArchSpec((8, 0), 163 * 1024, _SM80, 108, 2_000_000, ("fma",), mma_speedup=16),
     ArchSpec((8, 6), 99 * 1024, _SM80, 82, 936_000),
     ArchSpec((8, 9), 99 * 1024, _SM80, 128, 1_008_000),
-    ArchSpec((9, 0), 227 * 1024, _SM90 | Feature.WGMMA, 132, 3_350_000, ("fma", "mma"), depthwise_strips=True),
-    ArchSpec((10, 0), 227 * 1024, _SM90, 148, 8_000_000, depthwise_strips=True),
+    ArchSpec((9, 0), 227 * 1024, _SM90 | Feature.WGMMA, 132, 3_350_000, ("fma", "mma"), True, mma_speedup=10),
+    ArchSpec((10, 0), 227 * 1024, _SM90, 148, 8_000_000, depthwise_strips=True, mma_speedup=5),
     ArchSpec((12, 0), 99 * 1024, _SM90, 170, 1_792_000, depthwise_strips=True),
 )
 

@@ -60,7 +60,9 @@ class TensorMap(NamedTuple):
     address: Address
     sizes: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes, from the second axis on
-    box: tuple[int, int]  # what one copy moves: a row, which is swizzled as a whole, and the number of rows
+    box: tuple[
+        int, int
+    ]  # what one copy moves: a row, which is swizzled if it has up to 128 bytes, and the number of rows
     traversal: tuple[int, ...] = (1, 1, 1)
     corners: tuple[tuple[int, ...], ...] = ()  # im2col mode: how far the first and last window lie from the edges
 

@@ -75,6 +75,11 @@ def wgmma_waiter(sums: int) -> Assembly:
     return instruction("wgmma.wait_group.sync.aligned 0;", sums=f"+f{sums}")
 
 
+def _descriptor_high_word(span: int) -> int:
+    """The swizzle, and the bytes of 8 rows over 16."""
+    return {128: 1, 64: 2, 32: 3}[span] << 30 | span // 2
+
+
 @functools.cache
 def wgmma_async(dtype: str, columns: int, *operands: tuple[int, bool]) -> Assembly:
     """`sums = left @ right.T + (sums if keep else 0)` for 64 rows and 32 bytes of K.
@@ -84,7 +89,7 @@ def wgmma_async(dtype: str, columns: int, *operands: tuple[int, bool]) -> Assemb
     """
     mma = MMA_TYPES[dtype]
     shape = f"k{mma.k}.{mma.accumulator}.{mma.operand}.{mma.operand}"
-    left, right = ({128: 1, 64: 2, 32: 3}[span] << 30 | span // 2 for span, _ in operands)  # swizzle, 8 rows over 16
+    left, right = (_descriptor_high_word(span) for span, _ in operands)
     transposes = "".join(f", {int(transposed)}" for _, transposed in operands) * (dtype in HALF_FLOATS)
     return instruction(
         f"{{ .reg .pred p; .reg .b64 a, b; setp.ne.u32 p, $keep, 0; mov.b64 a, {{$left, {left}}};"
@@ -92,6 +97,21 @@ def wgmma_async(dtype: str, columns: int, *operands: tuple[int, bool]) -> Assemb
         f" wgmma.mma_async.sync.aligned.m64n{columns}{shape} $sums, a, b, p, 1, 1{transposes}; }}",
         sums=f"+f{columns // 2}",
         left="r",
+        right="r",
+        keep="r",
+    )
+
+
+@functools.cache
+def wgmma_from_registers(dtype: str, columns: int, span: int, transposed: bool) -> Assembly:
+    """`wgmma_async` of 16-bit floats, whose left operand is a fragment as for mma.sync."""
+    operand = MMA_TYPES[dtype].operand
+    return instruction(
+        f"{{ .reg .pred p; .reg .b64 b; setp.ne.u32 p, $keep, 0; mov.b64 b, {{$right, {_descriptor_high_word(span)}}};"
+        f" wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{operand}.{operand} $sums, $left, b, p, 1, 1,"
+        f" {int(transposed)}; }}",
+        sums=f"+f{columns // 2}",
+        left="r4",
         right="r",
         keep="r",
     )

@@ -31,7 +31,9 @@ def _encoded(described: TensorMap, address: int) -> "CUtensorMap":
     options = (
         each(driver.cuuint32_t, described.traversal),
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{row_bytes}B"),
+        getattr(
+            driver.CUtensorMapSwizzle, "CU_TENSOR_MAP_SWIZZLE_" + (f"{row_bytes}B" if row_bytes <= 128 else "NONE")
+        ),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

@@ -281,6 +281,9 @@ MULTIPLYING = {
     "tf32 product": on_tensor_cores(
         call(ng.linear, *[empty(4096, 4096, dtype="float32")] * 2, precision="tf32"), dtype="float32"
     ),
+    "bf16x6 product": call(ng.mm, *[empty(4096, 4096, dtype="float32")] * 2, precision="bf16x6").reaches(
+        {90: "copy_padded gemm_warpgroups", ...: "gemm_tiled"}, dtype="float32"
+    ),
     "float64 product": call(ng.mm, empty(1024, 1024, dtype="float64"), empty(1024, 1024, dtype="uint8")).reaches(
         "copy_padded gemm_tiled", loop={75: "fma", ...: "mma"}, dtype="float64"
     ),

@@ -87,6 +87,7 @@ def test_compiles_cleanly(name, sm):
         ("float32 product", "cp.async.cg", {80, 86, 89, 90, 100, 120}),
         ("float64 product", "mma.sync.aligned.m8n8k4", {80, 86, 89}),
         ("float64 product", "mma.sync.aligned.m16n8k8", {90, 100, 120}),
+        ("bf16x6 product", "satfinite.bf16x2", {80, 90}),
         ("tf32 product", "cvt.rna.tf32", {80, 86, 89}),
         ("split product", "cvt.rn.bf16.f32", {80, 86, 89, 90, 100, 120}),
     ],

@@ -26,6 +26,7 @@ CALLS = {
     "sm_80": [
         Call("addmm", _array(4096), _SQUARE, _SQUARE, activation="silu"),
         Call("mm", _SINGLE, _SINGLE, precision="tf32"),
+        Call("mm", _SINGLE, _SINGLE, precision="bf16x6"),
         Call("conv2d", _LAYER, _FILTERS, None, 1, 1),
         Call("conv2d_weight", _LAYER, _FILTERS.shape, _LAYER, 1, 1),
     ],
@@ -66,6 +67,7 @@ CALLS = {
         Call("bmm", *[_array(100_000, 3, 3)] * 2),
         Call("bmm", _array(4096, 49, 32), _array(4096, 32, 49)),
         Call("mm", _SINGLE, _SINGLE, precision="tf32"),
+        Call("mm", _SINGLE, _SINGLE, precision="bf16x6"),
         Call("mm", *[_array(1024, 1024, dtype="float64")] * 2),
         Call("conv2d", _LAYER, _FILTERS, _array(128), 1, 1, residual=_LAYER),
         Call("conv2d_weight", _LAYER, _FILTERS.shape, _LAYER, 1, 1),

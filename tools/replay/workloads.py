@@ -58,7 +58,7 @@ def _gemm(op: str, dtype: str, spec: list[int], precision: str) -> Call:
 
 
 def _call(op: str, dtype: str, layout: str, spec: Any) -> Call:
-    dtype, precision = ("float32", "tf32") if dtype == "tf32" else (dtype, "ieee")
+    dtype, precision = ("float32", dtype) if dtype in ("tf32", "bf16x6") else (dtype, "ieee")
     if isinstance(spec, list):
         return _gemm(op, dtype, spec, precision)
     op = op.replace("{N}", str(len(spec["input"]) - 2))

@@ -57,7 +57,7 @@ def _by_images(image: Array) -> Matrix:
 def _forms(problem: Convolution) -> dict[str, Gemm]:
     """The GEMMs, by form, that compute an fprop or a wgrad."""
     pixels, names = _single_pixels(problem), problem.names
-    gemm = functools.partial(Gemm, dtype=problem.dtype, tf32=problem.tf32)
+    gemm = functools.partial(Gemm, dtype=problem.dtype, tf32=problem.tf32, bf16x6=problem.bf16x6)
     sources: dict[str, Operand] = {}
     if pixels:
         sources["pixels"] = flat = replace(
@@ -99,7 +99,8 @@ def _as_blocks(problem: Convolution) -> Gemm | None:
 
     weight = Matrix.of(with_channels_exchanged(problem.weight), (0,), (*range(2, 2 + rank), 1), (-1,))
     names = problem.names[OUTPUT], problem.names[WEIGHT]
-    return Gemm(by_pixels(problem.output), weight, problem.epilogue(by_blocks), problem.dtype, problem.tf32, names)
+    epilogue = problem.epilogue(by_blocks)
+    return Gemm(by_pixels(problem.output), weight, epilogue, problem.dtype, problem.tf32, names, problem.bf16x6)
 
 
 def _empty_gemm(problem: Convolution) -> Gemm:

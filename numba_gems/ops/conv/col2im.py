@@ -170,7 +170,7 @@ class Col2im:
             terms = tuple((as_matrix(as_columns(term)), scale) for term, scale in problem.terms)
             epilogue = Epilogue(epilogue.out, problem.alpha, terms, problem.activation)
         names = problem.names[OUTPUT], problem.names[WEIGHT]
-        return Gemm(self._source(), self._weight(), epilogue, problem.dtype, problem.tf32, names)
+        return Gemm(self._source(), self._weight(), epilogue, problem.dtype, problem.tf32, names, problem.bf16x6)
 
     def _gather(self, columns: Array) -> Gather:
         problem = replace(self.problem, window=self._windows[1])

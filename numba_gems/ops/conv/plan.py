@@ -64,6 +64,7 @@ def _problem(spec: ConvSpec[Array], arrays: Sequence[Array], terms: Sequence[tup
         math.alpha.real,
         tuple((grouped(term, computes, geometry.groups), scale.real) for term, scale in terms),
         math.activation,
+        math.bf16x6,
     )
 
 
@@ -117,7 +118,7 @@ def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None
         f"conv computes={problem.computes} groups={problem.image.shape[0]} window={window} tf32={problem.tf32}"
         f" result={problem.result.dtype.name}{list(problem.result.element_strides)} terms={len(problem.terms)}"
         f" algorithm={spec.algorithm} split_k={spec.math.split_k} workspace_limit={spec.workspace_limit}"
-    )
+    ) + " bf16x6" * problem.bf16x6
     chosen = program.choose(described, sorted(options, key=lambda option: option.microseconds), spec.math.config)
     program.algorithm = chosen.algorithm if chosen else "none"
     if isinstance(chosen, AsGemmConfig) and chosen.form in col2im.FORMS:

@@ -30,6 +30,7 @@ class Convolution:
     alpha: float = 1.0
     terms: tuple[tuple[Array, float], ...] = ()  # each with the result's shape
     activation: Activation = Activation(None)  # noqa: RUF009
+    bf16x6: bool = False
 
     @property
     def arrays(self) -> tuple[Array, Array, Array]:

@@ -16,7 +16,7 @@ from numba_gems.core.program import Candidate, Program
 from . import costs, im2col, operands, split_k, tiled, wgmma
 from .copies import Copies
 from .epilogue import Epilogue
-from .problem import Gemm, GemmConfig, SmallTile, ThinTile, Tile
+from .problem import Feed, Gemm, GemmConfig, SmallTile, ThinTile, Tile
 from .small import SmallGemm
 from .thin import ThinGemm
 
@@ -46,13 +46,13 @@ class _Rival:
         return option
 
 
-def _copy_choices(gemm: Gemm, pad: bool | None, for_tma: bool) -> Iterator[tuple[str, str]]:
+def _copy_choices(gemm: Gemm, pad: bool | None, feed: Feed) -> Iterator[tuple[str, str]]:
     """With the fewest and cheapest copies first. A cast is a copy, whatever `pad` says."""
-    each = []
-    for operand in gemm.operands:
+    each, for_tma = [], feed != Feed.GATHER
+    for operand, is_cut in zip(gemm.operands, (False, feed == Feed.TMA_OF_PIECES), strict=True):
         kinds, is_aligned = operands.copy_kinds(operand), operands.is_aligned(operand)
         kinds = kinds if for_tma else kinds[:1]
-        if operand.origin.dtype != gemm.dtype or (pad and not is_aligned):
+        if is_cut or operand.origin.dtype != gemm.dtype or (pad and not is_aligned):
             each.append(kinds)
         else:
             each.append(("",) if pad is False or (is_aligned and not for_tma) else ("", *kinds))
@@ -64,7 +64,7 @@ def _worthwhile(tiles: list[Tile], shape: tuple[int, ...]) -> list[Tile]:
     return [
         tile
         for tile in tiles
-        if tile.m < max(2 * shape[1], 65 if tile.loop == "wgmma" else 33) + 64 * (shape[2] > 1024 >= 16 * tile.n)
+        if tile.m < max(2 * shape[1], 65 if tile.uses_tma else 33) + 64 * (shape[2] > 1024 >= 16 * tile.n)
         and tile.n < max(2 * shape[2], 33)
     ]
 
@@ -85,13 +85,15 @@ def _partial_bytes(gemm: Gemm, shape: tuple[int, ...], splits: int) -> int:
     return 256 + math.prod(split_k.partial_shape(shape, splits)) * DTYPES[gemm.accumulator_type].itemsize
 
 
-def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, for_tma: bool, rival: _Rival) -> Iterator[Candidate]:
-    like = limits.like
-    if like and (swapped, for_tma) != (like.swapped, like.loop == "wgmma"):
+def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, feed: Feed, rival: _Rival) -> Iterator[Candidate]:
+    like, for_tma, cuts_right = limits.like, feed != Feed.GATHER, feed == Feed.TMA_OF_PIECES
+    if like and (swapped, feed) != (like.swapped, like.feed):
         return
-    for kinds in _copy_choices(gemm, limits.pad, for_tma):
+    if cuts_right and (isinstance(gemm.right, Patches) or limits.pad is False):
+        return
+    for kinds in _copy_choices(gemm, limits.pad, feed):
         trial = Program(gpu, 0)
-        ready = operands.with_copies(Copies(trial, plans_only=True), gemm, kinds)
+        ready = operands.with_copies(Copies(trial, plans_only=True), gemm, kinds, cuts_right)
         loop = wgmma.WgmmaGemm.of(ready) if for_tma else None
         if for_tma and not (loop and loop.tiles()):
             continue
@@ -115,7 +117,7 @@ def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, for_tma: bool,
 
 def _narrow_options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits) -> Iterator[Candidate]:
     """Of the thin and the small-matrix kernels. They take any alignment, so they need no copy but a cast."""
-    kinds, trial = next(_copy_choices(gemm, limits.pad, for_tma=False)), Program(gpu, 0)
+    kinds, trial = next(_copy_choices(gemm, limits.pad, Feed.GATHER)), Program(gpu, 0)
     ready = operands.with_copies(Copies(trial, plans_only=True), gemm, kinds)
     copied = trial.workspace_bytes
     copy_us = costs.copy_us(gpu, copied) if copied else 0
@@ -152,14 +154,17 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
     if limits.unfolds and gemm.has_patches:
         ways = (False, True)[: 1 + im2col.can_go_by_planes(gemm)]
         return _cheapest_first(option for way in ways for option in _unfolding_options(gpu, gemm, limits, way))
-    has_tma = gpu.has(Feature.WGMMA) and (gemm.dtype.itemsize == 2 or gemm.tf32)
+    has_tma = gpu.has(Feature.WGMMA) and (gemm.dtype.itemsize == 2 or gemm.tf32 or gemm.bf16x6)
+    feeds = [Feed.GATHER, Feed.TMA_OF_PIECES if gemm.bf16x6 else Feed.TMA][: 1 + has_tma]
     may_swap = merged(gemm.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
     options, rival = list[Candidate](), _Rival(limits.room)
-    for for_tma in (True, False) if has_tma else (False,):  # the likely winners first, so that more are pruned
+    for feed in reversed(feeds):  # the likely winners first, so that more are pruned
         options[:0] = [
             option
-            for swapped in (False, True)[: 1 + (may_swap or (for_tma and gemm.has_patches))]
-            for option in _options(gpu, gemm.swapped() if swapped else gemm, swapped, limits, for_tma, rival)
+            for swapped in (False, True)[
+                : 1 + (may_swap or feed == Feed.TMA_OF_PIECES or (feed == Feed.TMA and gemm.has_patches))
+            ]
+            for option in _options(gpu, gemm.swapped() if swapped else gemm, swapped, limits, feed, rival)
         ]
     if not gemm.has_patches and not (limits.like and isinstance(limits.like.tile, Tile)):
         options += [*_narrow_options(gpu, gemm, False, limits), *_narrow_options(gpu, gemm.swapped(), True, limits)]
@@ -174,14 +179,15 @@ def launch(program: Program, gemm: Gemm, config: GemmConfig) -> None:
     if config.unfolds:
         gemm = im2col.unfolded(program, gemm, config.by_planes)
     copies = Copies(program)
-    gemm = operands.with_copies(copies, gemm.swapped() if config.swapped else gemm, config.copies)
+    gemm, cuts_right = gemm.swapped() if config.swapped else gemm, config.feed == Feed.TMA_OF_PIECES
+    gemm = operands.with_copies(copies, gemm, config.copies, cuts_right)
     copies.launch()
     with program.lending_scratch():
         _launch_loop(program, gemm, config)
 
 
 def _launch_loop(program: Program, gemm: Gemm, config: GemmConfig) -> None:
-    loop = wgmma.WgmmaGemm.of(gemm) if config.loop == "wgmma" else None
+    loop = wgmma.WgmmaGemm.of(gemm) if config.feed != Feed.GATHER else None
     epilogue, is_split = gemm.epilogue, wgmma.has_partials(loop, config.splits)
     if is_split:
         shape = split_k.partial_shape(loop.shape if loop else gemm.shape, config.splits)

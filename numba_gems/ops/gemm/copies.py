@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from numba_gems.core.array import Array
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import Kernel, Program
+from numba_gems.device.bf16x6 import PIECES
 
 from .kernels.copies import THREADS, TILE, VECTORS, CopyConfig, CopyJob, JobConfig, copy_padded
 
@@ -31,7 +33,7 @@ def _joint_axes(source: Array, target: Array) -> list[tuple[int, int, int]]:
     return axes
 
 
-def _job(source: Array, target: Array) -> tuple[JobConfig, CopyJob]:
+def _job(source: Array, target: Array, cuts: bool = False) -> tuple[JobConfig, CopyJob]:
     source = source.viewed_as("uint8") if source.dtype.kind == "b" else source
     axes = _joint_axes(source, target)
     columns = source.shape[-1]
@@ -42,7 +44,7 @@ def _job(source: Array, target: Array) -> tuple[JobConfig, CopyJob]:
     transposes = pitch > per_vector and nearest[0] > 2 and abs(nearest[1]) < abs(column_step)
     rows, row_step, target_row = along = nearest if transposes or not axes else axes[-1]
     stack = [axis for axis in axes if axis is not along][::-1] or [(1, 0, 0)]
-    config = JobConfig(target.dtype.name, source.dtype.name, per_vector, 0)
+    config = JobConfig(target.dtype.name, source.dtype.name, per_vector, 0, cuts=cuts)
     if transposes:
         tile_rows = 16 if rows <= 32 else 256 if pitch <= 16 else 128 if pitch <= 32 else 64
         aligned = (source.alignment(()) // source.itemsize, column_step, rows, *(axis[1] for axis in stack))
@@ -50,6 +52,9 @@ def _job(source: Array, target: Array) -> tuple[JobConfig, CopyJob]:
         across, down = ceil_div(pitch, TILE // tile_rows), ceil_div(rows, tile_rows)
         blocks = across * down * math.prod(axis[0] for axis in stack)
     else:
+        if cuts:  # a thread's loads are then one vector of float32
+            per_vector, aligned = 4, (source.alignment(range(source.ndim - 1)) // source.itemsize, columns)
+            config = config._replace(target_vector=4, source_vector=math.gcd(4, *aligned) if column_step == 1 else 1)
         across, down = pitch // per_vector, rows
         blocks = ceil_div(target.size // per_vector, VECTORS * THREADS)
         config = config._replace(realigns=source.dtype == target.dtype and per_vector == 8 and column_step == 1)
@@ -79,6 +84,19 @@ class Copies:
             self.program.copies[key] = replace(target, shape=source.shape)
             if target.size and not self.plans_only:
                 self.jobs.append(_job(source, target))
+        return self.program.copies[key]
+
+    def add_cut(self, name: str, source: Array) -> Array:
+        """The bf16x6 pieces, without their padding, along a new axis before the last."""
+        key, dtype = (source, "bf16x6"), DTYPES["bfloat16"]
+        if key not in self.program.copies:
+            *outer, pitch = padded_shape(source.shape, dtype)
+            target = self.program.scratch((*outer, PIECES, pitch), dtype)
+            self.program.padding[name] = tuple(n for n in target.shape if n > 1)
+            self.program.copies[key] = target.sliced(-1, 0, source.shape[-1])
+            if target.size and not self.plans_only:
+                high = replace(target, shape=(*outer, pitch), strides=(*target.strides[:-2], dtype.itemsize))
+                self.jobs.append(_job(source, high, cuts=True))
         return self.program.copies[key]
 
     def add_into(self, source: Array, target: Array) -> None:

@@ -3,7 +3,7 @@
 import math
 
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.matrix import Operand, Patches, merged
+from numba_gems.core.matrix import Matrix, Operand, Patches, merged
 from numba_gems.core.params import ceil_div
 
 from . import tiled, wgmma
@@ -42,6 +42,14 @@ _IM2COL_CYCLES_PER_BOX, _IM2COL_CYCLES_PER_LINE = 57, 1.9
 _MULTICAST_SHARE = 0.87  # of an operand's load time that remains when a cluster shares it
 _STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.4, 0.8  # added by lines that are not aligned
 _L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.003, 0.012
+
+# bf16x6. Its estimates are raised, so that it is not chosen for a gain that is within their error.
+_BF16X6_MARGIN, _BF16X6_MARGIN_US = 1.1, 1.0
+_BF16X6_CYCLES_PER_N, _BF16X6_CUT_CYCLES, _BF16X6_TURN_CYCLES = 3.3, 90, 220  # the first two for 64 rows and a K of 16
+_BF16X6_MMA_CYCLES_PER_FMA, _BF16X6_CUT_CYCLES_PER_ELEMENT = 0.04, 0.04  # the first over the GPU's `mma_speedup`
+
+# The FMA and mma.sync loops where TMA feeds them. Tables are by the operands' bytes per element.
+_TMA_FED_FMAS_PER_CYCLE, _TMA_FED_CYCLES_PER_ELEMENT = {4: 135, 8: 140}, {4: 0.017, 8: 0.005}
 
 # The FMA and mma.sync loops. Tables are by the operands' bytes per element.
 _FMAS_PER_CYCLE = {2: 135, 4: 135, 8: 40}
@@ -111,8 +119,9 @@ class Estimator:
         self.vectors = [(f if is_k_major(f) else f.transposed()).vector(partial=True) for f in gemm.operands]
         self.are_patches = [isinstance(operand, Patches) for operand in gemm.operands]
         self.straddling = list(map(_straddling, gemm.operands))
+        self.scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1
+        epilogue = epilogue.changed(Matrix.transposed) if loop and loop.transposes_result else epilogue
         step = abs(merged(epilogue.out.columns)[-1][1])
-        self.scatters = step > 1
         self.store_cycles = _store_cycles(epilogue, step) * (1 + _TERM_SHARE * len(epilogue.terms))
 
     def steps(self, tile: Tile) -> int:
@@ -158,13 +167,23 @@ class Estimator:
             waiting, issuing, copying, fetched * (_L2_CYCLES_PER_BYTE + _L2_CONTENTION_CYCLES_PER_BYTE * busy)
         )
 
+    def _multiply_cycles(self, tile: Tile) -> float:
+        """Of one step that TMA feeds."""
+        if tile.cuts:  # a warpgroup waits for its products before it cuts again
+            own = tile.k / 16 * _BF16X6_CYCLES_PER_N * tile.n
+            return max(tile.m / 64 * own, own + tile.k / 16 * _BF16X6_CUT_CYCLES + _BF16X6_TURN_CYCLES)
+        if tile.by_tma:
+            reading = (1 / tile.warp_m + 1 / tile.warp_n) * _TMA_FED_CYCLES_PER_ELEMENT[self.itemsize]
+            return tile.m * tile.n * tile.k * (1 / _TMA_FED_FMAS_PER_CYCLE[self.itemsize] + reading)
+        instruction = soft_max(_WGMMA_CYCLES_PER_N * tile.n, _WGMMA_SMEM_CYCLES + _WGMMA_SMEM_CYCLES_PER_N * tile.n)
+        return tile.m / 64 * tile.k * self.itemsize / 32 * instruction
+
     def _wgmma_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile, splits: int, items: int, steps: int) -> float:
         share = items / self.gpu.multiprocessors
         waves = _WAVE_FIXED_SHARE * math.ceil(share) + (1 - _WAVE_FIXED_SHARE) * max(share, 1)
-        instruction = soft_max(_WGMMA_CYCLES_PER_N * tile.n, _WGMMA_SMEM_CYCLES + _WGMMA_SMEM_CYCLES_PER_N * tile.n)
-        multiply = tile.m / 64 * tile.k * self.itemsize / 32 * instruction
+        multiply = self._multiply_cycles(tile)
         main = steps * soft_max(multiply, self._tma_cycles(loop, tile, splits, min(share, 1)))
-        slowdown = _ONE_WARPGROUP_EPILOGUE_SLOWDOWN if tile.m == 64 else 1
+        slowdown = _ONE_WARPGROUP_EPILOGUE_SLOWDOWN if tile.m == 64 and not tile.by_tma else 1
         slowdown = _PINGPONG_EPILOGUE_SLOWDOWN if tile.pingpong else slowdown
         epilogue = _EPILOGUE_START_CYCLES + self._epilogue_cycles(tile, splits) * slowdown
         between = soft_max(main, (main + epilogue) / 2) if tile.pingpong else main + epilogue
@@ -176,6 +195,9 @@ class Estimator:
         if tile.loop == "fma":
             issuing = volume / _FMAS_PER_CYCLE[self.itemsize] + fragments / _FMA_SMEM_ELEMENTS_PER_CYCLE
             issuing *= _FMA_IM2COL_SLOWDOWN if self.gemm.has_patches else 1
+        elif tile.cuts:
+            issuing = volume * _BF16X6_MMA_CYCLES_PER_FMA / self.gpu.arch.mma_speedup
+            issuing += fragments * _BF16X6_CUT_CYCLES_PER_ELEMENT
         else:
             issuing = (
                 volume / _MMA_FMAS_PER_CYCLE[self.itemsize] + fragments * self.itemsize / _MMA_SMEM_BYTES_PER_CYCLE
@@ -204,7 +226,7 @@ class Estimator:
         """A lower bound on `microseconds` that is far quicker to compute."""
         rounds, steps = self.tiles(tile) * splits / self.gpu.multiprocessors, ceil_div(self.steps(tile), splits)
         if self.loop:
-            step = max(tile.m / 64 * tile.k * self.itemsize / 32 * _WGMMA_CYCLES_PER_N * tile.n, _TMA_ISSUE_CYCLES)
+            step = max(self._multiply_cycles(tile), _TMA_ISSUE_CYCLES)
             cycles = _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + max(rounds, 1) * steps * step
             cycles += _EPILOGUE_START_CYCLES + min(_PARTIAL_STORE_CYCLES, _TMA_STORE_CYCLES) * tile.m * tile.n
         else:
@@ -216,7 +238,8 @@ class Estimator:
     def microseconds(self, tile: Tile, splits: int) -> float:
         work = tile, splits, self.tiles(tile) * splits, ceil_div(self.steps(tile), splits)
         cycles = self._wgmma_cycles(self.loop, *work) if self.loop else self._tiled_cycles(*work)
-        return self._with_other_costs(cycles, splits)
+        time = self._with_other_costs(cycles, splits)
+        return time * _BF16X6_MARGIN + _BF16X6_MARGIN_US if tile.cuts else time
 
     def _with_other_costs(self, cycles: float, splits: int) -> float:
         time = _MAIN_LAUNCH_US + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))

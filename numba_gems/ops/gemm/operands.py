@@ -29,16 +29,20 @@ def copy_kinds(operand: Operand) -> tuple[str, ...]:
     return ("depth", "rows") if is_k_major(operand) else ("rows", "depth")
 
 
-def _copied_matrix(copies: Copies, name: str, matrix: Matrix, gemm: Gemm, flat_columns: bool) -> Matrix:
+def _copied_matrix(copies: Copies, name: str, matrix: Matrix, gemm: Gemm, flat_columns: bool, cuts: bool) -> Matrix:
+    """The pieces of a cut are one more axis of the batch."""
     columns = merged(matrix.columns) if flat_columns else matrix.columns
     axes = [*((size if step else 1, step) for size, step in matrix.batch), *matrix.rows, *columns]
     shape, strides = zip(*((size, step * matrix.itemsize) for size, step in axes), strict=True)
-    copy = copies.add(name, replace(matrix.origin, shape=shape, strides=strides), gemm.dtype)
-    steps = iter(copy.element_strides)
+    source = replace(matrix.origin, shape=shape, strides=strides)
+    copy = copies.add_cut(name, source) if cuts else copies.add(name, source, gemm.dtype)
+    all_steps = list(copy.element_strides)
+    pieces = ((copy.shape[-2], all_steps.pop(-2)),) if cuts else ()
+    steps = iter(all_steps)
     batch, rows, columns = (
         tuple((size, next(steps)) for size, _ in index) for index in (matrix.batch, matrix.rows, columns)
     )
-    return Matrix(copy, batch, rows, columns)
+    return Matrix(copy, batch + pieces, rows, columns)
 
 
 def _copied_image(copies: Copies, name: str, image: Array, gemm: Gemm) -> Array:
@@ -49,9 +53,9 @@ def _copied_image(copies: Copies, name: str, image: Array, gemm: Gemm) -> Array:
     return copy.transposed((last - 1, *range(last - 1), last))
 
 
-def with_copies(copies: Copies, gemm: Gemm, kinds: tuple[str, str]) -> Gemm:
+def with_copies(copies: Copies, gemm: Gemm, kinds: tuple[str, str], cuts_right: bool = False) -> Gemm:
     operands: list[Operand] = []
-    for name, operand, kind in zip(gemm.names, gemm.operands, kinds, strict=True):
+    for name, operand, kind, cuts in zip(gemm.names, gemm.operands, kinds, (False, cuts_right), strict=True):
         if not kind:
             operands.append(operand)
         elif isinstance(operand, Patches):
@@ -59,7 +63,7 @@ def with_copies(copies: Copies, gemm: Gemm, kinds: tuple[str, str]) -> Gemm:
                 replace(operand, image=_copied_image(copies, name, operand.image, gemm), has_zero_padding=True)
             )
         elif kind == "depth":
-            operands.append(_copied_matrix(copies, name, operand, gemm, flat_columns=False))
+            operands.append(_copied_matrix(copies, name, operand, gemm, False, cuts))
         else:
-            operands.append(_copied_matrix(copies, name, operand.transposed(), gemm, flat_columns=True).transposed())
+            operands.append(_copied_matrix(copies, name, operand.transposed(), gemm, True, cuts).transposed())
     return replace(gemm, left=operands[0], right=operands[1])

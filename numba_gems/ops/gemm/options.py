@@ -36,6 +36,10 @@ class MathOptions(NamedTuple):
         return self.precision == "tf32" and self.dtype == "float32"
 
     @property
+    def bf16x6(self) -> bool:
+        return self.precision == "bf16x6" and self.dtype == "float32"
+
+    @property
     def is_complex(self) -> bool:
         return self.dtype in COMPLEX
 

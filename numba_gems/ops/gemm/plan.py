@@ -56,11 +56,11 @@ def _plan(program: Program, spec: GemmSpec[Array], math: MathOptions, arrays: Se
     alpha = math.alpha.real if arrays[_LEFT].shape[-1] else 1.0  # an empty sum is not scaled
     scaled = tuple((addend, scale) for addend, (_, scale) in zip(addends, terms, strict=True))
     epilogue = Epilogue(out, alpha, scaled, math.activation)
-    product = Gemm(first, second, epilogue, DTYPES[math.dtype], math.tf32, (variant.a, variant.b))
+    product = Gemm(first, second, epilogue, DTYPES[math.dtype], math.tf32, (variant.a, variant.b), math.bf16x6)
     program.lists_losers |= math.config is not None
     pieces = Pieces(program, product, Limits(spec.pad, math.split_k))
     problem = f"{variant.name} result={math.out_dtype} tf32={math.tf32} terms={len(terms)}"
-    problem += f" pad={spec.pad} split_k={math.split_k}"
+    problem += f" pad={spec.pad} split_k={math.split_k}" + " bf16x6" * math.bf16x6
     chosen = program.choose(problem, [] if 0 in product.shape else pieces.options(), math.config)
     program.algorithm = chosen.loop if chosen else "none"
     pieces.launch(chosen)

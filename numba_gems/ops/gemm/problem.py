@@ -1,5 +1,6 @@
 """A GEMM, the ways to compute it, and the order of its tiles."""
 
+import enum
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,7 @@ class Gemm:
     dtype: np.dtype  # in which the operands are multiplied
     tf32: bool
     names: tuple[str, str]
+    bf16x6: bool = False  # allows it
 
     @property
     def operands(self) -> tuple[Operand, Operand]:
@@ -57,7 +59,7 @@ class Gemm:
 
     def swapped(self) -> "Gemm":
         epilogue = self.epilogue.changed(Matrix.transposed)
-        return Gemm(self.right, self.left, epilogue, self.dtype, self.tf32, (self.names[1], self.names[0]))
+        return replace(self, left=self.right, right=self.left, epilogue=epilogue, names=(self.names[1], self.names[0]))
 
     def with_merged_depth(self) -> "Gemm":
         if not (isinstance(self.left, Matrix) and isinstance(self.right, Matrix)):
@@ -73,6 +75,14 @@ class Gemm:
         return replace(self, left=left, right=right, epilogue=epilogue)
 
 
+class Feed(enum.Enum):
+    """How a main loop gets its operands."""
+
+    GATHER = enum.auto()
+    TMA = enum.auto()
+    TMA_OF_PIECES = enum.auto()  # the right operand is first cut for bf16x6
+
+
 class Tile(NamedTuple):
     """What one block computes at a time, and how its warps share that."""
 
@@ -84,10 +94,16 @@ class Tile(NamedTuple):
     warp_n: int
     pingpong: bool = False  # two warpgroups take whole tiles in turn
     cluster: int = 1  # blocks that share their loads of the right operand
+    cuts: bool = False  # multiplies float32 as bf16x6
+    by_tma: bool = False  # the FMA or mma.sync loop, fed as the wgmma loop is
+
+    @property
+    def uses_tma(self) -> bool:
+        return self.by_tma or self.loop == "wgmma"
 
     def __str__(self) -> str:
-        described = f"{self.loop} {self.m}x{self.n}x{self.k} in {self.warp_m}x{self.warp_n}"
-        return described + " alternating" * self.pingpong + " paired" * (self.cluster > 1)
+        described = f"{self.loop}{' bf16x6' * self.cuts} {self.m}x{self.n}x{self.k} in {self.warp_m}x{self.warp_n}"
+        return described + " alternating" * self.pingpong + " paired" * (self.cluster > 1) + " by tma" * self.by_tma
 
 
 class ThinTile(NamedTuple):
@@ -142,8 +158,16 @@ class GemmConfig:
         return self.tile.loop
 
     @property
+    def feed(self) -> Feed:
+        if not (isinstance(self.tile, Tile) and self.tile.uses_tma):
+            return Feed.GATHER
+        return Feed.TMA_OF_PIECES if self.tile.cuts else Feed.TMA
+
+    @property
     def kind(self) -> tuple[object, ...]:
-        schedule = (self.tile.pingpong, self.tile.cluster) if isinstance(self.tile, Tile) else ()
+        schedule = (
+            (self.tile.pingpong, self.tile.cluster, self.tile.cuts, self.feed) if isinstance(self.tile, Tile) else ()
+        )
         return self.loop, self.swapped, self.by_planes, self.copies, self.splits > 1, *schedule
 
     def __str__(self) -> str:

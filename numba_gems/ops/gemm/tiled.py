@@ -21,6 +21,7 @@ _SHAPES = {
     ("fma", 4): [(128, 256, 64, 64), (128, 128, 32, 64), (128, 64, 32, 64), (64, 128, 32, 64), *_SMALL],
     ("fma", 8): [(64, 64, 32, 32), (32, 32, 16, 32)],
 }
+_BF16X6_SHAPES = [(128, 128, 64, 64), (128, 128, 64, 32), (128, 64, 64, 32), (64, 128, 64, 32), *_SMALL]
 
 
 def tiles(gpu: Gpu, gemm: Gemm) -> list[Tile]:
@@ -35,6 +36,9 @@ def tiles(gpu: Gpu, gemm: Gemm) -> list[Tile]:
                 warp = [64, 32]
             depth = 16 if loop == "fma" or itemsize == 8 else (128 if columns == 256 else 64) // itemsize
             found.append(Tile(loop, rows, columns, depth, warp[0], warp[1]))
+    if gemm.bf16x6 and gpu.has(Feature.MMA_SYNC):
+        shapes = _BF16X6_SHAPES["mma" not in gpu.arch.large_warp_tiles :]
+        found += [Tile("mma", rows, columns, 16, down, across, cuts=True) for rows, columns, down, across in shapes]
     return [tile for tile in found if 2 * (tile.m + tile.n) * (tile.k + 8) * itemsize <= gpu.shared_bytes]
 
 
@@ -45,7 +49,11 @@ def threads_of(tile: Tile) -> int:
 def blocks_at_once(tile: Tile, gemm: Gemm) -> int:
     """On one multiprocessor, going by the registers that the accumulators need."""
     sums = tile.warp_m * tile.warp_n // 32 * (2 if gemm.accumulator_type == "float64" else 1)
-    return max(1, 65536 // (threads_of(tile) * (256 if sums >= 128 or (sums == 64 and tile.loop == "fma") else 128)))
+    return max(
+        1,
+        65536
+        // (threads_of(tile) * (256 if sums >= 128 or (sums == 64 and (tile.loop == "fma" or tile.cuts)) else 128)),
+    )
 
 
 def steps_of(gemm: Gemm, tile: Tile) -> int:
@@ -87,7 +95,8 @@ def launch(program: Program, gemm: Gemm, tile: Tile, splits: int) -> None:
     strip_bytes = threads // 32 * STRIP_ROWS * tile.warp_n * (8 if gemm.accumulator_type == "float64" else 4)
     unrolls = tile.loop == "mma" and "mma" not in gpu.arch.large_warp_tiles
     sizes = tile.k, stages, threads, tile.warp_m, tile.warp_n
-    config = TiledConfig(tile.loop, gemm.dtype.name, left, right, *sizes, epilogue, unrolls, compensates(gemm, tile))
+    ways = unrolls, compensates(gemm, tile), tile.cuts
+    config = TiledConfig(tile.loop, gemm.dtype.name, left, right, *sizes, epilogue, *ways)
     shape = (gemm.left.shape[0], *gemm.shape[1:])
     order = schedule(shape, tile, steps_of(gemm, tile), splits, blocks * gpu.multiprocessors)
     # Loads that wait in registers need more of them than the limit would leave.

@@ -9,6 +9,7 @@ from numba_gems.core.gpu import Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, count, merged
 from numba_gems.core.params import Span, TensorMap, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
+from numba_gems.device.bf16x6 import PIECES
 
 from . import tma
 from .epilogue import Epilogue
@@ -38,12 +39,34 @@ _SHAPES = [
     *((64, n, 64, True) for n in (256, 192, 128)),
     *((128, n, 128, True) for n in (128, 64)),
 ]
+# bf16x6 keeps two sets of accumulators, so a warpgroup has 64 rows and at most 128 columns.
+_BF16X6_SHAPES = [(128, 128), (128, 96), (192, 64), (128, 64), (192, 32), (64, 128), (64, 64), (64, 32)]
+# Without wgmma, by the bytes of an element: M and N of the tile, and then of a warp.
+_EXACT_SHAPES = {
+    4: [
+        (128, 128, 32, 64),
+        (192, 128, 32, 64),
+        (128, 128, 64, 32),
+        (256, 64, 32, 64),
+        (64, 256, 32, 64),
+        (128, 64, 32, 32),
+        (64, 64, 16, 32),
+    ],
+    8: [(128, 128, 32, 64), (192, 64, 32, 32), (128, 64, 32, 32), (64, 128, 32, 32), (64, 64, 16, 32)],
+}
 
 
 class TmaOperand(NamedTuple):
     k_major: bool
     tensor: TmaTensor
     patches: Patches | None
+
+
+def warpgroups_of(tile: Tile) -> int:
+    """Those that multiply."""
+    if tile.by_tma:
+        return tile.m // tile.warp_m * (tile.n // tile.warp_n) // 4
+    return 2 if tile.pingpong else tile.m // tile.warp_m
 
 
 def _tma_operand(operand: Operand, sums_windows: bool) -> TmaOperand | None:
@@ -101,9 +124,24 @@ class WgmmaGemm:
         assert isinstance(matrix, Matrix)
         return cls(gemm, (left, right), gemm.shape[3] if sums_windows else matrix.columns[-1][0])
 
+    @property
+    def cuts(self) -> bool:
+        """Whether the right operand has been cut for bf16x6."""
+        return self.gemm.right.itemsize < self.gemm.left.itemsize
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is float64, or float32 that is neither rounded nor cut, which wgmma cannot multiply."""
+        return self.gemm.right.itemsize > 2 and not self.gemm.tf32
+
+    @property
+    def transposes_result(self) -> bool:
+        out = self.gemm.epilogue.out
+        return self.cuts and merged(out.columns)[-1][1] != 1 and merged(out.rows)[-1][1] == 1
+
     @cached_property
     def packed_epilogue(self) -> tuple[PackedEpilogue, list[TmaTensor]] | None:
-        return _packed_epilogue(self.gemm.epilogue)
+        return None if self.cuts or self.is_exact else _packed_epilogue(self.gemm.epilogue)
 
     @cached_property
     def channel_pitches(self) -> tuple[int, ...]:
@@ -139,7 +177,7 @@ class WgmmaGemm:
 
     def _tile_ks(self) -> list[int]:
         """The deepest step, and shallower ones that waste less. A step must not reach into the next group."""
-        ks = [span // self.gemm.dtype.itemsize for span in (128, 64, 32)]
+        ks = [span // self.gemm.dtype.itemsize for span in (128, 64, 32)[: 3 - (self.cuts or self.is_exact)]]
         for patches in (side.patches for side in self.sides if side.patches and side.k_major):
             if patches.image.shape[0] > 1:
                 room = patches.image.element_strides[0] if patches.has_zero_padding else self.inner_k
@@ -148,14 +186,26 @@ class WgmmaGemm:
         return [k for i, k in enumerate(ks) if i == 0 or covered[i] < 0.85 * min(covered[:i])]
 
     def smem_layout(self, which: int, tile: Tile) -> SmemLayout:
-        side, extent, itemsize = self.sides[which], (tile.m, tile.n)[which], self.gemm.dtype.itemsize
+        side, extent, itemsize = self.sides[which], (tile.m, tile.n)[which], self.gemm.operands[which].itemsize
         width = tile.k
         if not side.k_major:
-            width = math.gcd(64, extent, self.channel_pitches[which])
+            widest = 256 if self.is_exact and itemsize == 4 else 128 // itemsize  # FMAs need no swizzle
+            width = math.gcd(widest, extent, self.channel_pitches[which])
         rank = len(side.patches.window.axes) if side.patches else 0
-        return SmemLayout(side.k_major, rank, extent, width, width * itemsize, extent * tile.k * itemsize)
+        pieces = PIECES if which and self.cuts else 1
+        size = pieces * extent * tile.k * itemsize
+        return SmemLayout(side.k_major, rank, extent, width, width * itemsize, size, pieces)
 
     def tiles(self) -> list[Tile]:
+        if self.cuts:
+            return [Tile("wgmma", m, n, k, 64, n, cuts=True) for k in self._tile_ks() for m, n in _BF16X6_SHAPES]
+        if self.is_exact:
+            loop, shapes = "mma" if self.gemm.dtype.itemsize == 8 else "fma", _EXACT_SHAPES[self.gemm.dtype.itemsize]
+            return [
+                Tile(loop, m, n, k, rows, columns, by_tma=True)
+                for k in self._tile_ks()
+                for m, n, rows, columns in shapes
+            ]
         found = []
         for k in self._tile_ks():
             for m, n, warpgroup_m, pingpong in _SHAPES:
@@ -176,7 +226,7 @@ class WgmmaGemm:
 
     def _ring_bytes(self, gpu: Gpu, tile: Tile, resident: int) -> int:
         resident_bytes = self.smem_layout(resident, tile).bytes * self.steps(tile)
-        return gpu.shared_bytes - STAGING_OFFSET - 2 * STAGING_BYTES - resident_bytes
+        return gpu.shared_bytes - STAGING_OFFSET - max(2, warpgroups_of(tile)) * STAGING_BYTES - resident_bytes
 
     def stages_beside(self, gpu: Gpu, tile: Tile, resident: int) -> int:
         """How many loads of the other operand can be under way while one is resident."""
@@ -192,7 +242,7 @@ class WgmmaGemm:
             operand, other = self.gemm.operands[side], self.smem_layout(1 - side, tile).bytes
             if (
                 isinstance(operand, Matrix)
-                and not any(step for size, step in operand.batch if size > 1)
+                and not any(step for size, step in operand.batch[: len(self.gemm.epilogue.out.batch)] if size > 1)
                 and gpu.multiprocessors % counts[side] <= gpu.multiprocessors // 32
                 and self._ring_bytes(gpu, tile, side) >= max(4 * other, _LEAST_RING_BYTES)
                 and not (packed and packed.residual_dtype and 2 * tile.m * packed.width > other)
@@ -210,11 +260,20 @@ class WgmmaGemm:
 
     def launch(self, program: Program, tile: Tile, splits: int) -> None:
         gemm, gpu, epilogue, packed = self.gemm, program.gpu, self.gemm.epilogue, self.packed(tile)
-        warpgroups = 2 if tile.pingpong else tile.m // tile.warp_m
-        epilogue_config = epilogue.config("float32", 1 if packed else epilogue.vector())
+        if self.transposes_result:
+            epilogue = epilogue.changed(Matrix.transposed)
+        warpgroups, accumulator_type = warpgroups_of(tile), gemm.accumulator_type
+        epilogue_config = epilogue.config(accumulator_type, 1 if packed else epilogue.vector())
         left, right = self.smem_layout(0, tile), self.smem_layout(1, tile)
         sharing = warpgroups, tile.warp_m // 64, tile.pingpong, tile.cluster
-        config = WgmmaConfig(gemm.dtype.name, left, right, tile.k, *sharing, epilogue_config, packed, self.outer_k > 1)
+        ways = (
+            epilogue_config,
+            packed,
+            self.outer_k > 1,
+            self.transposes_result,
+            (tile.warp_m, tile.warp_n) if tile.by_tma else (),
+        )
+        config = WgmmaConfig(gemm.dtype.name, left, right, tile.k, *sharing, *ways)
         resident, steps = self.resident_side(gpu, tile, splits), self.steps(tile)
         # Tiles that share the resident operand's part must be a whole grid apart.
         counts = self._tile_counts(tile)
@@ -239,7 +298,7 @@ class WgmmaGemm:
             tuple(found[:2]), found[2], found[3], inner_steps, stages, ring_offset, stage_bytes, places
         )
         kernel = Kernel(gemm_warpgroups, config, 128 * (warpgroups + 1), 1, tile.cluster)
-        arguments = order, pipeline, epilogue.params("float32"), self._spans
+        arguments = order, pipeline, epilogue.params(accumulator_type), self._spans
         program.launch(kernel, blocks, *arguments, shared_bytes=ring_offset + stages * stage_bytes, tensor_maps=maps)
 
     def _maps(self, tile: Tile, config: WgmmaConfig) -> tuple[tuple[TensorMap, ...], list[TmaCoords]]:
@@ -249,7 +308,10 @@ class WgmmaGemm:
             self.sides, (config.left, config.right), self.channel_pitches, (1, tile.cluster), strict=True
         ):
             lines = layout.extent // cluster_size if side.k_major else tile.k
-            maps.append(side.tensor.in_boxes_of(layout.width, lines))
+            described = side.tensor.in_boxes_of(layout.width, lines)
+            if described.address.dtype == "float32" and not self.gemm.tf32:  # which TMA would round to tf32
+                described = described._replace(address=described.address._replace(dtype="int32"))
+            maps.append(described)
             found.append(side.tensor.coords._replace(channels=fast_divmod(pitch or 1)))
         if self.packed_epilogue and packed and packed.by_tma:
             box = (64, packed.width) if packed.transposed else (packed.width, 64)

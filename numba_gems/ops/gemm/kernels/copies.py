@@ -7,6 +7,7 @@ from numba_gems.core.params import FastDivmod, Pointer, Registers
 from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, divide64, i32, i64, select, unrolled
+from numba_gems.device.bf16x6 import PIECES, cut
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import load_if, misalignment, move, realign, registers, shared_memory, viewed_as
 from numba_gems.device.threads import block_index, sync_block, thread_index
@@ -25,6 +26,7 @@ class JobConfig(NamedTuple):
     tile_rows: int  # 0 unless it transposes
     source_vector: int = 1
     realigns: bool = False  # 16-bit rows that are contiguous
+    cuts: bool = False  # each row of the target is followed by those of its other two bf16x6 pieces
 
 
 class CopyJob(NamedTuple):
@@ -53,10 +55,10 @@ class CopyConfig(NamedTuple):
 
 
 def _copier(config: JobConfig, wide: bool) -> device_function:
-    dtype, _, per_vector, tile_rows, source_vector, realigns = config
+    dtype, _, per_vector, tile_rows, source_vector, realigns, cuts = config
     value_type = compute_type(dtype)
     counted, split = (i64, divide64) if wide else (i32, divide)
-    tile_columns = TILE // (tile_rows or 1)
+    tile_columns, pairs = TILE // (tile_rows or 1), per_vector // 2
     loads, stores, held = TILE // THREADS // source_vector, TILE // THREADS // per_vector, TILE // THREADS
 
     @device_function
@@ -80,8 +82,18 @@ def _copier(config: JobConfig, wide: bool) -> device_function:
 
     @device_function
     def gather(values: Registers, job: CopyJob, offset: int, real: int) -> None:
-        for i in unrolled(per_vector):
-            load_if(values + i, job.source + (offset + i * job.source_column), 1, i < real)
+        for load in unrolled(per_vector // source_vector):
+            i = load * source_vector
+            load_if(values + i, job.source + (offset + i * job.source_column), source_vector, i < real)
+
+    @device_function
+    def store_pieces(target: Pointer, values: Registers, pitch: int) -> None:
+        words = registers(held, "int32")
+        cut(words, values, pairs)
+        for piece in unrolled(PIECES):
+            move(viewed_as(target + piece * i64(pitch), "int32"), words + piece * pairs, pairs)
+
+    put = store_pieces if cuts else device_function(lambda target, values, pitch: move(target, values, per_vector))
 
     @device_function
     def copy_vectors(job: CopyJob, block: int) -> None:
@@ -92,7 +104,7 @@ def _copier(config: JobConfig, wide: bool) -> device_function:
         for turn in unrolled(VECTORS):
             _, target, _, exists = vector_at(job, block, turn)
             if exists:
-                move(target, values + turn * per_vector, per_vector)
+                put(target, values + turn * per_vector, job.pitch)
 
     @device_function
     def realign_vectors(job: CopyJob, block: int) -> None:
@@ -137,7 +149,7 @@ def _copier(config: JobConfig, wide: bool) -> device_function:
             for i in unrolled(per_vector):
                 values[i] = tile[row * (tile_columns + 1) + column + i]
             if (top + row < job.rows) & (left + column < job.pitch):
-                move(target + ((top + row) * job.target_row + left + column), values, per_vector)
+                put(target + ((top + row) * job.target_row + left + column), values, job.pitch)
 
     return transpose_tile if tile_rows else realign_vectors if realigns else copy_vectors
 

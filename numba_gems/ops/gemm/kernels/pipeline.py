@@ -7,7 +7,7 @@ from numba_gems.device.hopper import mbarrier_arrive, mbarrier_arrive_in_cluster
 from numba_gems.device.memory import shared_memory
 from numba_gems.device.threads import thread_index
 
-from .wgmma_config import MAX_STAGES, PipelineParams
+from .wgmma_config import MAX_STAGES, PipelineParams, SmemLayout, SmemPlace
 
 
 @device_function
@@ -25,6 +25,24 @@ def empty(stage: int) -> Pointer:
 @device_function
 def stage_memory(pipeline: PipelineParams, stage: int) -> Pointer:
     return shared_memory("uint8") + (pipeline.ring_offset + stage * pipeline.stage_bytes)
+
+
+def descriptor(config: SmemLayout) -> device_function:
+    """The low word of the matrix descriptor for some rows of a tile and one instruction's K."""
+    row_bytes = config.bytes // config.pieces // config.extent
+    between_boxes = row_bytes * config.width
+    step_bytes = 32 if config.k_major else 16 * config.span
+
+    @device_function
+    def describe(tile: int, row: int, step: int) -> int:
+        return tile + (row * (row_bytes // 16) + (step * step_bytes // 16 + (between_boxes // 16 << 16)))
+
+    return describe
+
+
+@device_function
+def tile_at(place: SmemPlace, stage: int, step: int) -> int:
+    return place.start + stage * place.per_stage + step * place.per_step
 
 
 @device_function

@@ -50,7 +50,8 @@ def gemm_tiled(config: TiledConfig) -> KernelFunction:
         land_left(tiles, held[0])
         land_right(tiles + left_size, held[1])
 
-    multiply, to_strip = (mma if config.loop == "mma" else fma).arithmetic(config, start_loads)
+    arithmetic = mma.bf16x6_arithmetic if config.cuts else (mma if config.loop == "mma" else fma).arithmetic
+    multiply, to_strip = arithmetic(config, start_loads)
 
     each_strip: Callable[[int], range] = unrolled if config.unrolls_epilogue else range
 

@@ -59,3 +59,4 @@ class TiledConfig(NamedTuple):
     epilogue: EpilogueConfig
     unrolls_epilogue: bool  # compiles slowly, but a loop spills mma.sync's accumulators except on Hopper
     compensates: bool
+    cuts: bool = False  # for bf16x6

@@ -17,7 +17,7 @@ def loader(config: SmemLayout, number: int, cluster_size: int) -> device_functio
         config.extent // cluster_size,
         1 if config.k_major else config.extent // config.width // cluster_size,
     )
-    box_rows, box_bytes = extent // count, config.bytes // cluster_size // count
+    box_rows, box_bytes, pieces = extent // count, config.bytes // config.pieces // cluster_size // count, config.pieces
 
     @device_function
     def load_matrix(
@@ -58,9 +58,11 @@ def loader(config: SmemLayout, number: int, cluster_size: int) -> device_functio
         inner: int,
         cluster_rank: int,
     ) -> None:
-        """K is `inner` along its innermost axis, and `outer` along the others."""
-        for box in unrolled(count):
-            which = (cluster_rank if cluster_size > 1 else i32(0)) * count + box
-            load_one(tile + which * box_bytes, barrier, coords, batch, row + which * box_rows, outer, inner)
+        """K is `inner` along its innermost axis, and `outer` along the others. Pieces are the batch's last axis."""
+        for piece in unrolled(pieces):
+            for box in unrolled(count):
+                which = (cluster_rank if cluster_size > 1 else i32(0)) * count + box
+                target, matrix = tile + (piece * count + which) * box_bytes, batch * pieces + piece
+                load_one(target, barrier, coords, matrix, row + which * box_rows, outer, inner)
 
     return load

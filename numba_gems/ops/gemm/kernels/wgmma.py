@@ -13,30 +13,13 @@ from numba_gems.device.dependent_launch import griddep_wait, prefetch
 from numba_gems.device.memory import registers, shared_address, shared_memory
 from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
 
-from . import tma, wgmma_epilogue
+from . import tma, wgmma_bf16x6, wgmma_epilogue
 from .epilogue import EpilogueParams
-from .pipeline import advance, empty, full, releaser, stage_memory
+from .pipeline import advance, descriptor, empty, full, releaser, stage_memory, tile_at
 from .scheduler import TileSchedule, work_at
-from .wgmma_config import PipelineParams, SmemLayout, SmemPlace, WgmmaConfig
+from .wgmma_config import PipelineParams, WgmmaConfig
 
 TURN = 3  # the first of two named barriers by which pingpong warpgroups hand over
-
-
-def _descriptor(config: SmemLayout) -> device_function:
-    """The low word of the matrix descriptor for some rows of a tile and one instruction's K."""
-    row_bytes, between_boxes = config.bytes // config.extent, config.bytes // config.extent * config.width
-    step_bytes = 32 if config.k_major else 16 * config.span
-
-    @device_function
-    def describe(tile: int, row: int, step: int) -> int:
-        return tile + (row * (row_bytes // 16) + (step * step_bytes // 16 + (between_boxes // 16 << 16)))
-
-    return describe
-
-
-@device_function
-def _tile_at(place: SmemPlace, stage: int, step: int) -> int:
-    return place.start + stage * place.per_stage + step * place.per_step
 
 
 def _producer(config: WgmmaConfig, side: int, load_residual: device_function) -> device_function:
@@ -58,7 +41,7 @@ def _producer(config: WgmmaConfig, side: int, load_residual: device_function) ->
             griddep_wait()
             for step in range(first, stop):
                 outer, inner = divide(step, pipeline.inner_steps) if has_outer_k else (i32(0), step)
-                tile = shared_memory("uint8") + 16 * _tile_at(place, stage, step)
+                tile = shared_memory("uint8") + 16 * tile_at(place, stage, step)
                 hopper.mbarrier_wait(empty(stage), phase)
                 hopper.mbarrier_expect_tx(full(stage), select(is_needed, i32(tile_bytes), 0))
                 if is_needed:
@@ -84,7 +67,7 @@ def _consumer(config: WgmmaConfig, hooks: wgmma_epilogue.EpilogueHooks) -> devic
     multiply = hopper.wgmma_async(config.dtype, tile_n, *operands)
     count = slabs * tile_n // 2
     steps = config.left.bytes // tile_m // 32
-    describe_left, describe_right = _descriptor(config.left), _descriptor(config.right)
+    describe_left, describe_right = descriptor(config.left), descriptor(config.right)
     wgmma_wait, release = hopper.wgmma_waiter(count), releaser(cluster)
 
     hands_over_early, hands_over_late = pingpong and not residual_steps, pingpong and residual_steps > 0
@@ -120,8 +103,8 @@ def _consumer(config: WgmmaConfig, hooks: wgmma_epilogue.EpilogueHooks) -> devic
 
             previous = stage
             for step in range(first, stop):
-                left_tile = origin + _tile_at(left_place, stage, step)
-                right_tile = origin + _tile_at(right_place, stage, step)
+                left_tile = origin + tile_at(left_place, stage, step)
+                right_tile = origin + tile_at(right_place, stage, step)
                 hopper.mbarrier_wait(full(stage), phase)
                 hopper.wgmma_fence()
                 for k_slice in unrolled(steps):
@@ -152,7 +135,8 @@ def _consumer(config: WgmmaConfig, hooks: wgmma_epilogue.EpilogueHooks) -> devic
 def gemm_warpgroups(config: WgmmaConfig) -> KernelFunction:
     hooks = wgmma_epilogue.epilogue_hooks(config)
     produce_left, produce_right = (_producer(config, side, hooks.load_residual) for side in (0, 1))
-    consume, cluster, maps = _consumer(config, hooks), config.cluster, config.maps
+    consume = wgmma_bf16x6.consumer(config) if config.right.pieces > 1 else _consumer(config, hooks)
+    cluster, maps = config.cluster, config.maps
     readers = 4 * cluster * (1 if config.pingpong else config.warpgroups)
 
     @cuda.jit

@@ -37,6 +37,7 @@ class SmemLayout(NamedTuple):
     width: int
     span: int
     bytes: int
+    pieces: int = 1  # of bf16x6, which follow each other
 
 
 class PackedEpilogue(NamedTuple):
@@ -81,6 +82,8 @@ class WgmmaConfig(NamedTuple):
     epilogue: EpilogueConfig
     packed: PackedEpilogue | None
     has_outer_k: bool
+    transposes_result: bool = False  # for bf16x6, whose epilogue is then that of the transposed GEMM
+    warp_tile: tuple[int, ...] = ()  # only where each warp multiplies alone, without wgmma
 
     @property
     def residual_steps(self) -> int:
