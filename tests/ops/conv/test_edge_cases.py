@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import numba_gems as ng
+from numba_gems.ops.conv.direct_weight import DirectWeightConfig
 from tests import fake_cupy
 from tests.backends import assert_equal, configs_of
 from tests.fake_driver import on_fake_driver
+from tests.ops.conv.test_kernels import case_of, check
 from tests.strategies import arranged, small_integers
 
 every_algorithm = pytest.mark.parametrize("algorithm", ["direct", "im2col", "implicit_gemm"])
@@ -138,3 +140,16 @@ def test_a_config_of_another_call_is_refused(kernels):
 def test_errors(anywhere, function, arguments, options, error, message):
     with pytest.raises(error, match=message):
         anywhere.call(function, *arguments, **options)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_a_nan_at_the_edge_reaches_only_the_taps_that_meet_it(kernels, layout):
+    def overhanging(configs):
+        found = [each for each in configs if isinstance(each, DirectWeightConfig) and each.shape.columns > 1]
+        assert found
+        return found[:1]
+
+    case = case_of((1, 4, 6, 13), (4, 2, 3, 3), "float32", layout, groups=2, stride=(2, 1), padding=(1, 0))
+    case.image[0, 1, -1, -1], case.image[0, 2, 2, -2] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        check(kernels, case, "weight", overhanging, algorithm="direct")

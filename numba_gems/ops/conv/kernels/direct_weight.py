@@ -6,10 +6,10 @@ from numba_gems.core.images import Strided
 from numba_gems.core.params import FastDivmod
 from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
-from numba_gems.device.arithmetic import divide, i32, unrolled
+from numba_gems.device.arithmetic import divide, i32, inside, unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.memory import registers, shared_memory
-from numba_gems.device.reduction import compensate
+from numba_gems.device.memory import load_if, registers, shared_memory
+from numba_gems.device.reduction import Triple, compensate
 from numba_gems.device.threads import sync_block, thread_index
 from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig, EpilogueParams, epilogue_steps
 
@@ -43,6 +43,44 @@ class SlotDigits(NamedTuple):
     kernel: tuple[int, ...]
 
 
+def _exact_summer(config: DirectTile) -> device_function:
+    tile_at, origin_of = tile_locators(config)
+    (rows, columns, _, _, outs, ins), down, across = config.shape, config.down, config.across
+    weights_per_tap, accumulator_type = config.weights_per_tap, config.accumulator_type
+
+    @device_function
+    def sum_exactly(
+        entry: int, image: Strided, gradient: Strided, axes: tuple[AxisOrigin, ...], tiles: Triple, slot: Triple
+    ) -> float:
+        """One of a thread's sums again, without the pixels of its tiles that overhang the gradient.
+
+        `tiles` is their range, and `slot` has the looped taps and the first channel of both arrays.
+        """
+        tap, weight_index = entry // weights_per_tap, entry % weights_per_tap
+        in_channel = slot[1] + weight_index // (outs * ins) * ins + weight_index % ins
+        factors, total = registers(2, accumulator_type), registers(2, accumulator_type)
+        total[0] = total[1] = 0
+        index = tiles[0]
+        while (index < tiles[1]) & (total[0] == total[0]):
+            batch, tile = tile_at(index, axes)
+            z, top, left = origin_of(tile, slot[0], axes)[1]
+            for pixel in range(i32(0), rows * columns):
+                i, j = pixel // columns, pixel % columns
+                y = top + i * down.stride + tap // across.taps * down.dilation + down.shift
+                x = left + j * across.stride + tap % across.taps * across.dilation + across.shift
+                at = tile[0], tile[1] * rows + i, tile[2] * columns + j
+                exists = (at[1] < axes[1].results) & (at[2] < axes[2].results)
+                is_real = exists & inside(z, axes[0].size) & inside(y, axes[1].size) & inside(x, axes[2].size)
+                load_if(factors, address_of(image, batch, in_channel, (z, y, x)), 1, is_real)
+                load_if(factors + 1, address_of(gradient, batch, slot[2] + weight_index // ins, at), 1, exists)
+                total[1] += factors[0] * factors[1]
+            compensate(total, total + 1, 1)
+            index += tiles[2]
+        return total[0]
+
+    return sum_exactly
+
+
 def correlate_directly(config: WgradKernelConfig) -> KernelFunction:
     direct_tile, has_image, period = config.tile, config.has_image, config.period
     place_thread = thread_locator(direct_tile)
@@ -56,6 +94,7 @@ def correlate_directly(config: WgradKernelConfig) -> KernelFunction:
     held = rows * columns * groups * outs
     pitch = count | 1
     slots_are_inner = direct_tile.other.along_channels
+    sum_exactly, may_overhang = _exact_summer(direct_tile), has_image and rows * columns > 1
 
     @device_function
     def accumulate(state: State, value: float, tap: int, weight_index: int, pixel: int) -> None:
@@ -122,13 +161,15 @@ def correlate_directly(config: WgradKernelConfig) -> KernelFunction:
         totals, pending = shared_memory(accumulator_type) + thread_index() * pitch, i32(0)
         for i in unrolled(count if period else 0):
             totals[i] = 0
+        in_channel, out_channel = (
+            group * thread_map.group_ins + first_in,
+            group * thread_map.slots_in_group.value * outs + out,
+        )
         if (slot < thread_map.slots) & (lane < thread_map.lanes) & (first_slot + slot < thread_map.all_slots):
             for index in range(first_tile + lane, thread_map.tiles, thread_map.stride):
                 batch, tile = tile_at(index, axes)
                 top, left = tile[1] * rows, tile[2] * columns
-                start = address_of(
-                    gradient, batch, group * thread_map.slots_in_group.value * outs + out, (tile[0], top, left)
-                )
+                start = address_of(gradient, batch, out_channel, (tile[0], top, left))
                 for row in unrolled(rows):
                     load_gradient(
                         gradients + row * row_size,
@@ -140,19 +181,21 @@ def correlate_directly(config: WgradKernelConfig) -> KernelFunction:
                         axes[2].results,
                     )
                 at = origin_of(tile, step, axes)[1]
-                multiply_tile(
-                    (sums, gradients),
-                    address_of(image, batch, group * thread_map.group_ins + first_in, at),
-                    image,
-                    at,
-                    axes,
-                )
+                multiply_tile((sums, gradients), address_of(image, batch, in_channel, at), image, at, axes)
                 pending += 1
                 if period and pending == period:
                     compensate(totals, sums, count)
                     pending = i32(0)
+        has_nan = False
         for i in unrolled(count):
-            totals[i] = totals[i] + sums[i] if period else sums[i]
+            sums[i] = totals[i] + sums[i] if period else sums[i]
+            totals[i], has_nan = sums[i], has_nan | (sums[i] != sums[i])
+        # Where a tile overhangs the gradient, its zeros carry a NaN or an infinity to taps that never meet it.
+        if may_overhang and has_nan & (axes[1].results % rows + axes[2].results % columns > 0):
+            tiles = first_tile + lane, thread_map.tiles, thread_map.stride
+            for entry in range(i32(0), count):
+                if totals[entry] != totals[entry]:
+                    totals[entry] = sum_exactly(entry, image, gradient, axes, tiles, (step, in_channel, out_channel))
         sync_block()
         reduce_block(output, axes, thread_map, slots, first_slot, part)
 
