@@ -1,18 +1,22 @@
 """Plans unfold and fold, and the unfolding that begins the im2col algorithm."""
 
 import math
+from typing import NamedTuple
 
 from numba_gems.core.array import Array
 from numba_gems.core.checks import is_complex
 from numba_gems.core.dtypes import compute_type, is_float
-from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64
+from numba_gems.core.gpu import Gpu
+from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.window import Window
 from numba_gems.ops.complex.parts import conjugate_like, with_part_axis
 
 from .kernels.windows import (
     THREADS,
+    Digit,
     FoldConfig,
+    TapParts,
     UnfoldArray,
     UnfoldAxis,
     UnfoldConfig,
@@ -23,6 +27,46 @@ from .kernels.windows import (
 from .spec import FoldSpec, UnfoldSpec
 
 _MAX_PLAIN_TERMS = 64  # that fold adds without compensation
+_THREADS_TO_FILL_A_MULTIPROCESSOR = 2048
+_FEW_LANES = 8
+
+
+class _Threads(NamedTuple):
+    """How many share an axis, and its step in the columns."""
+
+    count: int
+    step: int
+
+
+def _below(threads: list[_Threads], axis: int) -> int:
+    """The threads between two neighbours along an axis. Neighbouring threads take the closest columns."""
+    order = sorted(range(len(threads)), key=lambda each: abs(threads[each].step))
+    return math.prod(threads[each].count for each in order[: order.index(axis)])
+
+
+def _taps_of_a_thread(gpu: Gpu, threads: list[_Threads], taps: _Threads, unroll: int) -> tuple[int, bool]:
+    """Taps are shared out where threads are too few to fill the GPU, or to fill a warp's stores.
+
+    In the latter case neighbouring threads take neighbouring taps, which the second result tells.
+    """
+    lanes = _below([*threads, taps], len(threads))
+    wanted = _THREADS_TO_FILL_A_MULTIPROCESSOR * gpu.multiprocessors // math.prod(each.count for each in threads)
+    interleaves = lanes <= _FEW_LANES
+    parts = max(wanted, ceil_div(32, lanes) if interleaves else 1)
+    return min(taps.count, round_up(ceil_div(taps.count, parts), unroll)), interleaves
+
+
+def _needs_64_bits(image: Array, columns: Array, window: Window, threads: int) -> bool:
+    reaches = [
+        (axis.output * axis.stride + axis.span + abs(axis.before) + axis.size) * max(abs(step), 1)
+        for axis, step in zip(window.axes, image.element_strides[2:], strict=False)
+    ]
+    in_columns = sum(
+        min(n, 8) * abs(step) if a == 2 else n * abs(step)
+        for a, (n, step) in enumerate(zip(columns.shape[2:], columns.element_strides[2:], strict=True))
+    )
+    in_image = sum(reaches) + 8 * abs(image.element_strides[-1])
+    return max(threads + THREADS, in_image, in_columns, 8 * window.taps) > INT32_MAX
 
 
 def _launch(
@@ -35,38 +79,33 @@ def _launch(
     channels: int,
 ) -> None:
     """The image is (groups, batch, *spatial, channels), and the columns (groups, batch, taps, windows, channels)."""
-    total = math.prod((pixels, channels, *image.shape[:2]))
-    reaches = [
-        (axis.output * axis.stride + axis.span + abs(axis.before) + axis.size) * max(abs(step), 1)
-        for axis, step in zip(window.axes, image.element_strides[2:], strict=False)
-    ]
-    in_columns = sum(
-        min(n, 8) * abs(step) if a == 2 else n * abs(step)
-        for a, (n, step) in enumerate(zip(columns.shape[2:], columns.element_strides[2:], strict=True))
-    )
-    wide = (
-        max(total + THREADS, sum(reaches) + 8 * abs(image.element_strides[-1]), in_columns, window.taps + 8) > INT32_MAX
-    )
+    group, batch, tap, pixel, channel = columns.element_strides
+    threads = list(map(_Threads, (pixels, channels, *image.shape[:2]), (pixel, channel, group, batch)))
+    each, interleaves = window.taps, False
+    if isinstance(config, UnfoldConfig):
+        each, interleaves = _taps_of_a_thread(program.gpu, threads, _Threads(window.taps, tap), config.unroll)
+    threads.append(_Threads(ceil_div(window.taps, each), tap))
+    total = math.prod(count for count, _ in threads)
+    wide = _needs_64_bits(image, columns, window, total)
     number, by = (Int64, fast_divmod64) if wide else (int, fast_divmod)
     axes = tuple(
-        UnfoldAxis(
-            by(a.size), by(a.kernel), by(a.output), by(a.stride), number(a.before), number(a.dilation), number(step)
-        )
+        UnfoldAxis(by(a.size), by(a.kernel), by(a.output), by(a.stride), number(a.before), by(a.dilation), number(step))
         for a, step in zip(window.axes, image.element_strides[2:], strict=False)
     )
     planes = [
         UnfoldArray(a.pointer, Int64(a.element_strides[1]), Int64(a.element_strides[0]), number(a.element_strides[-1]))
         for a in (image, columns)
     ]
-    planes[1] = planes[1]._replace(steps=tuple(map(number, columns.element_strides[2:4])))
-    sizes = UnfoldGrid(number(total), by(pixels), by(channels), by(image.shape[0]), number(window.taps))
-    program.launch(
-        Kernel(fold_windows if isinstance(config, FoldConfig) else unfold_windows, config._replace(wide=wide), THREADS),
-        ceil_div(total, THREADS),
-        *planes,
-        axes[::-1],
-        sizes,
-    )
+    planes[1] = planes[1]._replace(steps=(number(tap), number(pixel)))
+    *digits, part = (Digit(by(_below(threads, axis)), by(count)) for axis, (count, _) in enumerate(threads))
+    arguments = *planes, axes[::-1], UnfoldGrid(number(total), *digits)
+    config, blocks = config._replace(wide=wide), ceil_div(total, THREADS)
+    if isinstance(config, FoldConfig):
+        program.launch(Kernel(fold_windows, config, THREADS), blocks, *arguments)
+    else:
+        steps = (1, part.count.value) if interleaves else (each, 1)
+        parts = TapParts(part, *map(number, (*steps, each, window.taps)))
+        program.launch(Kernel(unfold_windows, config, THREADS), blocks, *arguments, parts)
 
 
 def launch_unfold(program: Program, image: Array, columns: Array, window: Window) -> None:
@@ -124,7 +163,7 @@ def fold(program: Program, spec: FoldSpec[Array], result: Array) -> None:
             for array in (_as_image(result), _as_columns(input, channels))
         )
         channels = image.shape[-1]
-        tried = ceil_div(last.kernel, last.stride) if last.dilation == 1 else last.kernel
+        tried = min(ceil_div(last.kernel, last.stride), last.output) if last.dilation == 1 else last.kernel
         terms = math.prod(min(ceil_div(axis.span, axis.stride), axis.kernel, axis.output) for axis in window.axes)
         compensates = terms > _MAX_PLAIN_TERMS and is_float(image.dtype.name)
         config = FoldConfig(compute_type(image.dtype.name), math.gcd(channels, 8), min(tried, 4), compensates, False)

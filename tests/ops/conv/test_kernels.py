@@ -12,6 +12,7 @@ from numba_gems.ops.conv import direct, direct_problem
 from numba_gems.runtime import dispatch
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, configs_of
+from tests.ops.cases import HOPPER, call
 from tests.strategies import ACTIVATIONS, ConvCase, arranged, conv_cases, layouts, small_integers
 
 PASSES, ALGORITHMS = ["output", "image", "weight"], ["direct", "im2col", "implicit_gemm"]
@@ -188,6 +189,17 @@ def test_unfold_and_fold(kernels, case, layout):
     columns = arranged(oracle.unfold(case.image, **window), layout)
     assert_equal(kernels.call(ng.unfold, case.image, **window, out=arranged(np.ones_like(columns), layout)), columns)
     sizes = case.image.shape[2:]
+    assert_equal(kernels.call(ng.fold, columns, sizes, **window), oracle.fold(columns, sizes, **window))
+
+
+@pytest.mark.parametrize(("size", "interleaves"), [(7, True), (11, False)])
+def test_threads_share_the_taps_of_few_windows(kernels, size, interleaves):
+    image, window = small_integers(0, (2, 3, size, 14 if size > 7 else 8), "float32"), {"kernel_size": 7}
+    (launch,) = call(ng.unfold, image, **window).planned(HOPPER).plan().launches
+    assert (launch.arguments[-1].count, launch.arguments[-1].step > 1) == (5, interleaves)
+    columns = oracle.unfold(image, **window)
+    assert_equal(kernels.call(ng.unfold, image, **window), columns)
+    sizes = image.shape[2:]
     assert_equal(kernels.call(ng.fold, columns, sizes, **window), oracle.fold(columns, sizes, **window))
 
 

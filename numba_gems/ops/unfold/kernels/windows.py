@@ -43,7 +43,7 @@ class UnfoldAxis(NamedTuple):
     output: FastDivmod
     stride: FastDivmod
     before: int
-    dilation: int
+    dilation: FastDivmod
     step: int  # in the image
 
 
@@ -57,39 +57,58 @@ class UnfoldArray(NamedTuple):
     steps: tuple[int, ...] = (0, 0)
 
 
+class Digit(NamedTuple):
+    """Of a thread's number: `number // below % count`."""
+
+    below: FastDivmod
+    count: FastDivmod
+
+
 class UnfoldGrid(NamedTuple):
+    """The digits count threads, and are in the order of the columns in memory."""
+
     threads: int
-    pixels: FastDivmod  # in threads, as are the channels
-    channels: FastDivmod
-    groups: FastDivmod
+    pixel: Digit
+    channel: Digit
+    group: Digit
+    batch: Digit
+
+
+class TapParts(NamedTuple):
+    """The threads that share a window take `count` taps each, which are `step` apart."""
+
+    part: Digit
+    part_step: int  # between their first taps
+    step: int
+    count: int
     taps: int
 
 
-def _placer(channels: int, channels_inner: bool, wide: bool) -> device_function:
+def _placer(channels: int, wide: bool) -> tuple[device_function, device_function]:
     as_index, divide_index = (i64, divide64) if wide else (i32, divide)
+
+    @device_function
+    def own(digit: Digit) -> int:
+        index = as_index(block_index()) * THREADS + thread_index()
+        return divide_index(divide_index(index, digit.below)[0], digit.count)[1]
 
     @device_function
     def place(image: UnfoldArray, columns: UnfoldArray, grid: UnfoldGrid) -> tuple[bool, int, Pointer, Pointer]:
         """Whether this thread has work, its number among the pixels, and its first channel in both arrays."""
-        index = as_index(block_index()) * THREADS + thread_index()
-        rest, inner = divide_index(index, grid.channels if channels_inner else grid.pixels)
-        rest, outer = divide_index(rest, grid.pixels if channels_inner else grid.channels)
-        batch, group = divide_index(rest, grid.groups)
-        pixel, channel = (outer, i64(inner) * channels) if channels_inner else (inner, i64(outer) * channels)
-        plane = image.data + (batch * image.batch + group * image.group + channel * image.channel)
+        batch, group, channel = own(grid.batch), own(grid.group), i64(own(grid.channel)) * channels
         return (
-            index < grid.threads,
-            pixel,
-            plane,
+            as_index(block_index()) * THREADS + thread_index() < grid.threads,
+            own(grid.pixel),
+            image.data + (batch * image.batch + group * image.group + channel * image.channel),
             columns.data + (batch * columns.batch + group * columns.group + channel * columns.channel),
         )
 
-    return place
+    return own, place
 
 
 def unfold_windows(config: UnfoldConfig) -> KernelFunction:
     value_type, rank, windows, channels, loads_vectors, stores_channels, unroll, wide = config
-    place = _placer(channels, stores_channels, wide)
+    own, place = _placer(channels, wide)
     divide_index = divide64 if wide else divide
     integer = "int64" if wide else "int32"
     each = windows * channels
@@ -109,7 +128,7 @@ def unfold_windows(config: UnfoldConfig) -> KernelFunction:
         reach = registers(rank, integer)
         for axis in unrolled(rank):
             tap, position = divide_index(tap, axes[axis].kernel)
-            reach[axis] = position * axes[axis].dilation
+            reach[axis] = position * axes[axis].dilation.value
         for window in unrolled(windows):
             offset, is_real = as_index(0), True
             for axis in unrolled(rank):
@@ -127,7 +146,9 @@ def unfold_windows(config: UnfoldConfig) -> KernelFunction:
                 )
 
     @cuda.jit
-    def kernel(image: UnfoldArray, columns: UnfoldArray, axes: tuple[UnfoldAxis, ...], grid: UnfoldGrid) -> None:
+    def kernel(
+        image: UnfoldArray, columns: UnfoldArray, axes: tuple[UnfoldAxis, ...], grid: UnfoldGrid, parts: TapParts
+    ) -> None:
         has_work, pixel, plane, target = place(image, columns, grid)
         if not has_work:
             return
@@ -140,12 +161,14 @@ def unfold_windows(config: UnfoldConfig) -> KernelFunction:
                 rest, position = divide_index(rest, axes[axis].output)
                 corners[window * rank + axis] = position * axes[axis].stride.value - axes[axis].before
         target = stepped(target, pixel * windows * columns.steps[1])
-        for first in range(as_index(0), grid.taps, unroll):
+        start = own(parts.part) * parts.part_step
+        stop = min(start + parts.count * parts.step, parts.taps)
+        for first in range(start, stop, unroll * parts.step):
             for i in unrolled(unroll):
-                load_tap(values + i * each, plane, image, corners, min(first + i, grid.taps - 1), axes)
+                load_tap(values + i * each, plane, image, corners, min(first + i * parts.step, stop - 1), axes)
             for i in unrolled(unroll):
-                if first + i < grid.taps:
-                    at_tap = stepped(target, (first + i) * columns.steps[0])
+                if first + i * parts.step < stop:
+                    at_tap = stepped(target, (first + i * parts.step) * columns.steps[0])
                     if stores_channels:
                         move(at_tap, values + i * each, channels)
                     for channel in unrolled(0 if stores_channels else channels):
@@ -158,19 +181,22 @@ def unfold_windows(config: UnfoldConfig) -> KernelFunction:
 
 def fold_windows(config: FoldConfig) -> KernelFunction:
     value_type, channels, unroll, compensates, wide = config
-    place, divide_index, held = _placer(channels, False, wide), divide64 if wide else divide, unroll * channels
+    place, divide_index, held = _placer(channels, wide)[1], divide64 if wide else divide, unroll * channels
 
     @device_function
-    def taps_reaching(position: int, axis: UnfoldAxis) -> tuple[int, int]:
-        """The first to try and the step between them. With dilation, all must be tried."""
-        is_dense = axis.dilation == 1
-        return select(is_dense, divide_index(position + axis.before, axis.stride)[1], 0), select(
-            is_dense, axis.stride.value, 1
+    def taps_reaching(position: int, axis: UnfoldAxis) -> tuple[int, int, int]:
+        """The range of those to try. With dilation, not all of them belong to a window."""
+        padded, is_dense = position + axis.before, axis.dilation.value == 1
+        in_last_window = max(padded - (axis.output.value - 1) * axis.stride.value, 0)
+        first = max(
+            divide_index(in_last_window, axis.dilation)[0], select(is_dense, divide_index(padded, axis.stride)[1], 0)
         )
+        stop = min(divide_index(padded, axis.dilation)[0] + 1, axis.kernel.value)
+        return first, stop, select(is_dense, axis.stride.value, 1)
 
     @device_function
     def window_of(position: int, tap: int, axis: UnfoldAxis) -> tuple[int, bool]:
-        start = position + axis.before - tap * axis.dilation
+        start = position + axis.before - tap * axis.dilation.value
         window, rest = divide_index(max(start, 0), axis.stride)
         return window, (start >= 0) & (rest == 0) & (window < axis.output.value) & (tap < axis.kernel.value)
 
@@ -182,14 +208,14 @@ def fold_windows(config: FoldConfig) -> KernelFunction:
             return
         across, down = axes
         y, x = divide_index(pixel, across.size)
-        (top, down_step), (left, step) = taps_reaching(y, down), taps_reaching(x, across)
+        (top, bottom, down_step), (left, right, step) = taps_reaching(y, down), taps_reaching(x, across)
         sums, values = registers(channels, value_type), registers(held, value_type)
         totals = registers(channels, value_type)
         for channel in unrolled(channels):
             sums[channel] = totals[channel] = 0
-        for r in range(top, down.kernel.value, down_step):
+        for r in range(top, bottom, down_step):
             row, has_row = window_of(y, r, down)
-            for first in range(left, across.kernel.value, unroll * step):
+            for first in range(left, right, unroll * step):
                 for i in unrolled(unroll):
                     column, has_column = window_of(x, first + i * step, across)
                     offset = (r * across.kernel.value + first + i * step) * columns.steps[0]
