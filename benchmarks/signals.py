@@ -31,11 +31,10 @@ def _fft(shape: Shape, dtype: str, taps: Shape, layout: str = "C") -> FilterCase
 
 
 def _auto(shape: Shape, taps: Shape) -> FilterCase:
-    ways = {name: functools.partial(signal.convolve, mode="same", method=name) for name in ("auto", "direct", "fft")}
+    ours = functools.partial(signal.convolve, mode="same")
+    forced: dict[str, Function] = {method: functools.partial(ours, method=method) for method in ("direct", "fft")}
     peers = {"convolve": in_cupyx("signal.convolve", "same")}
-    return FilterCase(
-        "convolve", f"by {by(taps)}", shape, "float32", ways.pop("auto"), peers, _weights(taps), "C", ways
-    )
+    return FilterCase("convolve", f"by {by(taps)}", shape, "float32", ours, peers, _weights(taps), variants=forced)
 
 
 def _resampling(dtype: str, up: int, down: int) -> FilterCase:

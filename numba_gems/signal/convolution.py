@@ -3,8 +3,26 @@
 from typing import Literal, SupportsIndex
 
 from numba_gems.api.filtering import call
-from numba_gems.core.types import ArrayLike, ArrayT, ConvolveMode, Ints, Nested
-from numba_gems.ops.signal import FFTCONVOLVE, UPFIRDN
+from numba_gems.core.types import ArrayLike, ArrayT, ConvolveMode, Ints, Method, Nested
+from numba_gems.ops.signal import CONVOLVE, FFTCONVOLVE, UPFIRDN
+
+
+def convolve(in1: ArrayT | Nested, in2: ArrayLike, mode: ConvolveMode = "full", method: Method = "auto") -> ArrayT:
+    """Convolves along every axis. `"auto"` takes the method with the cheaper estimate, and `"direct"` for integers.
+
+    >>> convolve([1, 2, 3], [1, 10])
+    array([ 1, 12, 23, 30])
+    """
+    return call(CONVOLVE, (in1, in2), (mode, method, False))
+
+
+def correlate(in1: ArrayT | Nested, in2: ArrayLike, mode: ConvolveMode = "full", method: Method = "auto") -> ArrayT:
+    """`convolve` with `in2` reversed and conjugated.
+
+    >>> correlate([1, 2, 3], [1, 10], "valid")
+    array([21, 32])
+    """
+    return call(CONVOLVE, (in1, in2), (mode, method, True))
 
 
 def fftconvolve(in1: ArrayT | Nested, in2: ArrayLike, mode: ConvolveMode = "full", axes: Ints | None = None) -> ArrayT:

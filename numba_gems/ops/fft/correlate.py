@@ -23,7 +23,8 @@ def _problem(correlation: Correlation[OperandT], result: OperandT) -> FftProblem
         correlation.accumulator_type,
         correlation.mode,
         correlation.cval,
-        conjugates_filter=correlation.conjugates,
+        correlation.conjugates_input,
+        correlation.conjugates,
     )
 
 

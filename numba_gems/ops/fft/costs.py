@@ -151,7 +151,7 @@ def options(gpu: Gpu, work: Workload) -> list[Candidate]:
     boxes = [box for box in _BOXES if shared_bytes(box, work.itemsize) <= gpu.shared_bytes]
     boxes = boxes or [_BOXES[0] // 2]
     orders = [False] * bool(work.extents) + [True] * (work.is_batch_inner and len(work.extents) < 3)
-    found = {}
+    found: dict[object, Candidate] = {}
     for config in (config for order in orders for config in _shortlist(work, boxes, order)):
         microseconds, passes = best_split(gpu, work, config)
         tiles = work.spectra(config) + work.chunk(config) * (len(passes) > 1)

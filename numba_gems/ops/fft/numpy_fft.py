@@ -1,13 +1,14 @@
 """Overlap-save with `numpy.fft`. Its temporaries are of the size of a piece, or a few times that of the filter."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from numba_gems.core import chunks
 from numba_gems.core.boundary import extended
 
-from .problem import Extent, FftProblem
+from .problem import Extent, FftProblem, Line
 from .tiling import lengths_from
 
 _TILE_PER_TAP = 4  # along each axis, so that the overlap stays a small part
@@ -43,6 +44,9 @@ def beats(problem: FftProblem[np.ndarray], multiplications: int) -> bool:
 @np.errstate(invalid="ignore", over="ignore")
 def convolve(problem: FftProblem[np.ndarray]) -> None:
     problem = problem.commuted()
+    if not problem.lines:  # a plain product is a convolution along an axis of one element
+        source, filter, result = (array[None] for array in (problem.source, problem.filter, problem.result))
+        problem = replace(problem, source=source, filter=filter, result=result, lines=(Line(0, 0),))
     source, filter, result, lines = problem.source, problem.filter, problem.result, problem.lines
     dtype = np.result_type(problem.value_type, np.float32 if problem.is_real else np.complex64)
     forward, inverse = (np.fft.rfftn, np.fft.irfftn) if problem.is_real else (np.fft.fftn, np.fft.ifftn)
@@ -51,9 +55,8 @@ def convolve(problem: FftProblem[np.ndarray]) -> None:
     leads = [extent.lead_in(length) for extent, length in zip(extents, lengths, strict=True)]
 
     def spectrum(values: np.ndarray, conjugates: bool) -> np.ndarray:
-        values = values.conj() if conjugates else values
-        # NumPy transforms float32 several times as slowly if it scales by its default, the integer 1.
-        return forward(values, lengths, axes, "ortho") if axes else values
+        # NumPy transforms float32 several times as slowly if it does not scale.
+        return forward(values.conj() if conjugates else values, lengths, axes, "ortho")
 
     batch, hops = list(result.shape), list(result.shape)
     for axis, length, lead in zip(axes, lengths, leads, strict=True):
@@ -62,21 +65,14 @@ def convolve(problem: FftProblem[np.ndarray]) -> None:
     for entries in chunks.pieces(batch, max(1, chunks.PIECE // math.prod(lengths)), like=result):
         entries = tuple(slice(None) if axis in axes else cut for axis, cut in enumerate(entries))
         if known != (wanted := _part(filter, entries)):
-            known, factors = wanted, spectrum(filter[(*wanted, ...)].astype(dtype), problem.conjugates_filter)
-            factors = factors * math.sqrt(math.prod(lengths))
-        outputs = result[(*entries, ...)]
-        for box in chunks.boxes(outputs.shape, hops):
+            known, factors = wanted, spectrum(filter[wanted].astype(dtype), problem.conjugates_filter)
+            factors *= math.sqrt(math.prod(lengths))
+        for box in chunks.boxes(result[entries].shape, hops):
             read, kept = list(_part(source, entries)), [slice(None)] * result.ndim
             for (axis, start), lead in zip(lines, leads, strict=True):
-                first, count = box[axis].start + start - lead, box[axis].stop - box[axis].start
-                stop = first + lead + count
-                read[axis] = slice(
-                    first, max(min(stop, source.shape[axis]), first + 1) if problem.is_zero_padded else stop
-                )
-                kept[axis] = slice(lead, lead + count)
+                first, stop = box[axis].start + start - lead, box[axis].stop + start
+                kept[axis] = slice(lead, stop - first)
+                read[axis] = slice(first, min(stop, source.shape[axis]) if problem.is_zero_padded else stop)
             tile = extended(source, read, [problem.mode] * source.ndim, problem.cval, dtype)
-            product = spectrum(tile, problem.conjugates_source) * factors
-            _store(
-                np.asarray((inverse(product, lengths, axes, "ortho") if axes else product)[tuple(kept)]),
-                outputs[(*box, ...)],
-            )
+            values = inverse(spectrum(tile, problem.conjugates_source) * factors, lengths, axes, "ortho")
+            _store(values[tuple(kept)], result[entries][box])

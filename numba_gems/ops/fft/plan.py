@@ -92,8 +92,8 @@ def launch(program: Program, problem: FftProblem[Array]) -> None:
 
 def _axis(length: int, size: int, step: int, tiles: int = 1, slices: int = 1) -> TileAxis:
     """One whose tiles do not overlap."""
-    counts = map(fast_divmod, (length, tiles, slices))
-    return TileAxis(*counts, length, 0, 0, Int64(step), Boundary.of(size, Mode.CONSTANT))  # type: ignore[call-arg]
+    boundary = Boundary.of(size, Mode.CONSTANT)
+    return TileAxis(fast_divmod(length), fast_divmod(tiles), fast_divmod(slices), length, 0, 0, Int64(step), boundary)
 
 
 def _batch_map(sizes: list[int], steps: list[int]) -> IndexMap:
@@ -148,6 +148,7 @@ class _Launcher:
             as_reals(array).pointer,
             _batch_map(counts, steps),
             (inner, middle, outer),
+            len(axes),
             int(is_paired),
             int(is_complex),
             int(role == "source" and not problem.is_zero_padded),
@@ -177,7 +178,10 @@ class _Launcher:
         points, is_outermost = self.config.points, each is self.passes[0]
         return PassGrid(
             Box(each.points // RUN, fast_divmod(each.width // RUN), (each.spacing - each.width) // RUN),
-            *map(fast_divmod, (each.spacing // each.width, points // (each.rows * each.spacing), interleaved, pairs)),  # type: ignore[arg-type]
+            fast_divmod(each.spacing // each.width),
+            fast_divmod(points // (each.rows * each.spacing)),
+            fast_divmod(interleaved),
+            fast_divmod(pairs),
             first_tile,
             points,
             int(is_outermost and forward),
@@ -209,10 +213,8 @@ class _Launcher:
             grid = self._grid(each, 1, 1, 0, True, False)
             self._launch(each, spectra, filter, result, factors, spectrum, self._steps(each, True, False), grid)
 
-        spectrum, pairs = (
-            Spectrum(factors, _batch_map(self._counts("source"), steps), 0, scale),
-            work.pairs(config.lengths),
-        )
+        spectrum = Spectrum(factors, _batch_map(self._counts("source"), steps), 0, scale)
+        pairs = work.pairs(config.lengths)
         chunk = work.chunk(config) if len(passes) > 1 else tiles
         workspace = self.program.scratch((chunk, config.points, 2), dtype).pointer if len(passes) > 1 else factors
         interleaved = self._counts("source")[0] if self.layout.is_batch_inner and not config.is_batch_inner else 1

@@ -15,17 +15,15 @@ OperandT = TypeVar("OperandT", Array, np.ndarray)
 
 def flipped(array: OperandT) -> OperandT:
     """A view that is reversed along every axis."""
-    if isinstance(array, np.ndarray):
-        return np.flip(array)
     for axis, n in enumerate(array.shape):
-        array = array.sliced(axis, n - 1, n, -1)
+        array = np.flip(array, axis) if isinstance(array, np.ndarray) else array.sliced(axis, n - 1, n, -1)
     return array
 
 
 def cropped(array: OperandT, axis: int, start: int, size: int) -> OperandT:
-    if isinstance(array, np.ndarray):
-        return array[(*[slice(None)] * axis, slice(start, start + size))]
-    return array.sliced(axis, start, size)
+    if isinstance(array, Array):
+        return array.sliced(axis, start, size)
+    return array[(*[slice(None)] * axis, slice(start, start + size))]
 
 
 def as_reals(array: Array) -> Array:

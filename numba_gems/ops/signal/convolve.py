@@ -3,7 +3,10 @@
 import numpy as np
 
 from numba_gems.core.array import Array
+from numba_gems.core.correlation import Correlation
 from numba_gems.core.program import Program
+from numba_gems.ops.conv import correlate as direct
+from numba_gems.ops.conv import numpy_correlate
 from numba_gems.ops.fft import numpy_fft
 from numba_gems.ops.fft import plan as fft_plan
 from numba_gems.ops.fft.problem import FftProblem, Line, OperandT, cropped, flipped
@@ -20,11 +23,41 @@ def _as_fft(spec: ConvolveSpec[OperandT], result: OperandT) -> FftProblem[Operan
     return FftProblem(source, filter, result, lines, spec.value_type, conjugates_filter=spec.correlates)
 
 
+def _as_correlation(spec: ConvolveSpec[OperandT]) -> Correlation[OperandT]:
+    in1, in2, correlates = spec.in1, spec.in2, spec.correlates
+    accumulator_type = spec.value_type
+    if spec.result.dtype.kind in "biu":
+        accumulator_type = "int64" if spec.result.dtype.itemsize == 8 else "int32"
+    weights = in1 if spec.commutes else in2
+    before = [taps - 1 - start for taps, start in zip(weights.shape, spec.starts, strict=True)]
+    if not spec.commutes:
+        return Correlation(in1, in2, tuple(before), accumulator_type, flips=not correlates, conjugates=correlates)
+    input = flipped(in2) if correlates else in2
+    for axis, count in enumerate(before):
+        if count < 0:  # the first elements reach no result
+            input, before[axis] = cropped(input, axis, -count, input.shape[axis] + count), 0
+    return Correlation(input, in1, tuple(before), accumulator_type, flips=True, conjugates_input=correlates)
+
+
 def plan(program: Program, spec: ConvolveSpec[Array], result: Array) -> None:
-    if result.size:
-        fft_plan.launch(program, _as_fft(spec, result))
+    if not result.size:
+        return
+    problem, is_direct = _as_fft(spec, result), spec.method == "direct"
+    if spec.method == "auto":
+        is_direct = not fft_plan.beats(
+            program.gpu, problem, direct.estimate_us(program.gpu, _as_correlation(spec), result)
+        )
+    if is_direct:
+        direct.launch(program, _as_correlation(spec), result)
+    else:
+        fft_plan.launch(program, problem)
 
 
 def on_numpy(spec: ConvolveSpec[np.ndarray], result: np.ndarray) -> None:
-    if result.size:
-        numpy_fft.convolve(_as_fft(spec, result))
+    if not result.size:
+        return
+    problem, multiplications = _as_fft(spec, result), result.size * min(spec.in1.size, spec.in2.size)
+    if spec.method == "fft" or (spec.method == "auto" and numpy_fft.beats(problem, multiplications)):
+        numpy_fft.convolve(problem)
+    else:
+        numpy_correlate.correlate(_as_correlation(spec), result)

@@ -1,5 +1,6 @@
 """The arguments of `numba_gems.signal`, checked and named. Shapes, dtypes and the classes of errors are SciPy's."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from numba_gems.core import checks, filter_arguments
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 from numba_gems.core.filter_arguments import FILTER_TYPES, MOST_FILTERED_AXES, memory_order
 from numba_gems.core.op import Result, Spec
-from numba_gems.core.types import ConvolveMode, OperandT, Shape, Shaped
+from numba_gems.core.types import ConvolveMode, Method, OperandT, Shape, Shaped
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class ConvolveSpec(Spec, Generic[OperandT]):
     @property
     def results(self) -> tuple[Result, ...]:
         return (self.result,)
+
+    @property
+    def commutes(self) -> bool:
+        """Whether a direct correlation takes in1 as its weights."""
+        first, second = ((_span(a) > MOST_FILTERED_AXES, math.prod(a.shape)) for a in (self.in1, self.in2))
+        return first < second
 
     @property
     def value_type(self) -> str:
@@ -88,7 +95,11 @@ def _box(in1: Shaped, in2: Shaped, mode: object, axes: Sequence[int]) -> tuple[S
 
 
 def _order(in1: Shaped, in2: Shaped) -> Shape:
-    return memory_order(max(in1, in2, key=lambda array: np.prod(array.shape, dtype=float)))
+    return memory_order(max(in1, in2, key=lambda array: math.prod(array.shape)))
+
+
+def _span(array: Shaped) -> int:
+    return sum(n > 1 for n in array.shape)
 
 
 def _refuse_too_many(count: int, in1: Shaped, in2: Shaped) -> None:
@@ -121,6 +132,21 @@ def fftconvolve(in1: OperandT, in2: OperandT, mode: object, axes: object) -> Con
     else:
         dtype = _promoted(*dtypes)
     return ConvolveSpec(in1, in2, transformed, starts, Result(shape, dtype, _order(in1, in2)), "fft")
+
+
+def convolve(in1: OperandT, in2: OperandT, mode: object, method: object, correlates: bool) -> ConvolveSpec[OperandT]:
+    dtype, method = _promoted(*_operand_types(in1, in2)), checks.choice("method", method, get_args(Method))
+    if 0 in in1.shape + in2.shape:
+        raise ArgumentValueError(f"in1 and in2 must not be empty, got {in1.shape} and {in2.shape}")
+    starts, shape = _box(in1, in2, mode, range(len(in1.shape)))
+    axes = tuple(a for a, sizes in enumerate(zip(in1.shape, in2.shape, strict=True)) if min(sizes) > 1)
+    _refuse_too_many(len(axes), in1, in2)
+    if method == "auto":
+        suits_direct = min(map(_span, (in1, in2))) <= MOST_FILTERED_AXES
+        method = "fft" if not suits_direct else "direct" if dtype.kind in "biu" else method
+    if method == "direct":
+        _refuse_too_many(min(map(_span, (in1, in2))), in1, in2)
+    return ConvolveSpec(in1, in2, axes, starts, Result(shape, dtype, _order(in1, in2)), method, correlates)
 
 
 def _factor(name: str, value: object) -> int:

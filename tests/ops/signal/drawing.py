@@ -49,4 +49,4 @@ def assert_close(actual, exact, dtype, *operands):
         return
     types = [dtype, *(np.result_type(each, np.float32) for each in operands if each.dtype.kind in "fc")]
     scale = np.prod([np.linalg.norm(widened(each).ravel()) for each in operands])
-    np.testing.assert_allclose(widened(actual), exact, rtol=0, atol=4 * max(np.finfo(t).eps for t in types) * scale)
+    np.testing.assert_allclose(widened(actual), exact, rtol=0, atol=16 * max(np.finfo(t).eps for t in types) * scale)

@@ -19,7 +19,7 @@ def check(backend, h, x, *options, cval=0):
     dtype = np.result_type(h, x, np.float32)
     actual = backend.call(ng.signal.upfirdn, h, x, *options, cval=cval)
     exact = scipy.signal.upfirdn(widened(h), widened(x), *options, cval=cval)
-    assert_close(actual, exact, dtype, h.astype(dtype), np.full(4, abs(x).max(initial=0) + abs(cval), dtype))
+    assert_close(actual, exact, dtype, h.astype(dtype), np.full(1, abs(x).max(initial=0) + abs(cval), dtype))
 
 
 @given(data=st.data(), up=factors, down=factors, cval=st.sampled_from([0, 0, -2.5]))

@@ -10,7 +10,7 @@ from numba_gems.core.boundary import Boundary
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import IndexMap
 from numba_gems.core.params import FastDivmod, Pointer
-from numba_gems.device.arithmetic import divide, i32, select, unrolled
+from numba_gems.device.arithmetic import divide, i32, inside, select, unrolled
 from numba_gems.device.boundary import source_index
 from numba_gems.device.declare import device_function, ptx
 from numba_gems.device.memory import load_if, move, pinned, registers, strided_by, viewed_as
@@ -60,6 +60,7 @@ class TiledArray(NamedTuple):
     data: Pointer  # to reals
     batch: IndexMap
     axes: tuple[TileAxis, TileAxis, TileAxis]  # innermost first
+    rank: int  # later axes have one point
     is_paired: int
     is_complex: int
     is_extended: int  # by anything but zeros
@@ -109,21 +110,25 @@ def _locate(shared: Pointer, box: Box, place: Place, array: TiledArray, threads:
     for part in unrolled(2):
         rest = select(array.is_paired, 2 * place.pair + part, place.pair)
         for a in unrolled(3):
-            axis = array.axes[a]
-            rest, tile = divide(rest, axis.tiles)
-            corners[3 * part + a] = (tile + divide(place.entry, axis.slices)[1]) * axis.hop + axis.first
+            axis, corners[3 * part + a] = array.axes[a], 0
+            if (a == 0) | (a < array.rank):
+                rest, tile = divide(rest, axis.tiles)
+                corners[3 * part + a] = (tile + divide(place.entry, axis.slices)[1]) * axis.hop + axis.first
         exists = (rest == 0) & (part <= array.is_paired | array.is_complex)
         starts[part] = select(exists, start + part * array.is_complex, _NOWHERE)
     for run in range(thread_index(), box.runs, threads):
         rest, column = divide(_run_in_tile(box, place, run) * RUN, inner.length)
         offsets[0], offsets[1], mask = starts[0], starts[1], i32(0)
         for a in unrolled(2):
-            axis = array.axes[a + 1]
-            rest, point = divide(rest, axis.length)
-            for part in unrolled(2):
-                index = source_index(corners[3 * part + a + 1] + point, axis.boundary)
-                is_real = (index >= 0) & (point >= axis.skipped)
-                offsets[part] = select(is_real, offsets[part] + index * axis.step, _NOWHERE)
+            if a + 1 < array.rank:
+                axis = array.axes[a + 1]
+                rest, point = divide(rest, axis.length)
+                for part in unrolled(2):
+                    index = corners[3 * part + a + 1] + point
+                    if array.is_extended:
+                        index = source_index(index, axis.boundary)
+                    is_real = inside(index, axis.boundary.size) & (point >= axis.skipped)
+                    offsets[part] = select(is_real, offsets[part] + index * axis.step, _NOWHERE)
         for part in unrolled(2):
             left = corners[3 * part] + column
             low = min(max(max(inner.skipped - column, -left), 0), RUN)

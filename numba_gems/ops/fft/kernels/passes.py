@@ -39,10 +39,10 @@ class Stage(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """Steps `begin:end` of these: `count` forward stages, the innermost with its product, and their inverses."""
+    """Steps `begin:end` of these: the forward stages, the innermost with its product, and their inverses."""
 
     stages: tuple[Stage, ...]
-    count: int
+    innermost: int  # its step, and so the number of stages
     begin: int
     end: int
     transforms_runs: int  # false if the innermost axis belongs to the batch
@@ -171,12 +171,12 @@ def fft_pass(config: PassConfig) -> KernelFunction:
             load_workspace(shared, box, place, tile)
         sync_block()
         for step in range(steps.begin, steps.end):
-            if step == steps.count:
+            if step == steps.innermost:
                 factors = spectrum.data + 2 * (offset_of(spectrum.batch, place.entry) + place.origin * RUN)
                 run_product(shared, box.runs, factors, spectrum, steps.transforms_runs)
             else:
-                is_inverse = step > steps.count
-                stage = steps.stages[select(is_inverse, 2 * steps.count - step, step)]
+                is_inverse = step > steps.innermost
+                stage = steps.stages[select(is_inverse, 2 * steps.innermost - step, step)]
                 run_stage(shared, box, left, stage, is_inverse)
             sync_block()
         if grid.writes_result:
