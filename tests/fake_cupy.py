@@ -21,11 +21,15 @@ class Pointer:
         return Pointer(self.block, self.ptr - self.block.address + offset)
 
 
-class ndarray:
-    def __init__(self, shape, dtype="float32", memptr=None, strides=None):
+class _ndarray_base:
+    def _init(self, shape, dtype="float32", memptr=None, strides=None):
         self.shape, self.dtype, self.size = tuple(shape), np.dtype(dtype), math.prod(shape)
         self.strides = strides or np.empty(shape, dtype).strides
         self.data = memptr or _alloc(self.size * self.dtype.itemsize)
+
+
+class ndarray(_ndarray_base):
+    __init__ = _ndarray_base._init
 
 
 class _Current(threading.local):

@@ -30,6 +30,7 @@ Result = driver.CUresult
 LEGACY, PER_THREAD = 1, 2
 PRIMARY = (0x100, 0x101)  # the contexts, by device
 GREEN, GREEN_OF_SECOND_GPU, UNRELATED = 0x200, 0x201, 0x300
+LARGE_ARRAY_FLAG = 1 << 21  # in the second word of a tensor map
 _ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MAJOR": 9,
     "COMPUTE_CAPABILITY_MINOR": 0,
@@ -37,6 +38,27 @@ _ATTRIBUTES = {
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 232448,
     "MEMORY_CLOCK_RATE": 2619000,
     "GLOBAL_MEMORY_BUS_WIDTH": 5120,
+}
+
+
+class Config(ctypes.Structure):
+    """CUlaunchConfig."""
+
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_size_t),
+        ("attributes", ctypes.c_size_t),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+_WORD = ctypes.c_size_t
+_PROTOTYPES = {  # of the functions that the package calls by their addresses
+    "cuCtxGetCurrent": [ctypes.POINTER(_WORD)],
+    "cuTensorMapReplaceAddress": [_WORD, _WORD],
+    "cuLaunchKernelEx": [ctypes.POINTER(Config), _WORD, _WORD, _WORD],
 }
 
 
@@ -68,6 +90,7 @@ class Launch:
     cubin: bytes = field(repr=False)
     context: int
     stream: int
+    config: Config
     parameters: list  # the bytes of each, cut where the cubin expects them
     after: frozenset  # the work that it is ordered behind
 
@@ -99,10 +122,11 @@ class FakeDriver:
     def __init__(self):
         self.process, self.numbers = os.getpid(), itertools.count(1)
         self.blocks, self.host_pages, self.local = weakref.WeakSet(), [], threading.local()
+        self.functions, self.callbacks = {}, []
         self.reset()
 
     def reset(self):
-        self.launches, self.events, self.captures = [], {}, {}
+        self.launches, self.events, self.captures, self.exceptions = [], {}, {}, []
         self.order = defaultdict(set)  # for each stream, the work that its next launch would follow
         self.contexts[:] = PRIMARY[:1]
         self.finished, self.launch_result = set(), Result.CUDA_SUCCESS
@@ -139,6 +163,23 @@ class FakeDriver:
 
     def cuInit(self, flags):
         pass
+
+    def cuGetProcAddress(self, symbol, version, flags):
+        assert flags == driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
+        name = symbol.decode()
+
+        def callback(*arguments):
+            try:
+                result, *values = self.call(name, *(() if name == "cuCtxGetCurrent" else arguments))
+            except Exception as exception:  # which ctypes would only print
+                self.exceptions.append(exception)
+                return Result.CUDA_ERROR_UNKNOWN
+            if name == "cuCtxGetCurrent" and not result:
+                (arguments[0][0],) = values
+            return result
+
+        self.callbacks.append(ctypes.CFUNCTYPE(ctypes.c_int, *_PROTOTYPES[name])(callback))
+        return ctypes.cast(self.callbacks[-1], ctypes.c_void_p).value
 
     def cuDriverGetVersion(self):
         return 13000
@@ -233,13 +274,18 @@ class FakeDriver:
         return [cubin, self.contexts[-1]]
 
     def cuModuleGetFunction(self, module, name):
-        return [name.decode(), *module, _parameter_layout(module[0], name.decode())]
+        self.functions[handle := next(self.numbers)] = (
+            name.decode(),
+            *module,
+            _parameter_layout(module[0], name.decode()),
+        )
+        return handle
 
     def cuFuncSetAttribute(self, function, attribute, value):
         pass
 
     def cuFuncGetParamInfo(self, function, index):
-        return function[3][index]
+        return self.functions[function][3][index]
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared_bytes):
         return 2048 // threads
@@ -249,17 +295,28 @@ class FakeDriver:
         ctypes.c_uint64.from_address(encoded.getPtr()).value = address
         return encoded
 
+    def cuTensorMapReplaceAddress(self, tensor_map, address):
+        if tensor_map % 64 or address % 16:
+            raise DriverError(Result.CUDA_ERROR_INVALID_VALUE)
+        (ctypes.c_uint64 * 2).from_address(tensor_map)[:] = address, LARGE_ARRAY_FLAG  # valid or not
+
     def cuLaunchKernelEx(self, config, function, pointers, extra):
-        (name, cubin, loaded_in, layout), stream = function, int(config.hStream)
+        (name, cubin, loaded_in, layout), config = self.functions[function], Config.from_buffer_copy(config.contents)
+        stream = config.stream or LEGACY
         if self.launch_result:
             raise DriverError(self.launch_result)
         assert loaded_in == PRIMARY[self.contexts[-1] & 1], "the kernel belongs to another context"
-        assert config.sharedMemBytes <= _ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
-        _, buffer, _, size, _ = (ctypes.c_void_p * 5).from_address(extra)
+        assert config.shared_bytes <= _ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
+        attribute = driver.CUlaunchAttribute(config.attributes)
+        assert (config.attribute_count, attribute.value.programmaticStreamSerializationAllowed) == (1, 1)
+        assert attribute.id == driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        buffer_key, buffer, size_key, size, end = (_WORD * 5).from_address(extra)
+        assert buffer_key == driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT
+        assert (size_key, end) == (driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, driver.CU_LAUNCH_PARAM_END_AS_INT)
         packed = ctypes.string_at(buffer, ctypes.c_size_t.from_address(size).value)
         assert len(packed) == sum(layout[-1]), "the parameters are not as long as the kernel's"
         parameters = [packed[offset : offset + size] for offset, size in layout]
-        launch = Launch(name, cubin, self.contexts[-1], stream, parameters, frozenset(self.work_on(stream)))
+        launch = Launch(name, cubin, self.contexts[-1], stream, config, parameters, frozenset(self.work_on(stream)))
         self.launches.append(launch)
         self.work_on(stream).add(launch)
         if stream in self.captures:
@@ -287,7 +344,10 @@ def _run(module, name, arguments):
         raise AssertionError(str(failure)) from failure
     finally:
         importlib.import_module("numba_gems").synchronize()
+        exceptions = fake_cupy.gpu.exceptions
         fake_cupy.gpu.reset()
+        if exceptions:
+            raise exceptions[0]
 
 
 def on_fake_driver(test):

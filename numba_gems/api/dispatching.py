@@ -1,17 +1,17 @@
-"""The way into every operation: to autograd if torch must see the call, and otherwise to the runtime."""
+"""The way into every operation: the warm path, or else autograd if torch must see the call, or else the runtime."""
 
 from collections.abc import Callable, Sequence
 from sys import modules
 from typing import Any
 
 from numba_gems.core.op import Op, Options
-from numba_gems.runtime import dispatch
+from numba_gems.runtime import dispatch, native
 from numba_gems.runtime.dispatch import Operands
 from numba_gems.runtime.libraries import torch as torch_library
 
 
 def concerns_torch(operands: Sequence[Any]) -> bool:
-    """For gradients, subclasses, meta tensors, autocast or tracing. Every warm call asks this."""
+    """For gradients, subclasses, meta tensors, autocast or tracing."""
     if (torch := modules.get("torch")) is None:
         return False
     tensor, last = torch.Tensor, None
@@ -34,6 +34,9 @@ def call(
     out: object,
     run: Callable[[Op, Operands, Options, object], object] = dispatch.run,
 ) -> Any:
+    is_traced = (torch := modules.get("torch")) is not None and torch.compiler.is_dynamo_compiling()
+    if not is_traced and (made := native.run_direct(op, operands, options, out)) is not None:
+        return made
     if concerns_torch(operands):
         from numba_gems import autograd
 

@@ -11,8 +11,19 @@ from numba_gems.ops.conv import CONV, CONV_INPUT, CONV_WEIGHT
 from numba_gems.ops.conv.spec import IMAGE, OUTPUT, WEIGHT, BiasGradientSpec, ConvSpec, Keywords, WindowArguments
 
 from . import epilogue
-from .custom_ops import CustomOp, Gradients, Ints, Request, Saved, derivative_of, paired, recorder_of, window_lists
-from .layouts import TensorLayout, channels_first, dtype_name, in_format
+from .custom_ops import (
+    CustomOp,
+    Gradients,
+    Ints,
+    Recording,
+    Request,
+    Saved,
+    derivative_of,
+    paired,
+    recorder_of,
+    window_lists,
+)
+from .layouts import TensorLayout, channels_first, dtype_name
 
 
 class Form(NamedTuple):
@@ -85,14 +96,24 @@ class Convolution(NamedTuple):
 convolution = CustomOp("convolution", Convolution)
 
 
-def _without_extra_windows(image: Tensor, padding: Ints, extras: Ints, stride: Ints) -> tuple[Tensor, list[int]]:
-    """An `output_padding` of a stride or more makes room for windows that the transposed convolution never had."""
-    exact = list(padding)
+def _without_extra_windows(padding: Ints, extras: Ints, stride: Ints) -> tuple[list[int], dict[int, int]]:
+    """An `output_padding` of a stride or more makes room for windows that the transposed convolution never had.
+
+    Gives the padding without them and, by axis, how much of the image must go too.
+    """
+    exact, cuts = list(padding), {}
     for axis in range(-len(stride), 0):
         after = padding[2 * axis + 1] - extras[axis] // stride[axis] * stride[axis]
         exact[2 * axis + 1] = max(after, 0)
-        image = image.narrow(axis, 0, image.shape[axis] + after) if after < 0 else image
-    return image, exact
+        if after < 0:
+            cuts[axis] = -after
+    return exact, cuts
+
+
+def _cut(image: Tensor, cuts: dict[int, int]) -> Tensor:
+    for axis, count in cuts.items():
+        image = image.narrow(axis, 0, image.shape[axis] - count)
+    return image
 
 
 @derivative_of(
@@ -116,7 +137,8 @@ def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradi
         found["residual"] = epilogue.addend_gradient(gradient, call.residual, epilogue.scales(call)[1])
 
     arrays = {form.first: call.first.conj(), form.second: call.second.conj(), form.computes: gradient.to(dtype)}
-    arrays[IMAGE], padding = _without_extra_windows(arrays[IMAGE], call.padding, call.output_padding, call.stride)
+    padding, cuts = _without_extra_windows(call.padding, call.output_padding, call.stride)
+    arrays[IMAGE] = _cut(arrays[IMAGE], cuts)
     plain = plain._replace(bias=None, residual=None, padding=padding, output_padding=[0] * rank)
     plain = plain._replace(parameters=epilogue.conjugated_parameters(call))
     for name, role in (("first", form.first), ("second", form.second)):
@@ -130,19 +152,20 @@ def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradi
 
 
 @recorder_of(ConvSpec)
-def _record_conv(spec: ConvSpec[TensorLayout]) -> Tensor:
+def _record_conv(spec: ConvSpec[TensorLayout]) -> Recording:
     geometry, math = spec.geometry, spec.math
     format, extras = geometry.format, geometry.output_padding
     _, stride, padding, dilation = window_lists(geometry.window, geometry.padding)
     arrays = {role: channels_first(operand, format) for role, operand in spec.operands.items()}
     name = "conv_transpose" if extras is not None and spec.computes == IMAGE else _COMPUTING[spec.computes]
     if extras is not None and spec.computes != IMAGE:  # a gradient of a transposed convolution
-        arrays[IMAGE], padding = _without_extra_windows(arrays[IMAGE], padding, extras, stride)
+        padding, cuts = _without_extra_windows(padding, extras, stride)
+        arrays[IMAGE] = arrays[IMAGE].viewed(lambda image: _cut(image, cuts))
     form, shape = FORMS[name], geometry.shapes[spec.computes]
     call = Convolution(
         first=arrays[form.first],
         second=arrays[form.second],
-        bias=None if spec.bias is None else spec.bias.tensor,
+        bias=None if spec.bias is None else spec.bias.source,
         residual=None if spec.residual is None else channels_first(spec.residual, format),
         form=name,
         size=None
@@ -166,10 +189,10 @@ def _record_conv(spec: ConvSpec[TensorLayout]) -> Tensor:
         config=None if math.config is None else str(math.config),
         workspace_limit=spec.workspace_limit,
     )
-    return in_format(convolution(*call), format)
+    return convolution.recording(*call, format=format)
 
 
 @recorder_of(BiasGradientSpec)
-def _record_bias_gradient(spec: BiasGradientSpec[TensorLayout]) -> Tensor:
+def _record_bias_gradient(spec: BiasGradientSpec[TensorLayout]) -> Recording:
     axis = len(spec.grad_output.shape) - 1 if spec.format.channels_last else int(spec.format.batched)
-    return epilogue.sum_channels(spec.grad_output.tensor, axis)
+    return epilogue.sum_channels.recording(spec.grad_output.source, axis)

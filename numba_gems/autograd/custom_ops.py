@@ -4,18 +4,20 @@ The fields are its schema. Saved `torch.export` programs name that schema, so a 
 """
 
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
+from numba_gems.core.formats import ImageFormat
 from numba_gems.core.op import Op, Options, Spec
 from numba_gems.core.window import Window
 from numba_gems.core.window_arguments import Pairs
-from numba_gems.runtime import dispatch, torch_private
+from numba_gems.runtime import dispatch, native, torch_private
 
-from .layouts import layout_of
+from .layouts import Source, in_format, layouts_of
 
 Ints = Sequence[int]
 Gradients = dict[str, Tensor]  # by the argument's name
@@ -38,7 +40,7 @@ ArgumentsT = TypeVar("ArgumentsT", bound=Arguments)
 
 def empty_results(op: Op, operands: tuple[Tensor | None, ...], options: Options) -> Results:
     """The fake kernel of every op."""
-    spec, first = op.parse(*map(layout_of, operands), *options), operands[0]
+    spec, first = op.parse(*layouts_of(operands), *options), operands[0]
     assert isinstance(spec, Spec) and first is not None
     results = [
         torch.empty_permuted(
@@ -64,19 +66,43 @@ class CustomOp:
             return run(*arguments(*values).request())
 
         kernel.__signature__ = inspect.signature(arguments).replace(return_annotation=returns)  # type: ignore[attr-defined]
-        self.name, self.kernel, self.arguments = name, kernel, arguments
+        self.name, self.kernel, self.arguments, self.run = name, kernel, arguments, run
         self.names = tuple(inspect.signature(arguments).parameters)
-        self.differentiable = self.transformable = kernel  # `derivative_of` replaces these
+        self.tensor_count = sum(
+            each.annotation in (Tensor, Tensor | None) for each in inspect.signature(arguments).parameters.values()
+        )
+        self.differentiable = self.transformable = self.repeated = kernel  # `derivative_of` replaces these
         self.op = torch.library.custom_op(f"numba_gems::{name}", kernel, mutates_args=())
         self.op.register_fake(lambda *values: fake(*arguments(*values).request()))
 
-    def __call__(self, *values: object) -> Any:
+    def __call__(self, *values: Any) -> Any:
         if torch.compiler.is_compiling():
             return self.op(*values)
-        tensors = [value for value in values if isinstance(value, Tensor)]
+        tensors = [value for value in values[: self.tensor_count] if value is not None]
         if needs_dispatcher(tensors):
             return (self.transformable if torch_private.is_transforming() else self.op)(*values)
         return (self.differentiable if needs_gradients(tensors) else self.kernel)(*values)
+
+    def recording(self, *values: object, format: ImageFormat | None = None, drops_indices: bool = False) -> "Recording":
+        return Recording(self, values, format, drops_indices)
+
+
+class Recording(NamedTuple):
+    """A call of a custom op that stands for one of our functions, on any tensors with the layouts that were parsed."""
+
+    op: CustomOp
+    values: tuple[object, ...]  # its arguments, with a `Source` for each tensor
+    format: ImageFormat | None  # in which the caller wants the results
+    drops_indices: bool
+
+    def values_for(self, operands: Sequence[Tensor]) -> list[object]:
+        return [value.among(operands) if isinstance(value, Source) else value for value in self.values]
+
+    def finished(self, made: Results) -> Results:
+        made = made[0] if self.drops_indices else made
+        if (format := self.format) is None or not format.channels_last:
+            return made
+        return tuple([in_format(each, format) for each in made]) if isinstance(made, tuple) else in_format(made, format)
 
 
 def needs_dispatcher(tensors: Sequence[Tensor]) -> bool:
@@ -84,12 +110,35 @@ def needs_dispatcher(tensors: Sequence[Tensor]) -> bool:
     return torch_private.is_traced() or any(type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta for x in tensors)
 
 
-def needs_gradients(tensors: Sequence[Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+def needs_gradients(tensors: Sequence[Any]) -> bool:
+    """Each is a tensor or None."""
+    for tensor in tensors:
+        if tensor is not None and tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
 
 
 class _NotSaved(NamedTuple):
     shape: torch.Size
+
+
+def _without_tensors(values: Sequence[object]) -> list[object]:
+    return [_NotSaved(value.shape) if isinstance(value, Tensor) else value for value in values]
+
+
+class Known(NamedTuple):
+    """All of a custom op's call but its tensors, which are its first arguments. `CustomOp.repeated` takes both."""
+
+    op: Op
+    options: Options
+    values: list[object]
+    arguments: Any
+
+    @classmethod
+    def of(cls, op: CustomOp, values: Sequence[object]) -> "Known | None":
+        request, kept = op.arguments(*values).request(), _without_tensors(values)
+        starts_with_operands = all(map(operator.is_, request.operands, values))
+        return cls(request.op, request.options, kept, op.arguments(*kept)) if starts_with_operands else None
 
 
 class Saved(NamedTuple, Generic[ArgumentsT]):
@@ -103,10 +152,9 @@ class Saved(NamedTuple, Generic[ArgumentsT]):
 Derivative = Callable[[Saved[ArgumentsT], Tensor], Gradients]
 
 
-def _function(name: str, **methods: Callable[..., object]) -> Callable[..., Any]:
+def _function(name: str, **methods: Callable[..., object]) -> type[torch.autograd.Function]:
     members = {key: staticmethod(method) for key, method in methods.items()}
-    function: Any = type(f"numba_gems_{name}", (torch.autograd.Function,), {"generate_vmap_rule": True, **members})
-    return function.apply
+    return type(f"numba_gems_{name}", (torch.autograd.Function,), {"generate_vmap_rule": True, **members})
 
 
 def derivative_of(
@@ -116,16 +164,25 @@ def derivative_of(
     saves_result: Callable[[ArgumentsT, Results], Tensor | None] = lambda arguments, results: None,
 ) -> Callable[[Derivative[ArgumentsT]], Derivative[ArgumentsT]]:
     """Registers the decorated function, which gets the gradient of the first result."""
-    names = op.names
+    names, run, saved_positions = op.names, op.run, [op.names.index(name) for name in saves]
 
     def setup_context(ctx: Any, inputs: tuple[object, ...], output: Results) -> None:
         given = arguments(*inputs)
         ctx.set_materialize_grads(False)  # or indices would get a gradient of zeros
         ctx.save_for_backward(saves_result(given, output), *[getattr(given, name) for name in saves])
-        ctx.values = [_NotSaved(value.shape) if isinstance(value, Tensor) else value for value in inputs]
+        ctx.values = _without_tensors(inputs)
 
     def forward(ctx: Any, *inputs: object) -> Results:
         setup_context(ctx, inputs, output := op.kernel(*inputs))
+        return output
+
+    def forward_again(ctx: Any, *inputs: Any) -> Results:
+        operation, options, ctx.values, given = inputs[-1]
+        operands = inputs[: len(operation.operands)]
+        if (output := native.run_below_autograd(operation, operands, options, None)) is None:
+            output = run(operation, operands, options)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(saves_result(given, output), *map(inputs.__getitem__, saved_positions))
         return output
 
     def register(derivative: Derivative[ArgumentsT]) -> Derivative[ArgumentsT]:
@@ -134,26 +191,27 @@ def derivative_of(
                 return (None,) * len(names)
             result, *tensors = ctx.saved_tensors
             values = dict(zip(names, ctx.values, strict=True)) | dict(zip(saves, tensors, strict=True))
-            needed = {name for name, is_needed in zip(names, ctx.needs_input_grad, strict=True) if is_needed}
+            needed = {name for name, is_needed in zip(names, ctx.needs_input_grad, strict=False) if is_needed}
             return tuple(map(derivative(Saved(arguments(**values), result, needed), gradient).get, names))
 
         op.op.register_autograd(backward, setup_context=setup_context)
-        op.differentiable = _function(op.name, forward=forward, backward=backward)
+        op.differentiable = _function(op.name, forward=forward, backward=backward).apply
+        op.repeated = torch_private.plain_apply(_function(op.name, forward=forward_again, backward=backward))
         # torch.func takes neither a custom op's own derivative, nor the quicker form of function above.
         op.transformable = _function(
             op.name, forward=lambda *inputs: op.op(*inputs), setup_context=setup_context, backward=backward
-        )
+        ).apply
         return derivative
 
     return register
 
 
-Recorder = TypeVar("Recorder", bound=Callable[..., Results])
-RECORDERS: dict[type[Spec], Callable[..., Results]] = {}
+Recorder = TypeVar("Recorder", bound=Callable[..., Recording])
+RECORDERS: dict[type[Spec], Callable[..., Recording]] = {}
 
 
 def recorder_of(spec: type[Spec]) -> Callable[[Recorder], Recorder]:
-    """Registers the function that calls the custom op for this type of spec."""
+    """Registers the function that says which custom op to call for this type of spec."""
 
     def register(recorder: Recorder) -> Recorder:
         RECORDERS[spec] = recorder

@@ -10,7 +10,7 @@ from numba_gems.ops.gemm import GENERAL
 from numba_gems.ops.gemm.spec import GemmSpec
 
 from . import epilogue
-from .custom_ops import CustomOp, Gradients, Request, Saved, derivative_of, recorder_of
+from .custom_ops import CustomOp, Gradients, Recording, Request, Saved, derivative_of, recorder_of
 from .layouts import TensorLayout, dtype_name
 
 
@@ -76,12 +76,12 @@ def _product_gradients(saved: Saved[Product], gradient: Tensor) -> Gradients:
 
 
 @recorder_of(GemmSpec)
-def _record_gemm(spec: GemmSpec[TensorLayout]) -> Tensor:
+def _record_gemm(spec: GemmSpec[TensorLayout]) -> Recording:
     math = spec.math
     call = Product(
-        left=spec.a.tensor,
-        right=spec.b.tensor.t() if spec.variant.transposes_b else spec.b.tensor,
-        addend=None if spec.addend is None else spec.addend.tensor,
+        left=spec.a.source,
+        right=spec.b.source.viewed(lambda weight: weight.t()) if spec.variant.transposes_b else spec.b.source,
+        addend=None if spec.addend is None else spec.addend.source,
         beta=math.beta.real,
         alpha=math.alpha.real,
         activation=epilogue.activation_name(math.activation),
@@ -92,4 +92,4 @@ def _record_gemm(spec: GemmSpec[TensorLayout]) -> Tensor:
         split_k=math.split_k,
         config=None if math.config is None else str(math.config),
     )
-    return product(*call)
+    return product.recording(*call)

@@ -1,5 +1,6 @@
 """Tensors as parsers see them. torch.compile traces this file, and sizes may be symbols."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -33,23 +34,48 @@ _TYPES = {
 }
 
 
+View = Callable[[Tensor], Tensor]
+
+
+class Source(NamedTuple):
+    """Stands for the tensor at one position among a call's operands, or for a view of it."""
+
+    position: int
+    views: tuple[View, ...] = ()
+
+    def viewed(self, view: View) -> "Source":
+        return Source(self.position, (*self.views, view))
+
+    def detached(self) -> "Source":
+        return self.viewed(lambda tensor: tensor.detach())
+
+    def among(self, operands: Sequence[Tensor]) -> Tensor:
+        tensor = operands[self.position]
+        for view in self.views:
+            tensor = view(tensor)
+        return tensor
+
+
 class TensorLayout(NamedTuple):
     shape: Shape
     strides: Shape
     dtype: TensorType
-    tensor: Tensor
+    source: Source
 
 
-def layout_of(tensor: Tensor | None) -> TensorLayout | None:
-    return None if tensor is None else TensorLayout(tuple(tensor.shape), tensor.stride(), _TYPES[tensor.dtype], tensor)
+def layouts_of(operands: Sequence[Tensor | None]) -> list[TensorLayout | None]:
+    return [
+        None if tensor is None else TensorLayout(tuple(tensor.shape), tensor.stride(), _TYPES[tensor.dtype], Source(i))
+        for i, tensor in enumerate(operands)
+    ]
 
 
-def channels_first(operand: TensorLayout, format: ImageFormat) -> Tensor:
+def channels_first(operand: TensorLayout, format: ImageFormat) -> Source:
     """The custom ops take this shape alone. A term that broadcasts may lack axes."""
     if not format.channels_last:
-        return operand.tensor
+        return operand.source
     missing = (None,) * (format.rank + 1 - len(operand.shape))
-    return operand.tensor[missing].movedim(-1, -format.rank - 1)
+    return operand.source.viewed(lambda tensor: tensor[missing].movedim(-1, -format.rank - 1))
 
 
 def in_format(result: Tensor, format: ImageFormat) -> Tensor:

@@ -21,6 +21,7 @@ from .custom_ops import (
     CustomOp,
     Gradients,
     Ints,
+    Recording,
     Request,
     Results,
     Saved,
@@ -29,7 +30,7 @@ from .custom_ops import (
     recorder_of,
     window_lists,
 )
-from .layouts import TensorLayout, channels_first, dtype_name, in_format
+from .layouts import TensorLayout, channels_first, dtype_name
 
 _FORMAT = "channels_first"
 
@@ -225,39 +226,41 @@ def _avg_pool_backward_gradient(saved: Saved[AvgPoolBackward], gradient: Tensor)
 
 
 @recorder_of(MaxPoolSpec)
-def _record_max_pool(spec: MaxPoolSpec[TensorLayout]) -> Results:
+def _record_max_pool(spec: MaxPoolSpec[TensorLayout]) -> Recording:
     format, window = spec.format, window_lists(spec.window, spec.padding)
-    maxima, indices = max_pool(
-        channels_first(spec.input, format), *window, spec.ceil_mode, getattr(torch, spec.index_dtype)
-    )
-    return (in_format(maxima, format), in_format(indices, format)) if spec.return_indices else in_format(maxima, format)
+    arguments = channels_first(spec.input, format), *window, spec.ceil_mode, getattr(torch, spec.index_dtype)
+    return max_pool.recording(*arguments, format=format, drops_indices=not spec.return_indices)
 
 
 @recorder_of(MaxPoolBackwardSpec)
-def _record_max_pool_backward(spec: MaxPoolBackwardSpec[TensorLayout]) -> Tensor:
+def _record_max_pool_backward(spec: MaxPoolBackwardSpec[TensorLayout]) -> Recording:
     grad_output, input, indices = (channels_first(x, spec.format) for x in (spec.grad_output, spec.input, spec.indices))
     window = window_lists(spec.window, spec.padding)
-    return in_format(max_pool_backward(grad_output, input.detach(), indices, *window, spec.ceil_mode), spec.format)
+    return max_pool_backward.recording(
+        grad_output, input.detached(), indices, *window, spec.ceil_mode, format=spec.format
+    )
 
 
 @recorder_of(AdaptiveMaxPoolSpec)
-def _record_adaptive_max_pool(spec: AdaptiveMaxPoolSpec[TensorLayout]) -> Results:
+def _record_adaptive_max_pool(spec: AdaptiveMaxPoolSpec[TensorLayout]) -> Recording:
     format, index_dtype = spec.format, getattr(torch, spec.index_dtype)
-    maxima, indices = adaptive_max_pool(channels_first(spec.input, format), spec.output_size, index_dtype)
-    return (in_format(maxima, format), in_format(indices, format)) if spec.return_indices else in_format(maxima, format)
+    arguments = channels_first(spec.input, format), spec.output_size, index_dtype
+    return adaptive_max_pool.recording(*arguments, format=format, drops_indices=not spec.return_indices)
 
 
 @recorder_of(AdaptiveMaxPoolBackwardSpec)
-def _record_adaptive_max_pool_backward(spec: AdaptiveMaxPoolBackwardSpec[TensorLayout]) -> Tensor:
+def _record_adaptive_max_pool_backward(spec: AdaptiveMaxPoolBackwardSpec[TensorLayout]) -> Recording:
     grad_output, input, indices = (channels_first(x, spec.format) for x in (spec.grad_output, spec.input, spec.indices))
-    return in_format(adaptive_max_pool_backward(grad_output, input.detach(), indices, spec.format.rank), spec.format)
+    return adaptive_max_pool_backward.recording(
+        grad_output, input.detached(), indices, spec.format.rank, format=spec.format
+    )
 
 
 @recorder_of(MaxUnpoolSpec)
-def _record_max_unpool(spec: MaxUnpoolSpec[TensorLayout]) -> Tensor:
+def _record_max_unpool(spec: MaxUnpoolSpec[TensorLayout]) -> Recording:
     input, indices = channels_first(spec.input, spec.format), channels_first(spec.indices, spec.format)
     kernel, stride, padding, _ = window_lists(spec.window, spec.padding)
-    return in_format(max_unpool(input, indices, kernel, stride, padding, spec.window.size), spec.format)
+    return max_unpool.recording(input, indices, kernel, stride, padding, spec.window.size, format=spec.format)
 
 
 def _avg_arguments(spec: AvgPoolSpec[TensorLayout]) -> Options:
@@ -268,13 +271,14 @@ def _avg_arguments(spec: AvgPoolSpec[TensorLayout]) -> Options:
 
 
 @recorder_of(AvgPoolSpec)
-def _record_avg_pool(spec: AvgPoolSpec[TensorLayout]) -> Tensor:
+def _record_avg_pool(spec: AvgPoolSpec[TensorLayout]) -> Recording:
     arguments = channels_first(spec.input, spec.format), *_avg_arguments(spec)
-    means = avg_pool_as(*arguments, getattr(torch, spec.out_dtype)) if spec.out_dtype else avg_pool(*arguments)
-    return in_format(means, spec.format)
+    if spec.out_dtype:
+        return avg_pool_as.recording(*arguments, getattr(torch, spec.out_dtype), format=spec.format)
+    return avg_pool.recording(*arguments, format=spec.format)
 
 
 @recorder_of(AvgPoolBackwardSpec)
-def _record_avg_pool_backward(spec: AvgPoolBackwardSpec[TensorLayout]) -> Tensor:
+def _record_avg_pool_backward(spec: AvgPoolBackwardSpec[TensorLayout]) -> Recording:
     grad_output, input = channels_first(spec.grad_output, spec.format), channels_first(spec.input, spec.format)
-    return in_format(avg_pool_backward(grad_output, input.detach(), *_avg_arguments(spec)), spec.format)
+    return avg_pool_backward.recording(grad_output, input.detached(), *_avg_arguments(spec), format=spec.format)

@@ -1,6 +1,7 @@
 """Turns a call of one of our functions into its custom op. torch.compile traces this file."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
@@ -8,14 +9,16 @@ from torch.autograd import forward_ad
 
 from numba_gems.core import checks
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
-from numba_gems.core.op import Op, Options, for_each
-from numba_gems.runtime import torch_private
-from numba_gems.runtime.call import is_explaining, refuse_missing, refuse_mixed_tensors
-from numba_gems.runtime.dispatch import Operands
+from numba_gems.core.op import Op, Options, Spec, for_each
+from numba_gems.runtime import libraries, torch_private
+from numba_gems.runtime.call import inspection, is_explaining, refuse_missing, refuse_mixed_tensors
+from numba_gems.runtime.dispatch import Operands, key_of, recorded_calls
 
 from . import repeat
-from .custom_ops import RECORDERS, needs_dispatcher, needs_gradients
-from .layouts import layout_of
+from .custom_ops import RECORDERS, Known, Recording, Results, needs_dispatcher, needs_gradients
+from .layouts import Source, layouts_of
+
+_MAX_RECORDED = 2048
 
 
 def _autocast(tensor: object) -> object:
@@ -49,6 +52,31 @@ def _copy(results: tuple[Tensor, ...], out: object) -> None:
         target.copy_(result)
 
 
+def _remember(key: Hashable, recording: Recording, operands: list[Tensor]) -> None:
+    """A repeated call then skips the parser and the custom op's arguments, which take longer than its launch."""
+    if (known := Known.of(recording.op, recording.values_for(operands))) is None:
+        return
+    sources = [
+        each if isinstance(each, Source) else Source(-2) for each in recording.values[: recording.op.tensor_count]
+    ]
+    pick = operator.itemgetter(*[source.position for source in sources], -1)
+    views = [(i, view) for i, source in enumerate(sources) for view in source.views]
+    apply, last = recording.op.repeated, (None, known)
+    needs_finishing = recording.drops_indices or (recording.format is not None and recording.format.channels_last)
+
+    def run(*operands: Tensor | None) -> Results:
+        inputs = pick(operands + last)
+        if views:
+            inputs = list(inputs)
+            for i, view in views:
+                inputs[i] = view(inputs[i])
+        return recording.finished(apply(*inputs)) if needs_finishing else apply(*inputs)
+
+    if len(recorded_calls) >= _MAX_RECORDED:
+        recorded_calls.clear()
+    recorded_calls[key] = run
+
+
 def record(
     op: Op, operands: Operands, options: Options, out: object, run: Callable[[Op, Operands, Options, object], object]
 ) -> object:
@@ -56,9 +84,15 @@ def record(
     if out is None and op.autocasts and torch_private.is_autocasting():
         named = zip(op.operands, operands, strict=True)
         operands = tuple([_autocast(operand) if name in op.autocasts else operand for name, operand in named])
+    key, is_compiling = None, torch.compiler.is_compiling()
+    if not (is_compiling or out is not None or torch_private.is_traced() or inspection.get()):
+        libraries.torch()  # which tells the native code about tensors
+        key = key_of(op, operands, options, [])
+        if (recorded := recorded_calls.get(key)) and needs_gradients(operands):
+            return recorded(*operands)
     given = [operand for operand in operands if isinstance(operand, Tensor)]
     is_differentiated = needs_gradients(given)
-    if not torch.compiler.is_compiling():
+    if not is_compiling:
         if not (is_differentiated or needs_dispatcher(given)):
             return run(op, operands, options, out)
         if is_explaining():
@@ -73,9 +107,17 @@ def record(
         )
     refuse_missing(op, operands)
     tensors = [_as_tensor(name, operand) for name, operand in zip(op.operands, operands, strict=True)]
-    parsed = op.parse(*[layout_of(tensor) for tensor in tensors], *options)
+    parsed = op.parse(*layouts_of(tensors), *options)
     refuse_mixed_tensors(op, parsed, tensors)
-    made = for_each(parsed, lambda spec: RECORDERS[type(spec)](spec))
+
+    def run_recorded(spec: Spec) -> Results:
+        recording = RECORDERS[type(spec)](spec)
+        made = recording.finished(recording.op(*recording.values_for(tensors)))
+        if key and spec is parsed:
+            _remember(key, recording, tensors)
+        return made
+
+    made = for_each(parsed, run_recorded)
     if out is None:
         return made
     _copy(made if isinstance(made, tuple) else (made,), out)

@@ -11,7 +11,17 @@ from numba_gems.ops.repeat import REPEAT_BACKWARD, REPEAT_BY_COUNTS, REPEAT_EVEN
 from numba_gems.ops.repeat.spec import RepeatSpec
 from numba_gems.runtime import counts
 
-from .custom_ops import CustomOp, Gradients, Request, Results, Saved, derivative_of, empty_results, recorder_of
+from .custom_ops import (
+    CustomOp,
+    Gradients,
+    Recording,
+    Request,
+    Results,
+    Saved,
+    derivative_of,
+    empty_results,
+    recorder_of,
+)
 from .layouts import TensorLayout
 
 
@@ -82,8 +92,8 @@ def as_tensor(repeats: object) -> Tensor:
 
 
 @recorder_of(RepeatSpec)
-def _record_repeat(spec: RepeatSpec[TensorLayout]) -> Tensor:
-    input = None if spec.gives_indices else spec.input.tensor
+def _record_repeat(spec: RepeatSpec[TensorLayout]) -> Recording:
+    input = None if spec.gives_indices else spec.input.source
     if isinstance(spec.counts, TensorLayout):
-        return repeat_interleave(input, spec.counts.tensor, 0, spec.axis, spec.total)
-    return repeat_interleave(input, None, spec.counts, spec.axis, None)
+        return repeat_interleave.recording(input, spec.counts.source, 0, spec.axis, spec.total)
+    return repeat_interleave.recording(input, None, spec.counts, spec.axis, None)

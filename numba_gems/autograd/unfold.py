@@ -7,7 +7,18 @@ from torch import Tensor
 from numba_gems.ops.unfold import FOLD, UNFOLD
 from numba_gems.ops.unfold.spec import FoldSpec, UnfoldSpec
 
-from .custom_ops import CustomOp, Gradients, Ints, Request, Saved, derivative_of, paired, recorder_of, window_lists
+from .custom_ops import (
+    CustomOp,
+    Gradients,
+    Ints,
+    Recording,
+    Request,
+    Saved,
+    derivative_of,
+    paired,
+    recorder_of,
+    window_lists,
+)
 from .layouts import TensorLayout
 
 
@@ -54,12 +65,12 @@ def _fold_gradient(saved: Saved[Fold], gradient: Tensor) -> Gradients:
 
 
 @recorder_of(UnfoldSpec)
-def _record_unfold(spec: UnfoldSpec[TensorLayout]) -> Tensor:
+def _record_unfold(spec: UnfoldSpec[TensorLayout]) -> Recording:
     kernel, stride, padding, dilation = window_lists(spec.window, spec.padding)
-    return unfold(spec.input.tensor, kernel, dilation, padding, stride)
+    return unfold.recording(spec.input.source, kernel, dilation, padding, stride)
 
 
 @recorder_of(FoldSpec)
-def _record_fold(spec: FoldSpec[TensorLayout]) -> Tensor:
+def _record_fold(spec: FoldSpec[TensorLayout]) -> Recording:
     kernel, stride, padding, dilation = window_lists(spec.window, spec.padding)
-    return fold(spec.input.tensor, spec.window.size, kernel, dilation, padding, stride)
+    return fold.recording(spec.input.source, spec.window.size, kernel, dilation, padding, stride)

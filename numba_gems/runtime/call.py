@@ -3,8 +3,9 @@
 import contextvars
 import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,29 +37,40 @@ class Call:
         self.op.plan(program, self.spec, *map(program.result, results))
         return program
 
-    def overlap_check(self) -> Callable[[Sequence[int]], None]:
-        """A function of the call's buffer addresses, which refuses an `out` that meets another array."""
+    def neighbours(self) -> list["Neighbours"]:
+        """Each `out` with each array that it must not meet."""
         count = len(self.op.operands)
         names = [*self.op.operands, *["the other array in out"] * (len(self.layouts) - count)]
         arrays = [
-            (array.buffer, name, array, *array.extent)
+            (name, array, *array.extent)
             for name, array in zip(names, self.layouts, strict=True)
             if array and array.size and name != self.op.unread
         ]
-        pairs = [(one, out) for one, out in itertools.combinations(arrays, 2) if out[0] >= FIRST_OPERAND + count]
+        return [
+            Neighbours(name, array, out, out_low - high, out_high - low, name == self.op.in_place)
+            for (name, array, low, high), (_, out, out_low, out_high) in itertools.combinations(arrays, 2)
+            if out.buffer >= FIRST_OPERAND + count
+        ]
 
-        def check(addresses: Sequence[int]) -> None:
-            for (i, name, array, low, high), (j, _, out, out_low, out_high) in pairs:
-                at, out_at = addresses[i], addresses[j]
-                if at + low >= out_at + out_high or out_at + out_low >= at + high:
-                    continue
-                same = at == out_at and array.itemsize == out.itemsize and array.shape == out.shape
-                if name == self.op.in_place and same and array.element_strides == out.element_strides:
-                    continue
-                if np.shares_memory(_outline(at, array), _outline(out_at, out)):
-                    raise OverlapError(f"out overlaps {name}; give it memory of its own")
 
-        return check
+class Neighbours(NamedTuple):
+    name: str
+    array: Array
+    out: Array
+    lower: int  # their extents meet if the array's address less that of `out` lies strictly between these
+    upper: int
+    may_be_same: bool
+
+    def refuse_overlap(self, addresses: Sequence[int]) -> None:
+        name, array, out, lower, upper, may_be_same = self
+        at, out_at = addresses[array.buffer], addresses[out.buffer]
+        if not lower < at - out_at < upper:
+            return
+        is_same = at == out_at and array.itemsize == out.itemsize and array.shape == out.shape
+        if may_be_same and is_same and array.element_strides == out.element_strides:
+            return
+        if np.shares_memory(_outline(at, array), _outline(out_at, out)):
+            raise OverlapError(f"out overlaps {name}; give it memory of its own")
 
 
 def _outline(address: int, array: Array) -> np.ndarray:

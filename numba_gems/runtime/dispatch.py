@@ -1,73 +1,89 @@
 """Sends a call to where its data is. A repeated call goes straight to its launches."""
 
-import marshal
 from collections.abc import Callable, Hashable
-from typing import Any, cast
+from typing import Any
 
 from numba_gems.core import checks
 from numba_gems.core.array import Array
 from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.op import Op, Options, for_each, parts_of
 
-from . import error_flag, foreign, gpus, host, libraries, preparing, tuning
+from . import error_flag, foreign, gpus, host, libraries, native, preparing, tuning
 from .call import Call, inspection, parse_layouts, refuse_missing, refuse_mixed_tensors
-from .libraries import HOST, Library, by_type
-from .option_keys import frozen, is_plain
+from .libraries import HOST, Library
+from .option_keys import frozen
 from .prepared import Prepared, Together
 
 _MAX_PREPARED = 2048
-_MARSHAL_VERSION = 2  # later ones write an object differently if it occurs twice
-_marshalled = cast(Callable[[Options, int], bytes], marshal.dumps)
 
 Operands = tuple[object, ...]
+Key = bytes | tuple[object, ...]
 prepared_calls: dict[Hashable, Prepared | Together] = {}
+recorded_calls: dict[Hashable, Callable[..., object]] = {}  # autograd's, for operands that require gradients
+
+
+def _attend() -> None:
+    error_flag.raise_pending_fault()
+    if foreign.in_use:
+        foreign.release_finished()
+
+
+native.share(
+    prepared_calls=prepared_calls,
+    recorded_calls=recorded_calls,
+    inspection=inspection,
+    tunings=tuning.active,
+    borrowed_arrays=foreign.in_use,
+    error_flags=error_flag.mine,
+    attend=_attend,
+    check_code=gpus.check_code,
+)
 
 
 def run(op: Op, operands: Operands, options: Options, out: object = None) -> Any:
     """The first operand decides where the call runs and what it returns. Autograd is not told of the call."""
-    if error_flag.mine.all:
-        error_flag.raise_pending_fault()
-    if foreign.in_use:
-        foreign.release_finished()
-    outs = () if out is None else libraries.untracked(checks.out_tuple(out))
-    prepared, addresses = None, [0, 0]
-    if library := by_type.get(type(operands[0])):
-        try:  # marshal tells 1 from 1.0 and True, at any depth, faster than Python could
-            key = library.key([op, _marshalled(options, _MARSHAL_VERSION)], operands + outs, addresses)
-            prepared = prepared_calls.get(key)
-        except ValueError:  # an option that is no plain value
-            pass
-    if prepared is None or inspection.get() or (tuning.active and prepared.is_untuned):
-        made = _run_cold(op, operands, options, outs)
-    else:
-        made = prepared(addresses)
-        if outs:
-            libraries.mark_written(outs)
-    if not outs:
+    if (made := native.run_unwatched(op, operands, options, out)) is not None:
         return made
+    if out is None:
+        return run_cold(op, operands, options)
+    run_cold(op, operands, options, outs := libraries.untracked(checks.out_tuple(out)))
     return outs[0] if len(outs) == 1 else outs
 
 
-def _run_cold(op: Op, operands: Operands, options: Options, outs: Operands) -> object:
-    """For a first call, and for arrays or options that take longer to read."""
+def key_of(op: Hashable, arrays: Operands, options: Options, addresses: list[int]) -> Key | None:
+    """None unless the arrays are plain ones of one library. Fills the empty list, as `Prepared` wants it.
+
+    The key holds only the address of `op`, so `op` must outlive what is stored under it.
+    """
+    key = native.builtins().key
+    if found := key(op, arrays, options, addresses):
+        return found
+    layouts = key(op, arrays, (), addresses)
+    return (layouts, frozen(options)) if layouts else None
+
+
+def run_cold(
+    op: Op, operands: Operands, options: Options, outs: Operands = (), alias: tuple[Hashable, Options] | None = None
+) -> Any:
+    """For a first call, and for arrays or options that take longer to read.
+
+    `alias` is what a repeated call will give in place of `op` and `options`, if those take its caller long to find.
+    """
+    _attend()
     arrays = operands + outs
     refuse_missing(op, arrays)
     library, device = home_of(op.operands[0], operands[0])
     if library is None or device == HOST:
         return host.run(op, operands, options, outs)
 
-    described = _marshalled(options, _MARSHAL_VERSION) if is_plain(options) else frozen(options)
-    addresses, borrowed = [0, 0], None
-    if (key := library.key([op, described], arrays, addresses)) is None:
+    name, spelled = alias or (op, options)
+    addresses: list[int] = []
+    borrowed = None
+    if (key := key_of(name, arrays, spelled, addresses)) is None:
         borrowed = _borrow(op, arrays, library)
         addresses = [0, 0, *(array.address if array else 0 for array in borrowed)]
-        key = (
-            op,
-            described,
-            library,
-            *map(type, arrays),
-            *(array and (array.layout, array.device) for array in borrowed),
-        )
+        places = tuple([(array.layout, array.device) if array else None for array in borrowed])
+        key = name, frozen(spelled), library, tuple(map(type, arrays)), places
     held = [array for array in borrowed or () if array]
 
     prepared, current = prepared_calls.get(key), inspection.get()

@@ -29,6 +29,10 @@ class _ThreadsErrorFlags(threading.local):
     mapped: ErrorFlag | None = None
     simulated: ErrorFlag | None = None
     all: tuple[ErrorFlag, ...] = ()
+    addresses: tuple[int, ...] = ()  # of them all, for the native code
+
+    def watch(self, *flags: ErrorFlag) -> None:
+        self.all, self.addresses = flags, tuple([flag.address for flag in flags])
 
 
 mine = _ThreadsErrorFlags()
@@ -39,7 +43,7 @@ def mapped() -> ErrorFlag:
     while mine.mapped is None:
         try:
             mine.mapped = ErrorFlag(_unused.pop())
-            mine.all += (mine.mapped,)
+            mine.watch(*mine.all, mine.mapped)
         except IndexError:
             flags = driver.CU_MEMHOSTALLOC_DEVICEMAP | driver.CU_MEMHOSTALLOC_PORTABLE
             with captures.outside():
@@ -50,7 +54,8 @@ def mapped() -> ErrorFlag:
 
 
 def _forget_mapped() -> None:
-    mine.mapped, mine.all = None, (mine.simulated,) if mine.simulated else ()
+    mine.mapped = None
+    mine.watch(*filter(None, [mine.simulated]))
     _unused.clear()
 
 
@@ -61,7 +66,7 @@ def simulated() -> ErrorFlag:
     if mine.simulated is None:
         words = (ctypes.c_int64 * (ERROR_FLAG_BYTES // 8))()
         mine.simulated = ErrorFlag(ctypes.addressof(words), words)
-        mine.all += (mine.simulated,)
+        mine.watch(*mine.all, mine.simulated)
     return mine.simulated
 
 

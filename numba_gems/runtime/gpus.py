@@ -34,6 +34,11 @@ def checked(returned: tuple[Any, ...]) -> Any:
     return returned[1] if len(returned) > 1 else None
 
 
+def check_code(code: int) -> None:
+    """Of a driver call that did not go through cuda.bindings."""
+    checked((driver.CUresult(code),))
+
+
 def gpu_count() -> int:
     try:
         checked(driver.cuInit(0))

@@ -5,7 +5,7 @@ Neither is imported here until the caller has imported it, or hands us an array 
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Protocol
 
@@ -33,12 +33,6 @@ class Library(Protocol):
 
     def device(self, array: object) -> int: ...
 
-    def key(self, start: list[object], arrays: Sequence[object], addresses: list[int]) -> Hashable:
-        """`start` and all of `arrays` that a plan depends on. Appends to `addresses`.
-
-        None unless they are all arrays of this library that need no `plain`.
-        """
-
     def plain(self, name: str, array: object) -> object: ...
 
     def layout(self, array: object) -> Array: ...
@@ -46,9 +40,6 @@ class Library(Protocol):
     def allocator(self, layout: Array, device: int) -> Callable[[], object]: ...
 
     def zeros(self, layout: Array, device: int) -> object: ...
-
-    def joint_allocator(self, first: Array, second: Array) -> Callable[[], tuple[object, object]] | None:
-        """For two results, if that is quicker than one by one."""
 
     def workspace_allocator(self, size: int, device: int) -> Callable[[], object]:
         """Once dropped, a workspace is reused only for later work on the current stream."""
@@ -82,5 +73,5 @@ def untracked(outs: tuple[object, ...]) -> tuple[object, ...]:
 def mark_written(arrays: Sequence[object]) -> None:
     """So that autograd notices if it has saved one of them."""
     for array in arrays:
-        if isinstance(library := library_of(array), Torch):
-            library.module.autograd.graph.increment_version(array)
+        if type(library := by_type.get(type(array)) or library_of(array)) is Torch:
+            library.increment_versions((array,))

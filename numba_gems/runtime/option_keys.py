@@ -1,4 +1,4 @@
-"""Turns a call's options into a cache key that holds their values as they are now."""
+"""Turns options that the native code cannot read into a cache key that holds their values as they are now."""
 
 import contextlib
 import numbers
@@ -16,13 +16,6 @@ from numba_gems.core.user_function import UserFunction
 _bits = struct.Struct("d").pack
 
 
-def is_plain(option: object) -> bool:
-    """Whether `marshal` describes it in full. It writes any buffer as bare bytes."""
-    if isinstance(option, (tuple, list)):
-        return type(option) in (tuple, list) and all(map(is_plain, option))
-    return option is None or type(option) in (int, str, bool, float)
-
-
 def frozen(option: Any) -> Hashable:
     """Keeps apart values that are equal but not alike, such as 1, 1.0 and True, or 0.0 and -0.0.
 
@@ -31,8 +24,8 @@ def frozen(option: Any) -> Hashable:
     kind: type = type(option)
     if kind is tuple or kind is list:
         return tuple([item if type(item) is int else frozen(item) for item in option])
-    if kind is float:
-        return kind, _bits(option)
+    if kind is float or kind is complex:
+        return kind, _bits(option.real), _bits(option.imag)
     if option is None or isinstance(option, (int, str, type, np.dtype)):
         return kind, option
     if isinstance(option, np.generic):

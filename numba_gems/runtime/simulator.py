@@ -76,7 +76,8 @@ def _run(operands: list[np.ndarray | None], outs: list[np.ndarray], call: Call) 
     buffers += [
         (emulation.Memory.fresh(0), 0) if a is None else (_memory(a), a.ctypes.data) for a in operands + results
     ]
-    call.overlap_check()([address for _, address in buffers])
+    for pair in call.neighbours():
+        pair.refuse_overlap([address for _, address in buffers])
     for launch in program.launches:
         _launch(launch, buffers)
     return results[0] if len(results) == 1 else tuple(results)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from numba_gems.core.program import FIRST_OPERAND, WORKSPACE, Program
 
-from . import gpus
+from . import gpus, native
 from .call import Call
 from .gpus import checked, driver
-from .launching import Launcher, launcher
+from .launching import packed
 from .libraries import Library
 
 if TYPE_CHECKING:
@@ -50,12 +50,12 @@ def _buffer_sets(
     return sets, owners
 
 
-def _graph(launchers: list[Launcher], sets: list[list[int]], stream: CUstream) -> CUgraphExec:
+def _graph(launches: tuple[bytes, ...], sets: list[list[int]], stream: CUstream) -> CUgraphExec:
+    planned = native.Planned(launches=launches, get_stream=lambda: int(stream))
     checked(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
     try:
         for addresses in sets:
-            for launch in launchers:
-                launch(addresses, int(stream))
+            planned.start(addresses)
     finally:
         graph = checked(driver.cuStreamEndCapture(stream))
     try:
@@ -70,7 +70,7 @@ def microseconds(
     """Each program's best of a few rounds. They take turns, so that a drifting clock favours none."""
     with device.current(), contextlib.ExitStack() as cleanup:
         with device.primary():
-            launchers = [[launcher(launch, device) for launch in program.launches] for program in programs]
+            launches = [tuple([packed(launch, device) for launch in program.launches]) for program in programs]
         stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         cleanup.callback(driver.cuStreamDestroy, stream)
         sets, owners = _buffer_sets(call, programs, library, device.index, addresses, stream)
@@ -78,7 +78,7 @@ def microseconds(
         cleanup.callback(driver.cuStreamSynchronize, stream)
         gpus.wait_for(library.stream(device.index))
         graphs, events = [], []
-        for each in launchers:
+        for each in launches:
             graphs.append(_graph(each, sets, stream))
             cleanup.callback(driver.cuGraphExecDestroy, graphs[-1])
         for graph in [*graphs * (_ROUNDS + 1), None]:

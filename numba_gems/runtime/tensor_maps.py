@@ -1,8 +1,6 @@
 """Encodes the descriptors through which Hopper's TMA sees an array."""
 
 import ctypes
-import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from numba_gems.core.dtypes import DTYPES, TABLE
@@ -14,6 +12,8 @@ if TYPE_CHECKING:
     from cuda.bindings.driver import CUtensorMap
 
 BYTES = 128
+_ANY_ADDRESS = 2**40  # each launch replaces it
+_LARGE_BYTES, _LARGE_FLAG = 2**17, 1 << 21
 
 
 def _encoded(described: TensorMap, address: int) -> "CUtensorMap":
@@ -42,17 +42,14 @@ def _encoded(described: TensorMap, address: int) -> "CUtensorMap":
     return checked(driver.cuTensorMapEncodeTiled(*array, each(driver.cuuint32_t, (*described.box, 1)), *options))
 
 
-def encoder(described: TensorMap) -> Callable[[int], bytes]:
-    """The descriptor, for whatever address its buffer has in each call."""
+def encoded(described: TensorMap) -> bytes:
+    """The descriptor, but for its address."""
+    descriptor = _encoded(described, _ANY_ADDRESS)
+    return ctypes.string_at(descriptor.getPtr(), BYTES)
+
+
+def valid_flags(described: TensorMap) -> int:
+    """A mask for the descriptor's second word. Some drivers set a bit there that is valid only for large arrays."""
     reaches = ((size - 1) * stride for size, stride in zip(described.sizes[1:], described.strides, strict=True))
-    is_small = sum(reaches) + described.sizes[0] * DTYPES[described.address.dtype].itemsize < 2**17
-
-    @functools.lru_cache(128)
-    def encode(address: int) -> bytes:
-        encoded = _encoded(described, address + described.address.offset)
-        words = bytearray(ctypes.string_at(encoded.getPtr(), BYTES))
-        if is_small and driver_version() <= 13010:
-            words[10] &= ~0x20  # these drivers may set a bit that is valid only for arrays of 128 KiB or more
-        return bytes(words)
-
-    return encode
+    is_small = sum(reaches) + described.sizes[0] * DTYPES[described.address.dtype].itemsize < _LARGE_BYTES
+    return ~_LARGE_FLAG if is_small and driver_version() <= 13010 else ~0

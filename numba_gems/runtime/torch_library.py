@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import ml_dtypes
@@ -13,6 +13,8 @@ import numpy as np
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+
+from . import native
 
 if TYPE_CHECKING:
     import torch
@@ -32,26 +34,10 @@ class Torch:
         self.device = self.module.Tensor.get_device
         self.address = self.module.Tensor.data_ptr
         self._torch_dtypes: dict[np.dtype, torch.dtype] = {}
-        self._array_types = {self.module.Tensor, self.module.nn.Parameter}
         self.stream, self.is_watched = torch_private.current_stream, torch_private.is_watched
         self._empty_strided_cuda = torch_private.empty_strided_cuda
-
-    def key(self, start: list[object], arrays: Sequence[Tensor], addresses: list[int]) -> Hashable:
-        for array in arrays:
-            if array is None:
-                start.append(address := 0)
-            elif type(array) not in self._array_types or array.is_neg():
-                return None
-            else:
-                try:
-                    address, dtype = array.data_ptr(), array.dtype
-                    start += array.shape, array.stride(), dtype, address & 15 if address else -1, array.get_device()
-                except RuntimeError:  # it has no storage or no strides
-                    return None
-                if dtype.is_complex and array.is_conj():
-                    return None
-            addresses.append(address)
-        return tuple(start)
+        self.increment_versions = torch_private.increment_versions
+        native.share(**torch_private.for_native_code())
 
     def plain(self, name: str, array: Tensor) -> Tensor:
         """The tensor with its values in its memory, or an error."""
@@ -98,9 +84,6 @@ class Torch:
 
     def zeros(self, layout: Array, device: int) -> object:
         return self.allocator(layout, device)().zero_()
-
-    def joint_allocator(self, first: Array, second: Array) -> None:
-        return None
 
     def workspace_allocator(self, size: int, device: int) -> Callable[[], Tensor]:
         return self.allocator(Array((size,), (1,), DTYPES["uint8"]), device)

@@ -1,8 +1,9 @@
 """The names that torch does not promise to keep. Check these first when a new torch breaks something."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Iterable
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, _guards, _prims_common
@@ -17,12 +18,12 @@ Operator: TypeAlias = OpOverload
 Keys: TypeAlias = DispatchKeySet
 
 # The public spellings of these take up to a microsecond each.
-set_grad_enabled = torch._C._set_grad_enabled
 is_cudnn_enabled = torch._C._get_cudnn_enabled
 _is_jit_tracing = torch._C._is_tracing
 conv_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "conv")
 matmul_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
 is_autocasting = torch._C._is_any_autocast_enabled
+increment_versions = torch._C._increment_version
 _modes = torch._C._len_torch_dispatch_stack
 _transforms = torch._C._are_functorch_transforms_active
 # torch.cuda.current_stream() would take as long as the launch. A build for the CPU has neither.
@@ -34,11 +35,47 @@ suggest_memory_format = _prims_common.suggest_memory_format
 below_autograd = torch._C._AutoDispatchBelowAutograd
 without_torch_function = torch._C.DisableTorchFunction
 
-_ORDINARY = (
-    *("CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA"),
-    *("BackendSelect", "ADInplaceOrView", "Conjugate", "Negative"),
-)
-_UNUSUAL_BITS = ~functools.reduce(int.__or__, (Keys(getattr(DispatchKey, key)).raw_repr() for key in _ORDINARY))
+
+def keys_named(name: str) -> Keys:
+    return Keys(getattr(DispatchKey, name))
+
+
+def _all_bits_but(*keys: str) -> int:
+    return ~functools.reduce(int.__or__, (keys_named(key).raw_repr() for key in keys))
+
+
+_PLAIN = "CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA", "BackendSelect", "ADInplaceOrView"
+_UNUSUAL_BITS = _all_bits_but(*_PLAIN, "Conjugate", "Negative")
+_TENSOR_IMPL_WORDS = 24
+_DLPACK_EXPORT_WORD = 5  # in a DLPackExchangeAPI
+
+
+def for_native_code() -> dict[str, object]:
+    """torch's fields of `native.records.State`.
+
+    A tensor's dispatch keys tell at once if it is sparse, meta, named, lazily negated, wrapped and so on. Their place
+    in a TensorImpl differs between releases, so we look for it in a sample.
+    """
+    sample = torch._C._dynamo.guards._empty_strided_cpu((0,), (1,), torch.uint8)  # which no mode or tracer sees
+    with without_torch_function():
+        words = (ctypes.c_uint64 * _TENSOR_IMPL_WORDS).from_address(sample._cdata)
+        keys_offset = 8 * list(words).index(torch._C._dispatch_keys(sample).raw_repr())
+    opened = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    functions = opened(("PyCapsule_GetPointer", ctypes.pythonapi))(
+        Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api"
+    )
+    return {
+        "torch_dtype_type": torch.dtype,
+        "export": functions[_DLPACK_EXPORT_WORD],
+        "keys_offset": keys_offset,
+        "unusual_keys": _all_bits_but(*_PLAIN),
+        "watchers": (is_autocasting, _modes, _transforms, _is_jit_tracing),
+        "forward_ad": forward_ad,
+        "is_grad_enabled": torch.is_grad_enabled,
+        "increment_versions": increment_versions,
+        "tensor_type": Tensor,  # these come last, since another thread may use the rest as soon as it sees them
+        "parameter_type": torch.nn.Parameter,
+    }
 
 
 def is_tracing_or_compiling() -> bool:
@@ -76,7 +113,7 @@ def is_traced() -> bool:
 
 
 def is_watched() -> bool:
-    """`is_traced`, or under autocast. Every warm call asks this."""
+    """`is_traced`, or under autocast."""
     return bool(is_autocasting() or _modes() or _transforms() or _is_jit_tracing() or forward_ad._current_level >= 0)
 
 
@@ -90,6 +127,24 @@ def is_fake(tensor: object) -> bool:
 def signature(operator: Operator) -> str:
     """Its schema after the opening parenthesis."""
     return str(operator._schema).partition("(")[2]
+
+
+def out_names(operator: Operator) -> list[str]:
+    return [argument.name for argument in operator._schema.arguments if argument.is_out]
+
+
+def is_composite(operator: Operator) -> bool:
+    """Whether one kernel serves every device, by calling other operators."""
+    return operator.has_kernel_for_dispatch_key(DispatchKey.CompositeExplicitAutograd)
+
+
+def has_kernel(operator: Operator, key: str) -> bool:
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), key)
+
+
+def plain_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` for plain tensors outside torch.func. It takes microseconds to find out that they are."""
+    return super(torch.autograd.Function, function).apply
 
 
 def hidden_from_dynamo(function: Function) -> Function:
@@ -108,6 +163,17 @@ def pin_python_dispatch(operator: Operator, keys: Iterable[str]) -> None:
 
 def forget_python_dispatch(operator: Operator) -> None:
     operator._dispatch_cache.clear()
+
+
+def kernel_getter(operator: Operator, key: str) -> Callable[[], Any]:
+    """`torch.library.get_kernel`, in a third of the time."""
+    look_up = torch._C._dispatch_get_computed_kernel_for_dispatch_key
+    return functools.partial(look_up, operator.name(), getattr(DispatchKey, key))
+
+
+def override(library: Library, name: str, key: str, kernel: Callable[..., object], with_keyset: bool) -> None:
+    """`library.impl`, in half the time."""
+    library.m.impl(name, key, kernel, with_keyset)
 
 
 def unregister(library: Library) -> None:

@@ -1,26 +1,21 @@
-"""aten's convolution and its gradients in terms of ours.
-
-Choosing torch's precision and memory formats takes longer than a launch. So eager calls are operations of their own,
-whose parsers choose, and which take aten's arguments and torch's flags as their options.
-"""
+"""aten's convolution and its gradients in terms of ours, with torch's precision and memory formats."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from numba_gems.api.dispatching import call, concerns_torch
-from numba_gems.core.array import Array
 from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.op import Options, Parsed
+from numba_gems.core.types import Shaped
 from numba_gems.ops.conv import CONV, CONVOLUTION_BACKWARD, spec
-from numba_gems.runtime import dispatch, libraries, torch_private
+from numba_gems.runtime import torch_private
 
 from . import precision, strides
 from .operands import same_floats
+from .translation import Translation, Translator, leading
 
 Ints = Sequence[int]
 Formats = tuple[bool, ...]  # whether each result is channels-last
@@ -39,7 +34,7 @@ def _windows(input: Tensor, stride: Ints, transposed: bool) -> int:
     return math.prod(input.shape[2:]) // (1 if transposed else max(math.prod(stride), 1))
 
 
-def _forward_options(
+def _forward(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -49,7 +44,7 @@ def _forward_options(
     transposed: bool,
     output_padding: Ints,
     groups: int,
-) -> tuple[Options, Formats]:
+) -> Translation:
     _check(input, weight, bias)
     with_cudnn = strides.uses_cudnn(stride, output_padding)
     (channels_last,) = strides.convolution_formats(with_cudnn, transposed, input, weight)
@@ -57,10 +52,11 @@ def _forward_options(
         input, weight, _windows(input, stride, transposed), groups, with_cudnn, channels_last
     )
     window = spec.WindowArguments(weight.ndim - 2, stride, padding, dilation, groups, output_padding, "channels_first")
-    return (transposed, tuple(window), tuple(spec.Keywords(precision=chosen))), (channels_last,)
+    options = channels_last, transposed, tuple(window), tuple(spec.Keywords(precision=chosen))
+    return Translation(_FORWARD, options, (channels_last,))
 
 
-def _backward_options(
+def _backward(
     grad_output: Tensor,
     input: Tensor,
     weight: Tensor,
@@ -72,17 +68,17 @@ def _backward_options(
     output_padding: Ints,
     groups: int,
     output_mask: Sequence[bool],
-) -> tuple[Options, Formats]:
+) -> Translation:
     _check(input, weight, grad_output)
     with_cudnn = strides.uses_cudnn(stride, output_padding)
     chosen = precision.of_convolution(input, weight, _windows(input, stride, transposed), groups, with_cudnn)
     arguments = bias_sizes, stride, padding, dilation, transposed, output_padding, groups, output_mask
-    formats = strides.convolution_formats(with_cudnn, transposed, input, weight, grad_output)
-    return (*arguments, "auto", chosen, spec.WORKSPACE_LIMIT, "channels_first"), formats
+    formats = *strides.convolution_formats(with_cudnn, transposed, input, weight, grad_output), False
+    options = formats, *arguments, "auto", chosen, spec.WORKSPACE_LIMIT, "channels_first"
+    return Translation(_BACKWARD, options, formats)
 
 
 def _flags(tensor: Tensor) -> Options:
-    """Those that the parsers below read, so that they are part of a call's key."""
     is_float32 = tensor.dtype is torch.float32
     return (
         torch_private.is_cudnn_enabled(),
@@ -90,56 +86,24 @@ def _flags(tensor: Tensor) -> Options:
     )
 
 
-def _meta(layout: Array | None) -> Tensor | None:
-    if layout is None:
-        return None
-    element_strides = [stride // layout.itemsize for stride in layout.strides]
-    dtype = libraries.torch().torch_dtype(layout.dtype)
-    return torch.empty_strided(layout.shape, element_strides, dtype=dtype, device="meta")
-
-
-def _parse_forward(
-    input: Array, weight: Array, bias: Array | None, residual: None, arguments: Sequence[Any], flags: Options
-) -> Parsed:
-    options, (channels_last,) = _forward_options(_meta(input), _meta(weight), _meta(bias), *arguments)
-    parsed = CONV.parse(input, weight, bias, residual, *options)
+def _parse_forward(input: Shaped, weight: Shaped, bias: Shaped | None, channels_last: bool, *options: object) -> Parsed:
+    parsed = CONV.parse(input, weight, bias, None, *options)
     assert isinstance(parsed, spec.ConvSpec)
     return replace(parsed, channels_innermost=channels_last)
 
 
-def _parse_backward(
-    grad_output: Array, input: Array, weight: Array, arguments: Sequence[Any], flags: Options
-) -> Parsed:
-    options, formats = _backward_options(_meta(grad_output), _meta(input), _meta(weight), *arguments)
+def _parse_backward(grad_output: Shaped, input: Shaped, weight: Shaped, formats: Formats, *options: object) -> Parsed:
     parsed = CONVOLUTION_BACKWARD.parse(grad_output, input, weight, *options)
     assert isinstance(parsed, tuple)
     return tuple(
         replace(each, channels_innermost=last) if isinstance(each, spec.ConvSpec) else each
-        for each, last in zip(parsed, (*formats, False), strict=True)
+        for each, last in zip(parsed, formats, strict=True)
     )
 
 
-_FORWARD = replace(CONV, parse=_parse_forward)
+# These take the results' memory formats as their first option, so that no result has to be copied.
+_FORWARD = replace(CONV, operands=CONV.operands[:3], parse=_parse_forward)
 _BACKWARD = replace(CONVOLUTION_BACKWARD, parse=_parse_backward)
 
-
-def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any) -> Tensor:
-    operands = input, weight, bias, None
-    if input.is_cuda and not concerns_torch(operands):
-        return dispatch.run(_FORWARD, operands, (arguments, _flags(input)))
-    options, (channels_last,) = _forward_options(input, weight, bias, *arguments)
-    return strides.laid_out(call(CONV, operands, options, None), channels_last)
-
-
-def convolution_backward(
-    grad_output: Tensor, input: Tensor, weight: Tensor, *arguments: Any
-) -> tuple[Tensor | None, ...]:
-    operands = grad_output, input, weight
-    if input.is_cuda and not concerns_torch(operands):
-        return dispatch.run(_BACKWARD, operands, (arguments, _flags(input)))
-    options, formats = _backward_options(*operands, *arguments)
-    *images, bias = call(CONVOLUTION_BACKWARD, operands, options, None)
-    laid_out = (
-        None if image is None else strides.laid_out(image, last) for image, last in zip(images, formats, strict=True)
-    )
-    return *laid_out, bias
+convolution = Translator(leading(3), _forward, _flags)
+convolution_backward = Translator(leading(3), _backward, _flags)

@@ -9,18 +9,18 @@ from typing import ParamSpec, TypeVar
 from numba_gems.core import checks
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
 
-from . import rewrites, routing
+from . import routing
 from .blocks import Block, Routed, open_blocks
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Names = str | Iterable[str] | None
 
-_ALL = frozenset(map(routing.name_of, rewrites.REWRITES))
+_ALL = frozenset(map(routing.name_of, routing.OPERATIONS))
 _FAMILIES = {
     "pooling": {name for name in _ALL if "pool" in name},
     "convolution": {"convolution", "convolution_backward", "im2col", "col2im"},
-    "products": set(map(routing.name_of, rewrites.PRODUCTS)),
+    "products": {name for name in _ALL if name.rstrip("_").endswith(("mm", "mv", "dot"))},
     "repeats": {"repeat_interleave"},
 }
 _lock = threading.RLock()

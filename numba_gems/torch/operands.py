@@ -7,6 +7,11 @@ from numba_gems.core.errors import ArgumentTypeError
 _has_names = getattr(Tensor, "has_names", None)  # torch 2.13 has no named tensors
 
 
+def refuse_names(*tensors: Tensor) -> None:
+    if _has_names and any(map(_has_names, tensors)):
+        raise ArgumentTypeError("torch decides what becomes of names")
+
+
 def same_floats(first: Tensor, *others: Tensor | None) -> None:
     dtype = first.dtype
     for tensor in (first, *others):

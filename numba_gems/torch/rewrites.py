@@ -12,31 +12,16 @@ from torch import Tensor
 
 from numba_gems import api
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
+from numba_gems.ops.gemm import ADDMM, BADDBMM, BMM, MM
+from numba_gems.ops.unfold import FOLD, UNFOLD
 from numba_gems.runtime import torch_private
 from numba_gems.runtime.torch_private import Operator
 
-from . import convolution, pooling, precision, strides
-from .operands import same_floats
-from .strides import laid_out
+from . import convolution, pooling, products, strides
+from .translation import Split, Translation, Translator, leading
 
 aten = torch.ops.aten
 Rewrite = Callable[..., Any]
-
-_FLOAT32 = torch.finfo(torch.float32)
-
-
-def _row_major(result: Tensor) -> Tensor:
-    """For results that always are. Only the strides of an empty one can differ from torch's."""
-    return result if type(result) is not Tensor or result.numel() else laid_out(result)
-
-
-def _product(function: Rewrite, *tensors: Tensor, **scales: complex) -> Tensor:
-    same_floats(*tensors)
-    for keyword, scale in scales.items():
-        if not _FLOAT32.tiny <= abs(scale) <= _FLOAT32.max and (keyword, scale) != ("beta", 0):
-            raise ArgumentValueError("torch skips a term that is empty or scaled by zero, and with it its NaNs")
-    chosen = precision.of_product(tensors[-2], tensors[-1])
-    return _row_major(function(*tensors, **scales, precision=chosen))
 
 
 def repeat(
@@ -46,7 +31,7 @@ def repeat(
         raise ArgumentValueError("torch has its own error for a dim out of range")
     if type(repeats) is not int and isinstance(counts := input if repeats is None else repeats, Tensor):
         _check_counts(counts, input)
-    return _row_major(api.repeat_interleave(input, repeats, dim, output_size=output_size))
+    return strides.row_major(api.repeat_interleave(input, repeats, dim, output_size=output_size))
 
 
 def _check_counts(counts: Tensor, input: Tensor) -> None:
@@ -56,47 +41,59 @@ def _check_counts(counts: Tensor, input: Tensor) -> None:
         raise ArgumentTypeError("torch decides what becomes of counts of a subclass")
 
 
-PRODUCTS: dict[Operator, Rewrite] = {
-    aten.mm.default: api.mm,
-    aten.addmm.default: api.addmm,
-    aten.bmm.default: api.bmm,
-    aten.baddbmm.default: api.baddbmm,
+def _pooling(name: str, split: Split, translate: Callable[..., Translation]) -> dict[Operator, Translator]:
+    return {getattr(aten, name.format(rank)).default: Translator(split, partial(translate, rank)) for rank in (2, 3)}
+
+
+_MATRIX_OPS = {aten.mm: MM, aten.addmm: ADDMM, aten.bmm: BMM, aten.baddbmm: BADDBMM}
+PRODUCTS = {packet.default: products.of_matrices(op) for packet, op in _MATRIX_OPS.items()}
+_TRANSLATORS: dict[Operator, Translator] = {
+    **PRODUCTS,
+    aten.convolution.default: convolution.convolution,
+    aten.convolution_backward.default: convolution.convolution_backward,
+    aten.im2col.default: Translator(leading(1), lambda input, *window: Translation(UNFOLD, window)),
+    aten.col2im.default: Translator(leading(1), lambda input, *window: Translation(FOLD, window)),
+    **_pooling("max_pool{}d_with_indices", leading(1), pooling.max_pool),
+    **_pooling("max_pool{}d_with_indices_backward", pooling.INDICES_LAST, pooling.max_pool_backward),
+    **_pooling("adaptive_max_pool{}d", leading(1), pooling.adaptive_max_pool),
+    **_pooling("adaptive_max_pool{}d_backward", leading(3), pooling.adaptive_max_pool_backward),
+    **_pooling("max_unpool{}d", leading(2), pooling.max_unpool),
+    **_pooling("avg_pool{}d", leading(1), pooling.avg_pool),
+    **_pooling("avg_pool{}d_backward", leading(2), pooling.avg_pool_backward),
+    **_pooling("_adaptive_avg_pool{}d", leading(1), pooling.adaptive_avg_pool),
+    **_pooling("_adaptive_avg_pool{}d_backward", leading(2), pooling.adaptive_avg_pool_backward),
 }
 # torch dissolves these into other operations before autograd sees them.
 COMPOSITE = aten.repeat_interleave.self_int, aten.repeat_interleave.self_Tensor
 DEVICE = "cuda"
 
 REWRITES: dict[Operator, Rewrite] = {
-    **{product: partial(_product, function) for product, function in PRODUCTS.items()},
-    aten.convolution.default: convolution.convolution,
-    aten.convolution_backward.default: convolution.convolution_backward,
-    aten.im2col.default: lambda input, *window: _row_major(api.unfold(input, *window)),
-    aten.col2im.default: lambda input, *window: _row_major(api.fold(input, *window)),
+    **_TRANSLATORS,
     **dict.fromkeys((aten.repeat_interleave.Tensor, *COMPOSITE), repeat),
-    aten.max_pool2d_with_indices.default: partial(pooling.max_pool, api.max_pool2d_with_indices, 2),
-    aten.max_pool3d_with_indices.default: partial(pooling.max_pool, api.max_pool3d_with_indices, 3),
-    aten.max_pool2d_with_indices_backward.default: partial(pooling.max_pool_backward, api.max_pool2d_backward, 2),
-    aten.max_pool3d_with_indices_backward.default: partial(pooling.max_pool_backward, api.max_pool3d_backward, 3),
-    aten.adaptive_max_pool2d.default: partial(pooling.adaptive_max_pool, api.adaptive_max_pool2d_with_indices, 2),
-    aten.adaptive_max_pool3d.default: partial(pooling.adaptive_max_pool, api.adaptive_max_pool3d_with_indices, 3),
-    aten.adaptive_max_pool2d_backward.default: partial(
-        pooling.adaptive_max_pool_backward, api.adaptive_max_pool2d_backward, 2
-    ),
-    aten.adaptive_max_pool3d_backward.default: partial(
-        pooling.adaptive_max_pool_backward, api.adaptive_max_pool3d_backward, 3
-    ),
-    aten.max_unpool2d.default: partial(pooling.max_unpool, api.max_unpool2d, 2),
-    aten.max_unpool3d.default: partial(pooling.max_unpool, api.max_unpool3d, 3),
-    aten.avg_pool2d.default: partial(pooling.avg_pool, api.avg_pool2d, 2),
-    aten.avg_pool3d.default: partial(pooling.avg_pool, api.avg_pool3d, 3),
-    aten.avg_pool2d_backward.default: partial(pooling.avg_pool_backward, api.avg_pool2d_backward, 2),
-    aten.avg_pool3d_backward.default: partial(pooling.avg_pool_backward, api.avg_pool3d_backward, 3),
-    aten._adaptive_avg_pool2d.default: partial(pooling.avg_pool, api.adaptive_avg_pool2d, 2),
-    aten._adaptive_avg_pool3d.default: partial(pooling.avg_pool, api.adaptive_avg_pool3d, 3),
-    aten._adaptive_avg_pool2d_backward.default: partial(
-        pooling.adaptive_avg_pool_backward, api.adaptive_avg_pool2d_backward, 2
-    ),
-    aten._adaptive_avg_pool3d_backward.default: partial(
-        pooling.adaptive_avg_pool_backward, api.adaptive_avg_pool3d_backward, 3
-    ),
+}
+
+
+def _with_outs(translators: dict[Operator, Translator]) -> dict[Operator, Translator]:
+    """Adds the forms that write into given tensors. torch itself makes those of some from the plain form."""
+    found = dict(translators)
+    for operation, translator in translators.items():
+        packet = operation.overloadpacket
+        for name in ["out", "grad_input"] if operation is packet.default else ["dtype_out"]:
+            if name in packet.overloads() and not torch_private.is_composite(form := getattr(packet, name)):
+                found[form] = translator
+    return found
+
+
+# All that is routed in eager mode, but for the repeats.
+EAGER = _with_outs(
+    _TRANSLATORS
+    | {packet.dtype: products.with_out_dtype(op) for packet, op in _MATRIX_OPS.items()}
+    | {aten.dot.default: products.dot, aten.mv.default: products.mv, aten.addmv.default: products.addmv}
+) | {
+    aten.mv.out: products.mv,
+    aten.addmm_.default: PRODUCTS[aten.addmm.default],
+    aten.baddbmm_.default: PRODUCTS[aten.baddbmm.default],
+    aten.addmv_.default: products.addmv,
+    aten.adaptive_avg_pool2d.out: _TRANSLATORS[aten._adaptive_avg_pool2d.default],
+    aten.adaptive_avg_pool3d.out: _TRANSLATORS[aten._adaptive_avg_pool3d.default],
 }

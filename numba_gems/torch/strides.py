@@ -37,6 +37,10 @@ def _dense(shape: Shape, channel_axis: int | None) -> Shape:
     return torch.empty_permuted(shape, _order(len(shape), channel_axis), device="meta").stride()
 
 
+def dense(shape: Shape, channels_last: bool, channel_axis: int = 1) -> Shape:
+    return _dense(shape, channel_axis if channels_last else None)
+
+
 def _order(ndim: int, channel_axis: int | None) -> list[int]:
     return sorted(range(ndim), key=lambda axis: axis == channel_axis)
 
@@ -52,6 +56,11 @@ def laid_out(result: Tensor, channels_last: bool = False, channel_axis: int = 1)
     if type(result) is not Tensor or result.requires_grad:
         return result
     return result.detach().as_strided_(result.shape, _dense(result.shape, innermost))  # autograd must see no view
+
+
+def row_major(result: Tensor) -> Tensor:
+    """For results that always are. Only the strides of an empty one can differ from torch's."""
+    return result if type(result) is not Tensor or result.numel() else laid_out(result)
 
 
 def uses_cudnn(stride: Sequence[int], output_padding: Sequence[int]) -> bool:

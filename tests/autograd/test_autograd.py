@@ -7,6 +7,8 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import numba_gems as ng
+from numba_gems.autograd import recording
+from numba_gems.runtime import dispatch
 from tests.backends import assert_equal
 from tools.replay.internals import sum_repeats
 
@@ -70,6 +72,35 @@ def test_values_and_first_and_second_derivatives(name, device):
     )
     assert torch.autograd.gradcheck(function, tensors)
     assert device == "cuda" or torch.autograd.gradgradcheck(function, tensors)
+
+
+@pytest.mark.parametrize("name", sorted(set(CALLS) - {"backward", "counts"}))
+def test_a_repeated_call_is_not_parsed_again(name, device, monkeypatch):
+    function, tensors = prepared(name, device)
+
+    def both_ways():
+        return (result := function(*tensors)), torch.autograd.grad(result, tensors, result.detach())
+
+    dispatch.recorded_calls.clear()
+    first = both_ways()
+    monkeypatch.setattr(recording, "layouts_of", lambda _: pytest.fail("it was parsed again"))
+    torch.testing.assert_close(both_ways(), first, rtol=0, atol=0, check_stride=True)
+
+
+def test_a_repeated_call_follows_its_own_tensors_and_torchs_state(device):
+    a, b = (torch.tensor([[1.0, n], [0, 1]], device=device, requires_grad=True) for n in (2, 3))
+    for left, right in (a, a), (a, b.detach()), (b.detach(), a):
+        ours, theirs = (torch.autograd.grad(f(left, right).square().sum(), a) for f in (ng.mm, torch.mm))
+        torch.testing.assert_close(ours, theirs)
+    with torch.autocast(device, enabled=True, dtype=torch.bfloat16):
+        assert [ng.mm(x, x).requires_grad for x in (a, a, a.detach())] == [True, True, False]
+    with OurOps() as ops:
+        ng.mm(a, b)
+    assert ops.seen
+    product = ng.mm(a, changed := b.detach().clone())
+    changed.zero_()
+    with pytest.raises(RuntimeError, match="inplace"):
+        product.sum().backward()
 
 
 class OurOps(TorchDispatchMode):

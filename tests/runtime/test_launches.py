@@ -7,13 +7,25 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import numba_gems as ng
+from numba_gems.api.plans import inspected
+from numba_gems.runtime import libraries
 from tests import fake_cupy as cupy
-from tests.fake_driver import GREEN, GREEN_OF_SECOND_GPU, LEGACY, PRIMARY, UNRELATED, Result, on_fake_driver
+from tests.fake_driver import (
+    GREEN,
+    GREEN_OF_SECOND_GPU,
+    LARGE_ARRAY_FLAG,
+    LEGACY,
+    PRIMARY,
+    UNRELATED,
+    Result,
+    on_fake_driver,
+)
 
 SIDE = 0x5000  # a stream
 SCALE = 1234.5
@@ -74,6 +86,41 @@ def test_tensor_maps_follow_their_arrays(gpu):
         ng.mm(*factors)
         maps = gpu.launches[-1].parameters[0]
         assert set(struct.unpack_from("Q120xQ", maps)) == {factor.data.ptr for factor in factors}
+
+
+@on_fake_driver
+def test_only_a_large_arrays_tensor_map_says_that_it_is(gpu):
+    small, large = cupy.ndarray((1024, 32), "float16"), cupy.ndarray((32, 4096), "float16")
+    config = next(each for each in ng.candidates(ng.mm, small, large) if "wgmma" in str(each))
+    ng.mm(small, large, config=config)
+    flags = dict(struct.iter_unpack("2Q112x", gpu.launches[-1].parameters[0]))
+    assert (flags[small.data.ptr], flags[large.data.ptr]) == (0, LARGE_ARRAY_FLAG)
+
+
+@on_fake_driver
+def test_a_launch_has_its_planned_grid(gpu):
+    input = signal(2**16)
+    ((planned,),) = (call.plan().launches for call in inspected(ng.max_pool1d, (input, 2), {}))
+    ng.max_pool1d(input, 2)
+    config = gpu.launches[-1].config
+    assert (*config.grid, *config.block) == (planned.blocks, 1, 1, planned.kernel.threads, 1, 1)
+
+
+@on_fake_driver
+def test_threads_that_make_the_same_call_keep_their_own_arrays_and_streams(gpu):
+    def work(stream):
+        with cupy.using_stream(stream):
+            return [(input := inputs[stream], ng.max_pool1d(input, 2)) for _ in range(100)]
+
+    inputs, interval = {stream: signal() for stream in range(SIDE, SIDE + 4)}, sys.getswitchinterval()
+    ng.max_pool1d(signal(), 2)
+    sys.setswitchinterval(1e-6)
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        made = dict(zip(inputs, pool.map(work, inputs), strict=True))
+    sys.setswitchinterval(interval)
+    for stream, pairs in made.items():
+        for launch, pair in zip([each for each in gpu.launches if each.stream == stream], pairs, strict=True):
+            assert {array.data.ptr for array in pair} <= launch.addresses
 
 
 @on_fake_driver
@@ -240,3 +287,31 @@ def test_a_forked_child_is_told_so_and_may_use_the_host(gpu):
         finally:
             os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]) == 2
+
+
+@on_fake_driver
+def test_routed_calls_launch_on_their_own_tensors_and_translate_once(gpu):
+    import torch
+
+    from numba_gems.torch import eager, rewrites
+
+    def assert_launched_on(*tensors):
+        assert {tensor.data_ptr() for tensor in tensors} <= gpu.launches[-1].addresses
+
+    with (  # CPU tensors pose as those of the first GPU
+        mock.patch.object(rewrites, "DEVICE", "cpu"),
+        mock.patch.multiple(libraries.torch(), device=lambda tensor: 0, stream=lambda device: SIDE),
+        mock.patch.object(libraries.torch(), "_empty_strided_cuda", lambda *given: torch.empty_strided(*given[:2])),
+        mock.patch("torch.cuda.device_count", return_value=1),
+        mock.patch.object(eager, "_run_cold", wraps=eager._run_cold) as translated,
+        ng.torch.enable() as routed,
+    ):
+        for _ in range(3):
+            a, b, out = (torch.empty(8, 8) for _ in range(3))
+            assert_launched_on(a, b, a @ b)
+            assert_launched_on(a, b, torch.mm(a, b, out=out))
+        with pytest.raises(RuntimeError, match="cannot be multiplied"):
+            a @ b[1:]
+        torch.mm(a, b, out=a)
+    assert (routed.calls, routed.fallbacks, translated.call_count) == ({"mm": 6}, {"mm": 2}, 3)
+    assert [launch.stream for launch in gpu.launches] == [SIDE] * 6

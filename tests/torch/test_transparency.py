@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import numba_gems as ng
+from numba_gems.runtime import dispatch
 from tests.transparency import ROOT, assert_same, compiled, integers, python, transparent
 
 
@@ -126,7 +127,10 @@ def test_a_dual_level_in_another_thread(device):
 @pytest.mark.parametrize("error", [TypeError, ValueError, IndexError])
 def test_our_own_bugs_surface(device, error):
     x = torch.ones(2, 2, device=device)
-    with mock.patch("numba_gems.api.gemm.call", side_effect=error("a bug")):
+    with (
+        mock.patch("numba_gems.torch.products.same_floats", side_effect=error("a bug")),
+        mock.patch.dict(dispatch.prepared_calls, clear=True),
+    ):
         with pytest.raises(error, match="a bug"), ng.torch.enable():
             torch.mm(x, x)
         with pytest.raises(error, match="a bug"):
