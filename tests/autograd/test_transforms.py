@@ -21,12 +21,12 @@ MORE = {
 }
 
 
-def case(name):
+def case(name, device):
     if name in CALLS:
-        function, tensors = prepared(name, "cpu")
+        function, tensors = prepared(name, device)
         return function, [tensor.detach() for tensor in tensors]
     function, *shapes = MORE[name]
-    return function, [torch.randn(shape, dtype=torch.float64) for shape in shapes]
+    return function, [torch.randn(shape, dtype=torch.float64, device=device) for shape in shapes]
 
 
 def first_result(function):
@@ -34,8 +34,8 @@ def first_result(function):
 
 
 @pytest.mark.parametrize("name", [*CALLS, *MORE])
-def test_vmap_over_any_operands(name):
-    function, tensors = case(name)
+def test_vmap_over_any_operands(name, device):
+    function, tensors = case(name, device)
     function = first_result(function)
     for axes in list(itertools.product((-1, None), repeat=len(tensors)))[:-1]:
         given = [
@@ -47,8 +47,8 @@ def test_vmap_over_any_operands(name):
 
 
 @pytest.mark.parametrize("name", [*CALLS, *MORE])
-def test_jacobians_and_per_sample_gradients(name):
-    function, tensors = case(name)
+def test_jacobians_and_per_sample_gradients(name, device):
+    function, tensors = case(name, device)
     function, every = first_result(function), tuple(range(len(tensors)))
     torch.testing.assert_close(
         func.jacrev(function, every)(*tensors), torch.autograd.functional.jacobian(function, tuple(tensors))
@@ -59,22 +59,22 @@ def test_jacobians_and_per_sample_gradients(name):
     torch.testing.assert_close(mapped, tuple(map(torch.stack, expected)))
 
 
-def test_vmap_makes_one_call():
+def test_vmap_makes_one_call(device):
     with OurOps() as ops:
-        func.vmap(ng.conv1d)(torch.ones(5, 1, 2, 4), torch.ones(5, 3, 2, 2))
+        func.vmap(ng.conv1d)(torch.ones(5, 1, 2, 4, device=device), torch.ones(5, 3, 2, 2, device=device))
     ((image, weight, *_),) = ops.seen.values()
     assert (image.shape, weight.shape) == ((1, 10, 4), (15, 2, 2))
 
 
-def test_vmap_over_counts():
-    counts = torch.tensor([[1, 2], [3, 0]])
-    repeated = func.vmap(lambda each: ng.repeat_interleave(torch.tensor([5, 6]), each, output_size=3))(counts)
+def test_vmap_over_counts(device):
+    values, counts = torch.tensor([5, 6], device=device), torch.tensor([[1, 2], [3, 0]], device=device)
+    repeated = func.vmap(lambda each: ng.repeat_interleave(values, each, output_size=3))(counts)
     assert repeated.tolist() == [[5, 6, 6], [5, 5, 5]]
 
 
-def test_flops_are_counted_like_torchs():
+def test_flops_are_counted_like_torchs(device):
     def counted(library):
-        x, w, m = (torch.ones(shape, requires_grad=True) for shape in ((2, 4, 9), (4, 4, 3), (5, 9)))
+        x, w, m = (torch.ones(shape, device=device, requires_grad=True) for shape in ((2, 4, 9), (4, 4, 3), (5, 9)))
         with FlopCounterMode(display=False) as counter:
             library.linear(library.conv_transpose1d(library.conv1d(x, w, stride=2), w, stride=2), m).sum().backward()
         return counter.get_total_flops()
