@@ -128,6 +128,16 @@ def _networks(rows: list[Row]) -> Iterator[str]:
     yield table([row for row in rows if "ours us" in row])
 
 
+def _host(rows: list[Row]) -> str:
+    shown = "op", "group", "kernels", "ours us", "torch us"
+    return _tabulated(
+        [
+            {name: row[name] for name in shown} | {"x torch": ratio(row, "torch"), "target": 1 / row["most"]}
+            for row in rows
+        ]
+    )
+
+
 def _choices(rows: list[Row]) -> str:
     losses = [row["candidates"][0]["us"] / min(each["us"] for each in row["candidates"]) for row in rows]
     mean = statistics.geometric_mean(max(loss, 1) for loss in losses)
@@ -148,6 +158,8 @@ def text(header: Row, rows: list[Row]) -> str:
         parts += _cliffs(rows) if header["suite"] == "cliffs" else _sweep(rows)
     elif header["suite"] == "networks":
         parts += _networks(rows)
+    elif header["suite"] == "host":
+        parts += _host(rows), summary(rows)
     else:
         parts += table(rows), summary(rows)
     if with_candidates := [row for row in rows if "candidates" in row]:

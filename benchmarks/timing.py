@@ -3,7 +3,6 @@
 import functools
 import itertools
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -140,18 +139,6 @@ def release_memory() -> None:
     """The pools of dead graphs are never reused, and torch cannot free them in the middle of a later capture."""
     if torch.cuda.memory_reserved() > torch.cuda.get_device_properties().total_memory // 4:
         torch.cuda.empty_cache()
-
-
-def host_us(calls: Calls, count: int = 200) -> list[float]:
-    """For each call, the median over batches too small to keep the GPU busy. The calls take turns."""
-    batches = []
-    for call in [*calls] * (4 * REPLAYS):
-        torch.cuda.synchronize()
-        began = time.perf_counter()
-        for _ in range(count):
-            call()
-        batches.append((time.perf_counter() - began) / count * 1e6)
-    return [statistics.median(batches[i :: len(calls)]) for i in range(len(calls))]
 
 
 def with_peak_bytes(call: Callable[[], ResultT]) -> tuple[ResultT, int]:
