@@ -4,14 +4,16 @@ Four fifths of a kernel's compile time is Numba's Python. A caller's activation 
 """
 
 import contextlib
+import functools
 import gc
 import inspect
 import threading
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from unittest import mock
 
-from numba.cuda import types
-from numba.cuda.core import typed_passes, untyped_passes
+from numba.cuda import lowering, types
+from numba.cuda.core import analysis, base, interpreter, ir, postproc, transforms, typed_passes, untyped_passes
 from numba.cuda.core.compiler import StateDict
 from numba.cuda.core.compiler_machinery import CompilerPass, PassManager
 from numba.cuda.core.errors import TypingError
@@ -35,6 +37,9 @@ _UNUSED_PASSES = (
 _ALLOCATIONS_PER_COLLECTION = 1_000_000  # at Python's 700, the collector walks Numba's and torch's heap over and over
 _FunctionType = next(kind for kind in types.Function.__mro__ if "get_call_type" in vars(kind))
 _run_passes, _run_pass, _get_call_type = PassManager.run, PassManager._runPass, _FunctionType.get_call_type
+
+_post_process, _drop_with_exits = postproc.PostProcessor.run, interpreter.peep_hole_delete_with_exit
+_takes_location = functools.lru_cache(4096)(base._has_loc)  # it inspects a signature for every operation lowered
 
 
 class _Current(threading.local):
@@ -69,6 +74,29 @@ def _run_pass_unchecked(manager: PassManager, index: int, each: CompilerPass, st
         _run_pass(manager, index, each, state)
 
 
+def _post_process_lazily(processor: postproc.PostProcessor, emit_dels: bool = False, **keywords: bool) -> None:
+    """Numba finds the lifetime of every variable five times, though only its last pass needs that, for `del`."""
+    if _current.is_ours and not emit_dels:
+        function = processor.func_ir
+        function.blocks = transforms.canonicalize_cfg(function.blocks)
+        function.variable_lifetime, function.generator_info = postproc.VariableLifetime(function.blocks), None
+    else:
+        _post_process(processor, emit_dels, **keywords)
+
+
+def _drop_others_with_exits(function: ir.FunctionIR) -> ir.FunctionIR:
+    return function if _current.is_ours else _drop_with_exits(function)
+
+
+def _find_temporaries(lower: lowering.Lower) -> None:
+    """Variables that are assigned once and stay in their block need no stack slot. Numba takes quadratic time."""
+    blocks = lower.func_ir.blocks
+    assigned = Counter(each.target.name for block in blocks.values() for each in block.find_insts(ir.assign_types))
+    shared = analysis.must_use_alloca(blocks).union(*analysis.compute_use_defs(blocks).usemap.values())
+    lower._singly_assigned_vars = {name for name, count in assigned.items() if count == 1} - shared
+    lower._blk_local_varmap = {}
+
+
 def _remembered_call_type(
     function: types.Function, context: BaseContext, args: tuple[types.Type, ...], keywords: Mapping[str, types.Type]
 ) -> Signature:
@@ -86,6 +114,13 @@ def _remembered_call_type(
     return outcome
 
 
+def _catch_up_on_collections() -> None:
+    """Or the collector would stall a later call, as it walks what compiling has left."""
+    gc.collect(1)
+    gc.set_threshold(1, 0, 0)
+    _ = [set[int]() for _ in range(3)]  # these start a collection, and a full one if the heap has grown by a quarter
+
+
 @contextlib.contextmanager
 def shortened() -> Iterator[None]:
     """The caller holds Numba's compiler lock."""
@@ -93,9 +128,15 @@ def shortened() -> Iterator[None]:
     with (
         mock.patch.multiple(PassManager, run=_run_needed_passes, _runPass=_run_pass_unchecked),
         mock.patch.object(_FunctionType, "get_call_type", _remembered_call_type),
+        mock.patch.object(postproc.PostProcessor, "run", _post_process_lazily),
+        mock.patch.object(lowering.Lower, "_find_singly_assigned_variable", _find_temporaries),
+        mock.patch.object(interpreter, "peep_hole_delete_with_exit", _drop_others_with_exits),
+        mock.patch.object(base, "_has_loc", _takes_location),
     ):
         gc.set_threshold(threshold[0] and _ALLOCATIONS_PER_COLLECTION)
         try:
             yield
+            if gc.isenabled() and threshold[0]:
+                _catch_up_on_collections()
         finally:
             gc.set_threshold(*threshold)
