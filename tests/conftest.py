@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from numba_gems.runtime import gpus
+from numba_gems.runtime import gpus, preparing, stand_ins
 from tests import backends
 
 settings.register_profile(
@@ -53,3 +53,10 @@ def device(request, monkeypatch):
     """That of the tensors which `enable()` and the backend route. On the CPU they reach the NumPy path."""
     monkeypatch.setattr("numba_gems.torch.rewrites.DEVICE", request.param)
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def _only_planned_kernels(monkeypatch):
+    """A test of a kernel must not pass on its stand-in."""
+    monkeypatch.setattr(preparing, "_with_stand_ins", lambda planned, missing: None)
+    monkeypatch.setattr(stand_ins, "start_spares", lambda programs: None)

@@ -329,6 +329,7 @@ def install():
     for name in filter(re.compile("cu[A-Z]").match, dir(driver)):
         setattr(driver, name, functools.partial(gpu.call, name))
     sys.modules["cupy"] = fake_cupy
+    os.environ["NUMBA_GEMS_COMPILE_WORKERS"] = "0"  # so that no kernel stands in for the one under test
     return gpu
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import enum
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -90,6 +90,8 @@ class Launch:
     shared_bytes: int
     tensor_maps: tuple[TensorMap, ...]
     spreads: bool  # see `runtime.launching`
+    # Lists other launches that write the same bits, the best first.
+    stand_ins: Callable[[], Iterable["Launch"]] = field(default=tuple, compare=False, repr=False)
 
 
 class ConfigName(str):
@@ -123,7 +125,9 @@ class Program:
     problem: str = ""  # all but the layouts that the best option depends on
     options: Sequence[Candidate] = ()
     is_untuned: bool = False
+    is_forced: bool = False  # the caller has named the config
     copies: dict[Hashable, Array] = field(default_factory=dict)  # those in the workspace now, by what they are of
+    spares: Callable[[], Iterable[Kernel]] = tuple  # worth building, to stand in for like calls of other sizes
     _scratch_end: int = 0
     _spreads: bool = False
     _follows: bool = False
@@ -178,6 +182,7 @@ class Program:
                 f"sizes, layouts, alignment or limits ({problem})"
             )
         self.problem, self.options, self.config = problem, options, given or self.preferred
+        self.is_forced = given is not None
         self.is_untuned = self.config is None and len(options) > (1 if self.lists_losers else 0)
         self.config = self.config or (options[0].config if options else None)
         self._spreads = next((o.microseconds for o in options if o.config == self.config), 0) > _WORTH_SPREADING_US
@@ -203,3 +208,7 @@ class Program:
             raise ArgumentValueError(f"the problem needs {blocks} blocks of threads, and the limit is {INT32_MAX}")
         kernel = replace(kernel, signature=tuple(map(type_of, arguments)), tensor_maps=len(tensor_maps))
         self.launches.append(Launch(kernel, blocks, arguments, shared_bytes, tensor_maps, self._spreads))
+
+    def allow_stand_ins(self, listed: Callable[[], Iterable[Launch]]) -> None:
+        """For the last launch."""
+        self.launches[-1] = replace(self.launches[-1], stand_ins=listed)

@@ -97,10 +97,11 @@ def run_cold(
             current.calls += parts_of(calls)
             is_wanted = current.is_rehearsal and not outs
             return for_each(calls, lambda call: preparing.zeros(call, library, gpu)) if is_wanted else None
-        prepared = preparing.prepare(key, calls, library, gpu, addresses, held)
+        prepared, is_final = preparing.prepare(key, calls, library, gpu, addresses, held)
         if len(prepared_calls) >= _MAX_PREPARED:
             prepared_calls.clear()
-        prepared_calls[key] = prepared
+        if is_final:
+            prepared_calls[key] = prepared
     made = prepared(addresses, held)
     libraries.mark_written(outs)
     return made

@@ -62,6 +62,7 @@ def test_wgmma_prefetches_only_for_a_short_side(rows, prefetches):
 def test_the_cases_name_every_kernel():
     defined = re.findall(r"^def (\w+)\(.*\n(?:(?: .*)?\n)*? +@cuda\.jit", kernel_source(), re.MULTILINE)
     named = {name for case in CASES.values() for sm in GPUS for name in for_sm(case.names, sm).split()}
+    named |= {kernel.name for kernel in CASES["product"].planned(HOPPER).plan().spares()}
     assert sorted(named) == sorted(defined)
     assert len(defined) == count_of_kernels()
 

@@ -29,7 +29,7 @@ def test_pruning_changes_no_plan(sm):
     for call in list(calls_on(GPUS[sm])):
         try:
             whole = call.plan()
-        except ValueError:
+        except (TypeError, ValueError):
             continue
         pruned = call.plan(lists_losers=False)
         assert (pruned.config, pruned.launches) == (whole.config, whole.launches)

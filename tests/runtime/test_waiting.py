@@ -80,12 +80,35 @@ def test_a_call_that_may_not_wait_runs_once_a_worker_has_compiled_it(gpu, tmp_pa
                 with pytest.raises(preparing.StillCompiling):
                     ng.repeat_interleave(x, 7)
             assert not gpu.launches
-            (started,) = preparing._compiling.values()
-            wait(started)
+            (started,) = preparing._pending.values()
+            wait(started.futures)
             ng.repeat_interleave(x, 7)
     finally:
         preparing.may_wait.reset(token)
     assert len(gpu.launches) == 1
+
+
+@on_fake_driver
+def test_a_built_kernel_stands_in_until_the_planned_one_is_ready(gpu, tmp_path):
+    def product(rows, columns=264, **options):
+        ng.mm(cupy.ndarray((rows, 64), "float16"), cupy.ndarray((64, columns), "float16"), **options)
+        return gpu.launches[-1]
+
+    with environment(tmp_path, 1):
+        first = product(200)
+        wait(list(compiling._with_workers.values()))
+        with mock.patch.object(compiling, "recompile", side_effect=AssertionError):
+            assert [product(90_000).cubin, product(90_000).cubin] == [first.cubin] * 2
+            assert product(1, 40_001).name == "gemm_any_order"
+            wait(list(compiling._with_workers.values()))
+            assert product(90_000).cubin != first.cubin
+            assert product(1, 40_001).name == "gemm_thin"
+        assert not preparing._pending
+
+        assert product(3, 40_001).name == "gemm_any_order"
+        gpu.begin_capture(7)
+        with cupy.using_stream(7):
+            assert product(3, 40_001).name == "gemm_thin"
 
 
 def test_processes_share_the_work_and_the_workers(tmp_path):

@@ -16,6 +16,7 @@ from numba_gems.api.plans import inspected
 from numba_gems.runtime import compiling
 from numba_gems.runtime.simulator import simulating
 from tests.ops.cases import CASES, HOPPER, count_of_kernels
+from tests.standing_in import alternatives, planned_as
 from tools.replay.internals import sum_repeats
 
 
@@ -74,8 +75,19 @@ def configured(move):
             yield function, [move(a) if isinstance(a, np.ndarray) else a for a in given], options
 
 
+def standing_in(move):
+    """Products on the kernel of any order, with tensor cores and without: each with its arguments and its plan."""
+    for start in ("mma 32x32", "thin"):
+        arguments = [move(np.ones(shape, "float16")) for shape in (37, (3, 203), (203, 37))]
+        (call,) = inspected(ng.addmm, arguments, {"pad": False})
+        config = next(option.config for option in call.plan().options if str(option.config).startswith(start))
+        yield arguments, next(alternatives(call.plan(config)))
+
+
 def test_the_calls_reach_every_kernel():
-    assert len(kernel_names(configured(np.asarray))) == count_of_kernels()
+    with simulating(HOPPER):
+        stand_ins = {plan.launches[0].kernel.name for _, plan in standing_in(np.asarray)}
+    assert len(kernel_names(configured(np.asarray)) | stand_ins) == count_of_kernels()
 
 
 @pytest.mark.gpu
@@ -84,6 +96,7 @@ def test_memcheck_racecheck_and_synccheck_are_clean():
     import cupy
 
     plans = [call.plan() for each in configured(cupy.asarray) for call in inspected(*each)]
+    plans += [plan for _, plan in standing_in(cupy.asarray)]
     compiling.precompile((launch.kernel, plan.gpu.target) for plan in plans for launch in plan.launches)
 
     def check(tool):
@@ -102,4 +115,8 @@ if __name__ == "__main__":
     cupy.cuda.set_allocator(None)
     for function, arguments, options in configured(cupy.asarray):
         function(*arguments, **options)
+        ng.synchronize()
+    for arguments, plan in standing_in(cupy.asarray):
+        with planned_as(plan):
+            ng.addmm(*arguments, pad=False)
         ng.synchronize()

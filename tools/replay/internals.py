@@ -123,8 +123,9 @@ def chosen_config(call: Call, architecture: str) -> str:
 
 
 def kernels(call: Call, architecture: str) -> list[Kernel]:
-    launches = [launch for unplanned in _unplanned(call, architecture) for launch in unplanned.plan().launches]
-    return list(dict.fromkeys(launch.kernel for launch in launches))
+    programs = [unplanned.plan() for unplanned in _unplanned(call, architecture)]
+    launched = [launch.kernel for program in programs for launch in program.launches]
+    return list(dict.fromkeys([*launched, *(kernel for program in programs for kernel in program.spares())]))
 
 
 def cubin_hash(kernel: Kernel, architecture: str) -> str:

@@ -13,7 +13,7 @@ from numba_gems.core.matrix import Patches, merged
 from numba_gems.core.params import ceil_div, round_up
 from numba_gems.core.program import Candidate, Program
 
-from . import costs, im2col, operands, split_k, tiled, wgmma
+from . import costs, im2col, operands, split_k, stand_ins, tiled, wgmma
 from .copies import Copies
 from .epilogue import Epilogue
 from .problem import Feed, Gemm, GemmConfig, SmallTile, ThinTile, Tile
@@ -201,6 +201,7 @@ def _launch_loop(program: Program, gemm: Gemm, config: GemmConfig) -> None:
         replace(loop, gemm=gemm).launch(program, config.tile, config.splits)
     else:
         tiled.launch(program, gemm, config.tile, config.splits)
+    program.allow_stand_ins(functools.partial(stand_ins.of_main_loop, program.gpu, gemm, loop, config))
     if is_split:
         split_k.add_partials(
             program, partials, loop.channel_pitches if loop else (0, 0), epilogue, gemm.accumulator_type

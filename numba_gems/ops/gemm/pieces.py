@@ -53,6 +53,7 @@ class Pieces:
 
     def __post_init__(self) -> None:
         self._planned = 0
+        self._offered: list[Candidate] = []  # for the GEMM in one piece
         self._decided: dict[tuple[int, ...], GemmConfig | int] = {}  # by a piece's shape and room
 
     @property
@@ -93,6 +94,7 @@ class Pieces:
         while True:
             options, index = self._options(piece, room)
             if index is None:
+                self._offered = options if piece is self.gemm else []
                 return [option._replace(microseconds=share * option.microseconds) for option in options]
             room -= self._sum_bytes(piece) * (index == K and room == self.workspace_limit)
             piece, share = next(_halves(piece, index)), 2 * share
@@ -103,6 +105,8 @@ class Pieces:
             self._launch(self.gemm, config, self.workspace_limit, is_accumulating=False)
 
     def _fits(self, piece: Gemm, config: GemmConfig, room: int) -> bool:
+        if piece is self.gemm and any(option.config == config for option in self._offered):
+            return True
         options = choosing.ranked(self.program.gpu, piece, self.limits._replace(like=config))
         return any(option.config == config and option.workspace_bytes <= room for option in options)
 

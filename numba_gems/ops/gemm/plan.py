@@ -1,5 +1,6 @@
 """Plans the six matrix products, which are one GEMM with different shapes."""
 
+import functools
 from collections.abc import Sequence
 
 from numba_gems.core.array import Array
@@ -8,6 +9,7 @@ from numba_gems.core.matrix import Matrix, merged
 from numba_gems.core.program import Program
 from numba_gems.ops.complex.products import ComplexProduct, RealPass
 
+from . import stand_ins
 from .choosing import Limits
 from .epilogue import Epilogue
 from .options import MathOptions
@@ -63,6 +65,7 @@ def _plan(program: Program, spec: GemmSpec[Array], math: MathOptions, arrays: Se
     problem += f" pad={spec.pad} split_k={math.split_k}" + " bf16x6" * math.bf16x6
     chosen = program.choose(problem, [] if 0 in product.shape else pieces.options(), math.config)
     program.algorithm = chosen.loop if chosen else "none"
+    program.spares = functools.partial(stand_ins.spares, program.gpu, product)
     pieces.launch(chosen)
 
 

@@ -173,7 +173,10 @@ class ThinGemm:
         """That one accumulator adds."""
         return ceil_div(self._steps(tile), splits) * tile.chunk * tile.chunks
 
-    def _compensates(self, tile: ThinTile, splits: int) -> bool:
+    def split_k(self, tile: ThinTile, splits: int) -> int:
+        return min(self._terms(tile, splits) * tile.k_threads, self.shape[3])
+
+    def compensates(self, tile: ThinTile, splits: int) -> bool:
         return self._terms(tile, splits) > _PLAIN_SUM_SHARE * self.gemm.longest_sum
 
     def _blocks_at_once(self, tile: ThinTile, compensates: bool = False) -> int:
@@ -241,7 +244,7 @@ class ThinGemm:
             each * THREADS / 32 * instructions / _INSTRUCTIONS_PER_CYCLE,
             each * THREADS / 32 * l1_cycles,
             each * steps * l2_bytes / _L2_BYTES_PER_CYCLE,
-            max(1, each / self._blocks_at_once(tile, self._compensates(tile, splits))) * alone,
+            max(1, each / self._blocks_at_once(tile, self.compensates(tile, splits))) * alone,
         )
         wasted = self._bytes * _BURST_BYTES * bursts / l2_bytes
         memory_us = _MEMORY_SHARE * costs.memory_us(self.gpu, self._bytes + wasted)
@@ -253,7 +256,7 @@ class ThinGemm:
 
     def launch(self, program: Program, tile: ThinTile, splits: int) -> None:
         gemm, (left, right) = self.gemm, self._fragments(tile.m, tile.n, tile.chunk)
-        terms, compensates = self._terms(tile, splits), self._compensates(tile, splits)
+        compensates = self.compensates(tile, splits)
         epilogue = gemm.epilogue.config(gemm.accumulator_type, math.gcd(self._store_vector, tile.n))
         config = ThinConfig(
             gemm.dtype.name, left, right, tile.chunk, tile.chunks, epilogue, compensates, self.shape[3] % tile.chunk > 0
@@ -265,7 +268,7 @@ class ThinGemm:
             down=fast_divmod(down),
             across=fast_divmod(across),
             blocks=fast_divmod(blocks),
-            split_k=min(terms * tile.k_threads, self.shape[3]),
+            split_k=self.split_k(tile, splits),
             k_threads=fast_divmod(tile.k_threads),
             k_distance=fast_divmod(1 if tile.k_major else block_tiles),
             block_tiles=block_tiles,

@@ -94,7 +94,7 @@ def _loader(fragment: Fragment, chunk: int) -> tuple[device_function, ...]:
 
 
 @device_function
-def _add_pairwise(acc: Registers, count: int, shared: Pointer, grid: ThinGrid, member: int) -> None:
+def add_pairwise(acc: Registers, count: int, shared: Pointer, grid: ThinGrid, member: int) -> None:
     """Into the accumulators of each tile's first thread. The whole block must call it."""
     own, half = shared + thread_index(), grid.k_threads.value >> 1
     while half > 0:
@@ -181,7 +181,7 @@ def gemm_thin(config: ThinConfig) -> KernelFunction:
         for i in unrolled(count if compensates else 0):
             acc[i] += totals[i]
 
-        _add_pairwise(acc, count, shared_memory(accumulator_type), grid, member)
+        add_pairwise(acc, count, shared_memory(accumulator_type), grid, member)
         if exists & (member == 0):
             store(acc, output, grid, split * grid.batches + batch, row, column)
 
