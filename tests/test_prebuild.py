@@ -16,7 +16,8 @@ HOPPER = arch_of((9, 0))
 
 def test_prebuilt_kernels_serve_another_machine_unless_damaged_or_outdated(tmp_path, monkeypatch):
     layers = [functools.partial(ng.repeat_interleave, np.ones(8, dtype), 3) for dtype in ("float16", "float16", "int8")]
-    monkeypatch.setattr(prebuild, "layers", lambda dtype: layers)
+    monkeypatch.setattr(prebuild, "layers", lambda dtype, sizes=None: layers)
+    monkeypatch.setattr(prebuild, "image_filters", list)
     assert (
         command.main(["precompile", "--dtype", "float16", "--kernels", "1", "--output", str(tmp_path / "built")]) == 0
     )
@@ -38,4 +39,5 @@ def test_prebuilt_kernels_serve_another_machine_unless_damaged_or_outdated(tmp_p
 
 def test_the_networks_can_be_planned():
     kernels = {kernel.name for kernel, _ in prebuild.uses(HOPPER, prebuild.layers("bfloat16", sizes=1))}
-    assert {"gemm_warpgroups", "pool_strips"} <= kernels
+    assert {"gemm_warpgroups", "gemm_any_order", "pool_strips"} <= kernels
+    assert len(prebuild.uses(HOPPER, prebuild.image_filters())) >= 3
