@@ -10,6 +10,7 @@ from numba_gems.core.params import INT32_MAX, TensorMap, fast_divmod
 from .kernels.wgmma_config import TmaCoords
 
 _CORNER_BITS = {1: 16, 2: 8, 3: 5}  # by the number of spatial axes
+_RESULT_BOX = 64  # the longest side of a box that an epilogue stores
 
 
 class TmaTensor(NamedTuple):
@@ -39,6 +40,21 @@ def of_matrix(matrix: Matrix, along: Index, lines: Index, taps: Index = ()) -> T
     batch_map, tap_map = (index_map(tuple((n, step // unit) for n, step in index)) for index in (batch, taps))
     described = TensorMap(lowest.address, (count(along), count(lines), size), strides, (0, 0))
     return TmaTensor(described, TmaCoords(first, batch_map, tap_map))
+
+
+def of_result(matrix: Matrix, along: Index, lines: Index) -> TmaTensor | None:
+    """An index may have several axes if no box crosses the end of its last. The others join the map's third axis."""
+    indices = merged(along), merged(lines)
+    if any(len(index) > 1 and index[-1][0] % _RESULT_BOX for index in indices):
+        return None
+    tensor = of_matrix(matrix, indices[0][-1:], indices[1][-1:], indices[0][:-1] + indices[1][:-1])
+    if not tensor:
+        return None
+    unit = tensor.map.strides[1] // matrix.itemsize
+    taps, windows = (
+        index_map((*((n, step // unit) for n, step in index[:-1]), (index[-1][0], 0))) for index in indices
+    )
+    return tensor._replace(coords=tensor.coords._replace(taps=taps, windows=windows))
 
 
 def of_patches(patches: Patches) -> TmaTensor | None:

@@ -82,7 +82,7 @@ def _tma_operand(operand: Operand, sums_windows: bool) -> TmaOperand | None:
 
 def _result_map(matrix: Matrix, transposed: bool) -> TmaTensor | None:
     along, lines = (matrix.rows, matrix.columns) if transposed else (matrix.columns, matrix.rows)
-    return tma.of_matrix(matrix, along, lines) if matrix.itemsize == 2 and count(along) % 8 == 0 else None
+    return tma.of_result(matrix, along, lines) if matrix.itemsize == 2 and count(along) % 8 == 0 else None
 
 
 def _packed_epilogue(epilogue: Epilogue) -> tuple[PackedEpilogue, list[TmaTensor]] | None:

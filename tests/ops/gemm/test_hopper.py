@@ -1,5 +1,7 @@
 """The paths that only Hopper takes. Each test first asserts that its path is the one planned."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -53,6 +55,25 @@ def test_a_small_operand_stays_in_shared_memory(kept, rows, columns, tile, has_r
     assert launch.arguments[1].places[kept].per_stage == 0
     assert launch.kernel.config.packed.width == (32 if "x96" in tile else 64)
     assert torch.equal(ng.addmm(*arguments, config=config), torch.addmm(*(a.double() for a in arguments)).half())
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_tma_stores_a_result_whose_indices_have_several_axes(transposed):
+    """Three blocks of 64 rows, and of columns if not `transposed`, which the tiles overhang."""
+    if transposed:
+        name, options, layout = "conv2d", {"padding": 1}, torch.contiguous_format
+        image, weight, bias, residual = integers((3, 32, 8, 8), (72, 32, 3, 3), (72,), (3, 72, 8, 8))
+    else:
+        name, options, layout = "conv_transpose2d", {"stride": (3, 2)}, torch.channels_last
+        image, weight, bias, residual = integers((1, 40, 3, 64), (40, 32, 3, 2), (32,), (1, 32, 9, 128))
+    arguments = *(each.contiguous(memory_format=layout) for each in (image, weight)), bias
+    expected = getattr(F, name)(*(each.double() for each in arguments), **options) + residual
+    options |= {"residual": residual.contiguous(memory_format=layout), "algorithm": "implicit_gemm"}
+    call = inspected(getattr(ng, name), arguments, options)[0]
+    config = next(o.config for o in call.plan().options if re.search(r"wgmma 128x128(?!.*(part|swap))", str(o.config)))
+    packed = call.plan(config).launches[-1].kernel.config.packed
+    assert (packed.by_tma, packed.transposed) == (True, transposed)
+    assert torch.equal(getattr(ng, name)(*arguments, **options, config=config), expected.half())
 
 
 @pytest.mark.parametrize("activation", ["gelu", "tanh", "silu", "sigmoid"])

@@ -17,7 +17,10 @@ PipelineState = tuple[int, int, int]  # the stage, its phase, and which half of 
 
 
 class TmaCoords(NamedTuple):
-    """What a kernel needs to find a box. A matrix's third coordinate is `first` plus its batch's and taps' offsets."""
+    """What a kernel needs to find a box. A matrix's third coordinate is `first` plus its batch's and taps' offsets.
+
+    For a result, `taps` is the index along a box's lines, and `windows` the one across them.
+    """
 
     first: int = 0
     batch: IndexMap = _NONE

@@ -19,7 +19,7 @@ from numba_gems.device.hopper import (
 )
 from numba_gems.device.memory import misalignment, move, realign, registers, shared_memory, viewed_as
 from numba_gems.device.threads import sync_warp, thread_index
-from numba_gems.device.views import entry, offset_of
+from numba_gems.device.views import entry, offset_and_coordinates, offset_of
 
 from .epilogue import STRIP_ROWS, EpilogueParams, fill_strip, strip_storer
 from .pipeline import advance, full, releaser, stage_memory
@@ -148,8 +148,10 @@ def through_tma(config: WgmmaConfig) -> EpilogueHooks:
 
     @device_function
     def find_box(at: Registers, coords: TmaCoords, matrix: int, row: int, column: int) -> None:
-        at[0], at[1] = (row, column) if transposed else (column, row)
-        at[2] = coords.first + offset_of(coords.batch, matrix)
+        along, across = registers(4, "int32"), registers(4, "int32")
+        offset = offset_and_coordinates(coords.taps, row if transposed else column, along)
+        offset += offset_and_coordinates(coords.windows, column if transposed else row, across)
+        at[0], at[1], at[2] = along[0], across[0], coords.first + offset_of(coords.batch, matrix) + offset
 
     @device_function
     def load_residual(tile: Pointer, barrier: Pointer, coords: TmaCoords, matrix: int, top: int, left: int) -> None:
@@ -199,8 +201,10 @@ def through_tma(config: WgmmaConfig) -> EpilogueHooks:
                     tma_store_wait_read()  # which frees the other half of the staging memory for the next box
                 named_barrier_sync(1 + warpgroup, 128)
                 if thread == 0:
-                    find_box(at, pipeline.out, matrix, top + 64 * slab, left + chunk * width)
-                    tma_store(tensor_map(OUT_MAP), at, staging)
+                    row, column = top + 64 * slab, left + chunk * width
+                    if (row < output.rows) & (column < output.columns):  # or it might lie elsewhere in the map
+                        find_box(at, pipeline.out, matrix, row, column)
+                        tma_store(tensor_map(OUT_MAP), at, staging)
                     tma_store_commit()
                 flip ^= 1
             if has_residual:
