@@ -11,7 +11,7 @@ from torch import Tensor
 
 DEVICE = "cuda"
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "tf32": 4e-3, "float32": 1e-4, "float64": 1e-12}
-TOLERANCES |= {"bf16x6": 1e-4, "complex64": 1e-4, "complex128": 1e-12}
+TOLERANCES |= {"bf16x6": 1e-4, "complex64": 1e-4, "complex128": 1e-12, "complex64 bf16x6": 1e-4}
 
 Tensors = Sequence[Tensor]
 Shape = tuple[int, ...]
@@ -25,7 +25,7 @@ class Problem(NamedTuple):
     """A case as plain data, as the JSON files hold it."""
 
     op: str
-    dtype: str  # or "tf32" or "bf16x6"
+    dtype: str  # or "tf32", "bf16x6" or "complex64 bf16x6"
     layout: str
     spec: Any  # a product's batch, M, N and K, or else a dict
 
@@ -120,7 +120,8 @@ def relative_error(ours: Tensors, theirs: Tensors) -> float:
 
 
 def storage_and_precision(dtype: str) -> tuple[str, str]:
-    return ("float32", dtype) if dtype in ("tf32", "bf16x6") else (dtype, "ieee")
+    stored, _, last = dtype.rpartition(" ")
+    return (stored or "float32", last) if last in ("tf32", "bf16x6") else (dtype, "ieee")
 
 
 def by(shape: Sequence[int]) -> str:

@@ -1,4 +1,4 @@
-"""20,000 random calls on the GPU, each with NaN around its operands and guard bytes around its result and workspace.
+"""100,000 random calls on the GPU, each with NaN around its operands and guard bytes around its result and workspace.
 
 Compiling would take hours if every example needed new kernels. So each shard keeps to a few kinds of call and
 its own share of their candidates, and draws the sizes, paddings and values.
@@ -10,17 +10,19 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
 from numba_gems.runtime import dispatch, libraries
+from reference.window import doubled
 from tests import backends, oracle
 from tests.backends import assert_equal, assert_gaps_untouched, configs_of
 from tests.ops.gemm.test_kernels import cut_from_nans
 from tests.strategies import FLOATS, arranged, seeds, small_integers
 
-SHARDS, EXAMPLES, GUARD = 16, int(os.environ.get("NUMBA_GEMS_TEST_EXAMPLES", 1250)), 256
+SHARDS, EXAMPLES, GUARD = 16, int(os.environ.get("NUMBA_GEMS_TEST_EXAMPLES", 5000)), 256
 
 
 @pytest.fixture
@@ -42,17 +44,24 @@ def cupy(monkeypatch):
         yield backend
 
 
+def assert_guards_untouched(cupy):
+    while cupy.guards:
+        assert (cupy.guards.pop().get() == 0xFF).all()
+
+
 def rank_of(shard):
     return [2, 1, 2, 3, 2][shard % 5]
 
 
 def products(draw, shard):
-    dtype, name = FLOATS[shard % 4], ["mm", "addmm", "linear", "matmul", "bmm", "baddbmm"][shard % 6]
+    dtype = ["complex64", "complex128"][shard % 2] if shard >= 14 else FLOATS[shard % 4]
+    name = ["mm", "addmm", "linear", "matmul", "bmm", "baddbmm"][shard % 6]
     rows, columns, depth = draw(st.integers(2, 270)), 2 * draw(st.integers(1, 135)) + 1, draw(st.integers(2, 600))
     batch, bias = (2,) * ("b" in name), small_integers(draw(seeds), columns, dtype)
     left, right = cut_from_nans((*batch, rows, depth), dtype), cut_from_nans((*batch, depth, columns), dtype, shard % 2)
     arrays = (left, right.T, bias) if name == "linear" else (bias, left, right) if "add" in name else (left, right)
-    return {name: arrays}, {"activation": "relu", "precision": "tf32"}, "contiguous"
+    options = {"precision": ["tf32", "bf16x6"][shard // 4 % 2]} | ({} if "complex" in dtype else {"activation": "relu"})
+    return {name: arrays}, options, "contiguous"
 
 
 def convolutions(draw, shard):
@@ -63,7 +72,10 @@ def convolutions(draw, shard):
     weight, window = (groups * outs, ins, *[3] * rank), (stride, 1, 1, groups)
     output = image[0], weight[0], *((size - 1) // stride + 1 for size in image[2:])
     extras = [(size - 1) % stride for size in image[2:]]
-    x, w, g = (arranged(small_integers(draw(seeds), shape, "float16", 1), layout) for shape in (image, weight, output))
+    dtype, precision = {8: ("float32", "bf16x6"), 3: ("complex64", "ieee"), 6: ("complex64", "ieee")}.get(
+        shard, ("float16", "ieee")
+    )
+    x, w, g = (arranged(small_integers(draw(seeds), shape, dtype, 1), layout) for shape in (image, weight, output))
     calls = {
         f"conv{rank}d": (x, w, None, *window),
         f"conv{rank}d_input": (image, w, g, *window),
@@ -71,7 +83,7 @@ def convolutions(draw, shard):
         f"conv_transpose{rank}d": (g, w, None, stride, 1, extras, groups),
         "convolution_backward": (g, x, w, weight[:1], stride, 1, 1, False, 0, groups, [True] * 3),
     }
-    return calls, {}, layout
+    return calls, {} if precision == "ieee" else {"precision": precision}, layout
 
 
 def image_of(draw, shard, rank):
@@ -156,5 +168,45 @@ def test_random_calls(cupy, shard, data):
         assert_equal(result, right)
         if "out" in options:
             assert_gaps_untouched(result)
-    while cupy.guards:
-        assert (cupy.guards.pop().get() == 0xFF).all()
+    assert_guards_untouched(cupy)
+
+
+def filter_call(draw, shard):
+    """A module, the name of a function in it, its arguments and its keywords."""
+    rank, dtype = rank_of(shard), ["float32", "uint16", "float64", "complex64"][shard % 4]
+    layout = ["contiguous", "transposed", "sliced"][shard % 3]
+    shape = [draw(st.integers(2, [5000, 150, 24][rank - 1])) for _ in range(rank)]
+    sizes = [draw(st.integers(1, [200, 17, 5][rank - 1])) for _ in range(rank)]
+    image = arranged(small_integers(draw(seeds), shape, dtype), layout)
+    weights = small_integers(draw(seeds), sizes, "uint8").astype(np.float32)
+    mode = {"mode": draw(st.sampled_from(["reflect", "constant", "nearest", "mirror", "wrap"]))}
+    calls = [("ndimage", name, (image, weights), mode) for name in ("correlate", "convolve")]
+    calls += [("ndimage", name, (image, weights.ravel()), mode) for name in ("correlate1d", "convolve1d")]
+    calls += [
+        ("ndimage", "gaussian_filter", (image, sizes[0] / 8), mode),
+        ("ndimage", "uniform_filter", (image, sizes), mode),
+    ]
+    if dtype != "complex64":
+        calls += [("ndimage", name, (image, sizes), mode) for name in ("maximum_filter", "minimum_filter")]
+    if dtype != "uint16":
+        calls += [("signal", name, (image, weights), {}) for name in ("convolve", "correlate", "fftconvolve")]
+        calls += [("signal", "upfirdn", (weights.ravel(), image, 1 + shard % 3, 1 + shard % 5), {})]
+    return draw(st.sampled_from(calls))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shard", range(SHARDS))
+@settings(max_examples=max(EXAMPLES // 4, 1), phases=["generate"])
+@given(data=st.data())
+def test_random_filters(cupy, shard, data):
+    module, name, arguments, options = filter_call(data.draw, shard)
+    expected = getattr(getattr(scipy, module), name)(*arguments, **options)
+    if module == "ndimage":
+        options = options | {"output": arranged(np.full_like(expected, 99), "contiguous")}
+    result = cupy.call(getattr(getattr(ng, module), name), *arguments, **options)
+    truncations = result.ndim if result.dtype.kind == "u" else 0  # SciPy's, between its passes
+    tolerance = truncations + 1e-5 * max(abs(expected).max(), 3)
+    np.testing.assert_allclose(doubled(result), doubled(expected), rtol=0, atol=tolerance)
+    if "output" in options:
+        assert_gaps_untouched(result)
+    assert_guards_untouched(cupy)

@@ -137,6 +137,16 @@ def test_the_larger_factor_is_read_in_place_and_a_real_one_is_never_made_complex
             assert kernels.explain(ng.mm, *factors, split_k=1).workspace_bytes <= 2 * small.nbytes
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["ieee", "bf16x6"])
+def test_errors_on_random_numbers_are_those_of_single_precision(precision):
+    torch.manual_seed(0)
+    left, right = torch.randn(2, 1536, 1536, dtype=torch.complex64, device="cuda")
+    assert ("bf16x6" in str(ng.explain(ng.mm, left, right, precision=precision).config)) == (precision == "bf16x6")
+    exact = left.cdouble() @ right.cdouble()
+    assert (ng.mm(left, right, precision=precision) - exact).norm() < 2e-6 * exact.norm()
+
+
 def test_every_kind_of_config_serves_all_passes(kernels):
     image, weight = small_integers(0, (1, 2, 6), "complex64"), small_integers(1, (1, 2, 3), "complex64")
     configs = {config.algorithm: config for config in configs_of(kernels, ng.conv1d, image, weight)}
