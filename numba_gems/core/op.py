@@ -54,6 +54,7 @@ class Op:
     unread: str = ""  # an operand of which only the layout counts
     in_place: str = ""  # an operand that may be `out` itself
     autocasts: tuple[str, ...] = ()  # operands that torch.autocast casts
+    reads_conjugates: bool = False  # its planner heeds `Array.is_conjugated`; for others torch makes a copy
 
     def name_of(self, position: int) -> str:
         """Of an array among the operands and then `out`."""

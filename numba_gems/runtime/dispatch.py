@@ -1,6 +1,7 @@
 """Sends a call to where its data is. A repeated call goes straight to its launches."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 from numba_gems.core import checks
@@ -119,7 +120,13 @@ def home_of(name: str, array: object) -> tuple[Library | None, int]:
 
 
 def _borrow(op: Op, arrays: Operands, library: Library) -> list[foreign.Foreign | None]:
-    return [None if array is None else foreign.borrow(op.name_of(i), array, library) for i, array in enumerate(arrays)]
+    def borrow(name: str, array: Any) -> foreign.Foreign:
+        if op.reads_conjugates and name != "out" and hasattr(array, "is_conj") and array.is_conj():
+            stored = foreign.borrow(name, array.conj(), library)
+            return replace(stored, layout=replace(stored.layout, is_conjugated=True))
+        return foreign.borrow(name, array, library)
+
+    return [None if array is None else borrow(op.name_of(i), array) for i, array in enumerate(arrays)]
 
 
 def _layouts(op: Op, arrays: list[foreign.Foreign | None], device: int) -> list[Array | None]:

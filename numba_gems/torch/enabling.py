@@ -101,8 +101,8 @@ def enable(include: Names = None, exclude: Names = None, wait: bool = True) -> E
 
     >>> x = torch.ones(2, 2, device="cuda")  # doctest: +SKIP
     >>> with enable() as routed:  # doctest: +SKIP
-    ...     real, complex = x @ x, x.cfloat() @ x.cfloat()
-    >>> real.tolist(), routed.calls["mm"], routed.fallbacks["mm"]  # doctest: +SKIP
+    ...     product, addend = x @ x, torch.addmm(x, x, x, alpha=0)
+    >>> product.tolist(), routed.calls["mm"], routed.fallbacks["addmm"]  # doctest: +SKIP
     ([[2.0, 2.0], [2.0, 2.0]], 1, 1)
     """
     return Enabling(_block(include, exclude, wait))

@@ -12,10 +12,10 @@ def refuse_names(*tensors: Tensor) -> None:
         raise ArgumentTypeError("torch decides what becomes of names")
 
 
-def same_floats(first: Tensor, *others: Tensor | None) -> None:
+def same_floats(first: Tensor, *others: Tensor | None, or_complex: bool = False) -> None:
     dtype = first.dtype
     for tensor in (first, *others):
         if tensor is not None and (tensor.dtype is not dtype or (_has_names and _has_names(tensor))):
             raise ArgumentTypeError("torch decides what becomes of mixed dtypes, and of names")
-    if not dtype.is_floating_point:
+    if not (dtype.is_floating_point or (or_complex and dtype.is_complex)):
         raise ArgumentTypeError("torch decides what becomes of other dtypes than floats")

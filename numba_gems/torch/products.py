@@ -27,7 +27,7 @@ def _translation(
 
 
 def _of_matrices(op: Op, *tensors: Tensor, **scales: complex) -> Translation:
-    same_floats(*tensors)
+    same_floats(*tensors, or_complex=True)
     return _translation(op, precision.of_product(*tensors[-2:]), None, **scales)
 
 
@@ -44,7 +44,7 @@ def _with_out_dtype(op: Op, *arguments: Tensor, **scales: complex) -> Translatio
 
 
 def _of_vector(op: Op, ndim: int, left: Tensor, vector: Tensor, *addend: Tensor, **scales: complex) -> Translation:
-    same_floats(left, vector, *addend)
+    same_floats(left, vector, *addend, or_complex=True)
     if (left.ndim, vector.ndim) != (ndim, 1):
         raise ArgumentValueError("torch has its own error for operands with other axes")
     if addend and not left.numel():

@@ -64,7 +64,7 @@ def test_an_unused_enable_warns():
 def test_reasons_and_the_table(device):
     x = torch.ones(2, 2, device=device)
     with ng.torch.enable() as routed:
-        x @ x, x.cfloat() @ x.cfloat(), x.cfloat() @ x.cfloat()
-    why = "torch decides what becomes of other dtypes than floats"
-    assert routed.reasons == {("mm", why): 2}
-    assert str(routed).splitlines() == ["operation   calls  fallbacks", "mm              1          2", f"  2 x {why}"]
+        x.addmm(x, x), x.addmm(x, x, alpha=0), x.addmm(x, x, alpha=0)
+    why = "torch skips a term that is empty or scaled by zero, and with it its NaNs"
+    assert routed.reasons == {("addmm", why): 2}
+    assert str(routed).splitlines() == ["operation   calls  fallbacks", "addmm           1          2", f"  2 x {why}"]

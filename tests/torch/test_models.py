@@ -135,14 +135,14 @@ def test_a_repeated_convolution_follows_the_tf32_flag_and_is_tuned(monkeypatch):
 
 
 def test_fallbacks_nesting_and_exceptions(device):
-    real, complex = torch.ones(2, 2, device=device), torch.ones(2, 2, dtype=torch.complex64, device=device)
+    real = torch.ones(2, 2, device=device)
     with pytest.raises(RuntimeError, match="cannot be multiplied"), ng.torch.enable() as outer:
         with ng.torch.enable() as inner:
-            assert (complex @ complex).real.tolist() == [[2, 2], [2, 2]]
+            assert real.addmm(real, real, alpha=0).tolist() == [[1, 1], [1, 1]]
         real @ real
         real @ real[:1]
     real @ real
-    assert (inner.calls, inner.fallbacks, outer.calls, outer.fallbacks["mm"] > 0) == ({}, {"mm": 1}, {"mm": 1}, True)
+    assert (inner.calls, inner.fallbacks, outer.calls, outer.fallbacks["mm"] > 0) == ({}, {"addmm": 1}, {"mm": 1}, True)
 
 
 @pytest.mark.gpu

@@ -1,10 +1,14 @@
 """The matrix products, which are one GEMM with different shapes."""
 
+import functools
+
 from numba_gems.core.op import Op
 from numba_gems.core.types import Shaped
 
 from . import on_numpy, plan
 from .spec import GemmSpec, Variant, gemm
+
+_op = functools.partial(Op, reads_conjugates=True)
 
 
 def _product(variant: Variant) -> Op:
@@ -12,7 +16,7 @@ def _product(variant: Variant) -> Op:
         return gemm(variant, a, b, None, *options)
 
     operands = variant.a, variant.b
-    return Op(operands, parse, plan.gemm, on_numpy.gemm, autocasts=operands)
+    return _op(operands, parse, plan.gemm, on_numpy.gemm, autocasts=operands)
 
 
 def _addend_and_product(variant: Variant) -> Op:
@@ -20,7 +24,9 @@ def _addend_and_product(variant: Variant) -> Op:
         return gemm(variant, a, b, addend, *options)
 
     operands = variant.a, variant.b
-    return Op((variant.addend, *operands), parse, plan.gemm, on_numpy.gemm, in_place=variant.addend, autocasts=operands)
+    return _op(
+        (variant.addend, *operands), parse, plan.gemm, on_numpy.gemm, in_place=variant.addend, autocasts=operands
+    )
 
 
 def _product_and_bias(variant: Variant) -> Op:
@@ -28,7 +34,7 @@ def _product_and_bias(variant: Variant) -> Op:
         return gemm(variant, a, b, bias, *options)
 
     operands, bias = (variant.a, variant.b), variant.addend
-    return Op((*operands, bias), parse, plan.gemm, on_numpy.gemm, optional=(bias,), in_place=bias, autocasts=operands)
+    return _op((*operands, bias), parse, plan.gemm, on_numpy.gemm, optional=(bias,), in_place=bias, autocasts=operands)
 
 
 MM = _product(Variant("mm", "input", "mat2", ndim=2))

@@ -23,13 +23,14 @@ ADAPTIVE_MAX_POOL_BACKWARD = Op(
     unread="input",
 )
 MAX_UNPOOL = Op(("input", "indices"), spec.max_unpool, plan_max.max_unpool, on_numpy.max_unpool)
-AVG_POOL = Op(("input",), spec.avg_pool, plan_avg.avg_pool, on_numpy.avg_pool)
+AVG_POOL = Op(("input",), spec.avg_pool, plan_avg.avg_pool, on_numpy.avg_pool, reads_conjugates=True)
 AVG_POOL_BACKWARD = Op(
     ("grad_output", "input"),
     spec.avg_pool_backward,
     plan_avg.avg_pool_backward,
     on_numpy.avg_pool_backward,
     unread="input",
+    reads_conjugates=True,
 )
 ADAPTIVE_AVG_POOL = replace(AVG_POOL, parse=spec.adaptive_avg_pool)
 ADAPTIVE_AVG_POOL_BACKWARD = replace(AVG_POOL_BACKWARD, parse=spec.adaptive_avg_pool_backward)

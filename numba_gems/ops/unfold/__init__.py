@@ -4,5 +4,5 @@ from numba_gems.core.op import Op
 
 from . import on_numpy, plan, spec
 
-UNFOLD = Op(("input",), spec.unfold, plan.unfold, on_numpy.unfold)
-FOLD = Op(("input",), spec.fold, plan.fold, on_numpy.fold)
+UNFOLD = Op(("input",), spec.unfold, plan.unfold, on_numpy.unfold, reads_conjugates=True)
+FOLD = Op(("input",), spec.fold, plan.fold, on_numpy.fold, reads_conjugates=True)

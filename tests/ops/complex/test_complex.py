@@ -1,5 +1,8 @@
 """Complex types: the specification against torch, and the NumPy path and the kernels against the specification."""
 
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
+from numba_gems.runtime import host, simulator
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, configs_of
 from tests.strategies import arranged, conv_cases, layouts, product_cases, seeds, small_integers
@@ -192,6 +196,70 @@ def test_refusals(anywhere, dtype, options, message):
 def test_a_real_product_takes_no_complex_addend(anywhere):
     with pytest.raises(TypeError, match="input must have"):
         anywhere.call(ng.addmm, np.ones(2, complex), np.eye(2), np.eye(2))
+
+
+CONJUGATING = {
+    "left": lambda f, x: f.mm(x[0].mH, x[1]),
+    "right": lambda f, x: f.mm(x[0], x[1].conj()),
+    "all": lambda f, x: f.addmm(x[2].conj(), x[0].conj(), x[1].mH, alpha=1j),
+    "convolution": lambda f, x: f.conv1d(x.conj(), x[:2, :, :2].conj(), x[0, 0, :2].conj()),
+    "unfold": lambda f, x: (ng if f is ng else F).unfold(x.conj(), 2),
+}
+
+
+@pytest.mark.parametrize("name", CONJUGATING)
+def test_lazily_conjugated_views(device, name, monkeypatch):
+    x = tensor(small_integers(0, (3, 4, 4), "complex64"))
+    expected, resolve = CONJUGATING[name](torch, x), torch.Tensor.resolve_conj
+    copied = []
+    monkeypatch.setattr(torch.Tensor, "resolve_conj", lambda x: copied.append(x.is_conj()) or resolve(x))
+    assert torch.equal(CONJUGATING[name](ng, x.to(device)).cpu(), expected)
+    assert any(copied) == (device == "cpu")
+
+
+@pytest.mark.parametrize("name", CONJUGATING)
+def test_the_kernels_conjugate_what_the_layout_says(name):
+    """As above, where there is no GPU."""
+
+    class Conjugated(np.ndarray):
+        pass
+
+    def stored(array):
+        return array.conj().numpy().view(Conjugated) if array.is_conj() else array.numpy()
+
+    def simulated(function):
+        def call(*arguments, **options):
+            arrays = [stored(each) if isinstance(each, torch.Tensor) else each for each in arguments]
+            with (
+                simulator.simulating(),
+                mock.patch.object(host, "as_array", lambda name, array: array),
+                mock.patch.object(
+                    simulator, "_layout", lambda a: replace(layout(a), is_conjugated=type(a) is Conjugated)
+                ),
+            ):
+                return torch.from_numpy(function(*arrays, **options))
+
+        return call
+
+    x, layout = tensor(small_integers(0, (3, 4, 4), "complex64")), simulator._layout
+    expected = CONJUGATING[name](torch, x)
+    with mock.patch.multiple(
+        ng, **{each: simulated(getattr(ng, each)) for each in ("mm", "addmm", "conv1d", "unfold")}
+    ):
+        assert torch.equal(CONJUGATING[name](ng, x), expected)
+
+
+def test_routing(device):
+    def step():
+        a, b = (tensor(small_integers(i, (3, 3), "complex64")).to(device).requires_grad_() for i in range(2))
+        result = F.conv1d(torch.addmm(a, a.mH, b, alpha=1j), b[:, :, None]) @ b[0]
+        return result, *torch.autograd.grad(result, (a, b), b[1].detach())
+
+    expected = step()
+    with ng.torch.enable() as routed:
+        torch.testing.assert_close(step(), expected)
+    assert routed.calls.keys() >= {"addmm", "mm", "mv", "convolution"}
+    assert not routed.fallbacks
 
 
 GRADIENTS = {
