@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from numba_gems.core.boundary import Boundary
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, number, round_up
 from numba_gems.core.program import Kernel, Program
 from numba_gems.ops.complex.parts import parts
@@ -29,6 +29,7 @@ from .kernels.filter_image import (
 
 THREADS = 256
 RUN = 16
+ASYNC = True
 _MOST_CHANNELS = 8  # more than these fill the lanes by themselves
 _REGISTERS = {4: 64, 8: 128}  # by the accumulator's size
 _LONGEST_AXIS = 2**30
@@ -194,6 +195,7 @@ class ImageFilter:
             self.is_separable,
             self.is_complex,
             filtering.skips_zeros,
+            ASYNC and self.gpu.has(Feature.CP_ASYNC) and filtering.source.dtype.name == accumulator_type,
             THREADS,
             RUN,
         )

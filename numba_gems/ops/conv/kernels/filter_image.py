@@ -8,17 +8,28 @@ filter's other axis goes first, with lanes down the columns, from that tile into
 from typing import NamedTuple
 
 from numba_gems.core.boundary import Boundary
+from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.params import FastDivmod, Pointer, Registers
 from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, select, unrolled
 from numba_gems.device.boundary import source_index, truncator
 from numba_gems.device.declare import device_function
-from numba_gems.device.memory import load_if, move, pinned, registers, shared_memory, strided_by
+from numba_gems.device.memory import (
+    CP_ASYNC_IF,
+    cp_async_wait_all,
+    load_if,
+    move,
+    pinned,
+    registers,
+    shared_memory,
+    strided_by,
+)
 from numba_gems.device.threads import block_index, sync_block, thread_index
 
 STRIP = 16  # the results of a thread, and the taps in one turn of its loop
 BATCH_AXES = 3
+_EDGE_RUN = 4  # rows at once; more would take registers from the whole kernel
 
 
 class ImageFilterConfig(NamedTuple):
@@ -27,6 +38,7 @@ class ImageFilterConfig(NamedTuple):
     is_separable: bool
     is_complex: bool  # in both source and taps; even columns are real parts, and odd ones imaginary
     skips_zeros: bool
+    is_async: bool  # for a source that needs no conversion
     threads: int
     run: int  # the rows that a thread loads at once
 
@@ -102,8 +114,45 @@ def _slider(config: ImageFilterConfig) -> device_function:
     return slide
 
 
+def _run_loaders(config: ImageFilterConfig) -> tuple[device_function, device_function]:
+    """For a run of rows inside the image, and for one that may leave it."""
+    accumulator_type, run = config.accumulator_type, config.run
+    copy = CP_ASYNC_IF[DTYPES[accumulator_type].itemsize]
+
+    @device_function
+    def copy_run(target: Pointer, pitch: int, source: Pointer, step: int) -> None:
+        for _ in unrolled(run):
+            copy(target, source, True)
+            target, source = target + pitch, strided_by(source, i32(1), step)
+
+    @device_function
+    def load_run(target: Pointer, pitch: int, source: Pointer, step: int) -> None:
+        values = registers(run, accumulator_type)
+        for i in unrolled(run):
+            move(values + i, source, 1)
+            source = strided_by(source, i32(1), step)
+        for i in unrolled(run):
+            target[i * pitch] = values[i]
+
+    @device_function
+    def load_at_edge(
+        target: Pointer, pitch: int, column: Pointer, is_real: bool, y: int, down: ImageAxis, cval: float
+    ) -> None:
+        values = registers(_EDGE_RUN, accumulator_type)
+        for first in range(i32(0), run, _EDGE_RUN):
+            for i in unrolled(_EDGE_RUN):
+                index = select(is_real, source_index(y + first + i, down.boundary), -1)
+                load_if(values + i, strided_by(column, index, down.source_step), 1, index >= 0)
+                values[i] = select(index >= 0, values[i], cval)
+            for i in unrolled(_EDGE_RUN):
+                target[(first + i) * pitch] = values[i]
+
+    return copy_run if config.is_async else load_run, load_at_edge
+
+
 def _tile_loader(config: ImageFilterConfig) -> device_function:
     accumulator_type, threads, run = config.accumulator_type, config.threads, config.run
+    load_run, load_at_edge = _run_loaders(config)
 
     @device_function
     def load_tile(
@@ -117,29 +166,17 @@ def _tile_loader(config: ImageFilterConfig) -> device_function:
         tile: ImageTile,
         cvals: tuple[float, float],
     ) -> None:
-        values = registers(run, accumulator_type)
         for item in range(thread_index(), tile.runs, threads):
             row, column = divide(item, tile.columns)
             row = min(row * run, tile.rows.value - run)  # the last run overlaps the one above it
             pixel, channel = divide(column, channels.size)
-            x, y = source_index(left + pixel, across.boundary), top + row
+            x, y, pitch = source_index(left + pixel, across.boundary), top + row, tile.source_pitch
             line = strided_by(strided_by(source, x, across.source_step), channel, channels.source_step)
-            has_line = is_real & (x >= 0)
-            if has_line & (y >= 0) & (y <= down.boundary.size - run):
-                line = strided_by(line, y, down.source_step)
-                for i in unrolled(run):
-                    move(values + i, line, 1)
-                    line = strided_by(line, i32(1), down.source_step)
+            target = shared_memory(accumulator_type) + (tile.source_start + row * pitch + column)
+            if is_real & (x >= 0) & (y >= 0) & (y <= down.boundary.size - run):
+                load_run(target, pitch, strided_by(line, y, down.source_step), down.source_step)
             else:
-                cval = cvals[column & 1]
-                for i in unrolled(run):
-                    index = select(has_line, source_index(y + i, down.boundary), -1)
-                    load_if(values + i, strided_by(line, index, down.source_step), 1, index >= 0)
-                    values[i] = select(index >= 0, values[i], cval)
-            target = shared_memory(accumulator_type) + (tile.source_start + row * tile.source_pitch + column)
-            for i in unrolled(run):
-                target[0] = values[i]
-                target += tile.source_pitch
+                load_at_edge(target, pitch, line, is_real & (x >= 0), y, down, cvals[column & 1])
 
     return load_tile
 
@@ -256,6 +293,7 @@ def filter_image(config: ImageFilterConfig) -> KernelFunction:
             plane = pinned(strided_by(source, index, depth.source_step))
             load_taps(taps, layer, down, across, tile)
             load_tile(plane, index >= 0, top - down.before, left - across.before, down, across, channels, tile, cvals)
+            cp_async_wait_all()
             sync_block()
             filter_rows(across, channels.size, tile)
             if has_results:
