@@ -108,8 +108,10 @@ def measure(case: FilterCase, with_cupyx: bool = True) -> Row:
     for variant in case.variants.values():
         variant(*sets[0])
     functions = {"ours": case.ours, **peers, **case.variants}
-    calls = {name: [functools.partial(f, *operands) for operands in sets] for name, f in functions.items()}
-    calls["floor"] = list(timing.floor_calls(sets[0][0].nbytes + ours.nbytes, len(sets)))
+    calls: dict[str, timing.Calls] = {
+        name: [functools.partial(f, *operands) for operands in sets] for name, f in functions.items()
+    }
+    calls["floor"] = timing.floor_calls(sets[0][0].nbytes + ours.nbytes, len(sets))
     times = dict(zip(calls, timing.queued_us(list(calls.values())), strict=True))
     if peers:
         times["cupyx"] = min(times[name] for name in peers)

@@ -2,9 +2,11 @@
 
 import argparse
 import contextlib
+import functools
 import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -55,6 +57,15 @@ def sample_calls() -> Iterator[tuple[str, tuple[object, ...]]]:
     yield "fold", (_integers(18, 9), 5, 3, 1, 1, 2)
 
 
+def filter_calls() -> Iterator[tuple[str, tuple[object, ...]]]:
+    """One for each kernel of `ndimage` and `signal`."""
+    image = _integers(9, 12)
+    yield "ndimage.correlate", (image, _integers(3, 4))
+    yield "ndimage.gaussian_filter", (image, 1)
+    yield "signal.fftconvolve", (image[0], _integers(4))
+    yield "signal.upfirdn", (_integers(5), image[0], 3, 2)
+
+
 def _transfers(has_gpu: bool) -> tuple[Callable[[np.ndarray], object], Callable[..., np.ndarray]]:
     """How an array gets to the kernels, and back."""
     if not has_gpu:
@@ -93,11 +104,12 @@ def main(arguments: Sequence[str] = ()) -> int:
 
     mismatches = 0
     with simulator.simulating(None) if has_gpu else simulator.simulating():
-        for name, given in sample_calls():
-            made = getattr(numba_gems, name)(*(put(a) if isinstance(a, np.ndarray) else a for a in given))
-            expected = getattr(numba_gems.reference, name)(*given)
+        for name, given in (*sample_calls(), *filter_calls()):
+            made = attrgetter(name)(numba_gems)(*(put(a) if isinstance(a, np.ndarray) else a for a in given))
+            expected = attrgetter(name)(numba_gems.reference)(*given)
             pairs = zip(_as_tuple(made), _as_tuple(expected), strict=True)
-            matches = all(np.array_equal(get(ours), theirs) for ours, theirs in pairs)
+            agree = functools.partial(np.allclose, atol=1e-4) if "." in name else np.array_equal  # filters round
+            matches = all(agree(get(ours), theirs) for ours, theirs in pairs)
             mismatches += not matches
             print(f"{name:36}{'ok' if matches else 'DIFFERS from its reference'}", flush=True)
     return min(mismatches, 1)

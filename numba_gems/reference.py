@@ -2,10 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
 from . import api
+from . import ndimage as _ndimage
+from . import signal as _signal
 from .api import *  # noqa: F403  (for type checkers; the names are bound anew below)
 from .core.errors import ArgumentTypeError
 from .runtime import foreign, libraries, simulator
@@ -30,4 +33,12 @@ def _pinned(function: Callable[..., object]) -> Callable[..., object]:
     return pinned
 
 
+def _pinned_module(module: ModuleType) -> SimpleNamespace:
+    functions = {name: _pinned(getattr(module, name)) for name in module.__all__}
+    for name, function in functions.items():
+        function.__qualname__ = f"{module.__name__.rpartition('.')[2]}.{name}"  # by which pickle finds it
+    return SimpleNamespace(**functions)
+
+
 globals().update({name: _pinned(getattr(api, name)) for name in __all__})
+ndimage, signal = _pinned_module(_ndimage), _pinned_module(_signal)

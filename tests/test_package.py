@@ -42,6 +42,7 @@ def test_the_self_check_passes_and_covers_every_operation():
 
 def test_the_self_check_fails_on_a_mismatch(monkeypatch, capsys):
     monkeypatch.setattr(self_check, "sample_calls", lambda: [("max_pool1d", (np.ones((1, 4)), 2))])
+    monkeypatch.setattr(self_check, "filter_calls", list)
     monkeypatch.setattr(ng.reference, "max_pool1d", lambda *arguments: np.zeros((1, 2)))
     assert self_check.main() == 1
     assert "DIFFERS" in capsys.readouterr().out

@@ -97,6 +97,6 @@ def call_with_output(op: Op, operands: Operands, options: Options, output: Any) 
     if isinstance(output, str | type | np.dtype) or type(output) is getattr(modules.get("torch"), "dtype", None):
         described = _name_of(output), None, not isinstance(output, str)
         return call(op, operands, (*options, described))
-    known = output if isinstance(output, np.ndarray) or libraries.library_of(output) else layout_of("out", output)
+    known: Any = output if isinstance(output, np.ndarray) or libraries.library_of(output) else layout_of("out", output)
     described = _name_of(known.dtype), tuple(known.shape), False
     return call(op, operands, (*options, described), output)

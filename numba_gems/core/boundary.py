@@ -41,6 +41,11 @@ class Boundary(NamedTuple):
         return Boundary(size, fast_divmod(period), fold, skipped, int(mode is Mode.WRAP), int(mode is Mode.CONSTANT))
 
 
+def view_of(array: np.ndarray, box: Sequence[slice]) -> np.ndarray:
+    """`array[box]`, which stays an array even if it has no axes."""
+    return array[tuple(box)] if box else array
+
+
 def source_indices(start: int, stop: int, size: int, mode: Mode) -> np.ndarray:
     """The elements that the positions `start:stop` show. They are -1 where that is the constant."""
     positions = np.arange(start, stop)
@@ -72,15 +77,15 @@ def extended(
     """A copy of `array[box]` in `dtype`, where the box may reach beyond either end. Negative starts do not wrap."""
     piece = np.empty([cut.stop - cut.start for cut in box], dtype)
     for stretches in itertools.product(*map(_stretches, box, array.shape, modes)):
-        target, sources = (*(place for place, _ in stretches), ...), [source for _, source in stretches]
+        target, sources = view_of(piece, [place for place, _ in stretches]), [source for _, source in stretches]
         if any(source is None for source in sources):
-            piece[target] = cval
+            target[...] = cval
             continue
         gathered = {axis: source for axis, source in enumerate(sources) if isinstance(source, np.ndarray)}
-        part = array[(*(source if isinstance(source, slice) else slice(None) for source in sources), ...)]
+        part = view_of(array, [source if isinstance(source, slice) else slice(None) for source in sources])
         for axis, indices in gathered.items():
-            part = part[(*[slice(None)] * axis, indices)]
-        piece[target] = part
+            part = np.moveaxis(np.moveaxis(part, axis, 0)[indices], 0, axis)  # `take` would copy all of it first
+        target[...] = part
     return piece
 
 

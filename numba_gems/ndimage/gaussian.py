@@ -42,7 +42,7 @@ def _taps(sigma: float, order: int, radius: int) -> np.ndarray:
 
 @functools.lru_cache(64)
 def _weights(gaussians: tuple[Gaussian | None, ...]) -> np.ndarray:
-    return np.concatenate([_taps(*each) for each in gaussians if each] or [[1.0]])
+    return np.concatenate([_taps(*each) for each in gaussians if each] or [np.ones(1)])
 
 
 def _rank(input: object) -> int:

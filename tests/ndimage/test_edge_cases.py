@@ -9,7 +9,7 @@ import pytest
 import scipy.ndimage
 import torch
 
-from numba_gems import ndimage
+from numba_gems import ndimage, reference
 from tests.ndimage.test_linear import assert_identical, kernel_names, planning, values
 from tests.ops.cases import GPUS, HOPPER, call, empty
 from tests.test_package import python
@@ -33,7 +33,8 @@ def test_signatures_are_scipys(name):
         return [(each.name, each.kind, each.default) for each in parameters if each.name != "method"]
 
     assert described(ndimage) == described(scipy.ndimage)
-    assert pickle.loads(pickle.dumps(getattr(ndimage, name))) is getattr(ndimage, name)
+    for module in (ndimage, reference.ndimage):
+        assert pickle.loads(pickle.dumps(getattr(module, name))) is getattr(module, name)
 
 
 def test_scipy_is_not_imported():
@@ -167,6 +168,14 @@ def test_more_axes_than_a_kernel_has(kernels, kernel):
         assert kernel_names(kernels, ndimage.correlate, array, CROSS, axes=(5, 6)).count(kernel) > 1
     if kernel == "filter_image" or kernels.name != "simulator":
         check(kernels, kernel, "correlate", array, CROSS, axes=(5, 6))
+
+
+@pytest.mark.parametrize("mode", ["mirror", "constant"])
+def test_an_axis_that_is_too_long_for_32_bits_is_cut(kernels, mode, monkeypatch):
+    monkeypatch.setattr("numba_gems.ops.conv.filter_axes.LONGEST_AXIS", 30)
+    arguments = values(0, (47,), "float32"), values(1, (6,), "float32")
+    check(kernels, "filter_image", "correlate1d", *arguments, mode=mode, origin=-2)
+    assert len(kernel_names(kernels, ndimage.correlate1d, *arguments)) == 2
 
 
 @pytest.mark.parametrize(

@@ -76,8 +76,16 @@ def _long_filter(gpu: Gpu, filtering: Filtering) -> Pass | None:
     return Pass(len(problems) * found[0].microseconds, launch)
 
 
+def _launch_all(program: Program, passes: list[Pass]) -> None:
+    for each in passes:
+        each.launch(program)
+
+
 def real_pass(gpu: Gpu, filtering: Filtering) -> Pass:
     filtering = filtering.arranged()
+    if halves := filtering.halved():
+        passes = [real_pass(gpu, half) for half in halves]
+        return Pass(sum(each.microseconds for each in passes), lambda program: _launch_all(program, passes))
     has_one_axis = [dim.taps > 1 for dim in filtering.filtered] == [True]
     image = filter_image.best(gpu, filtering, has_one_axis)
     if image and image.microseconds < _SHORT_US:
@@ -86,7 +94,7 @@ def real_pass(gpu: Gpu, filtering: Filtering) -> Pass:
     if image and (not long or image.microseconds < _WORTH_ANOTHER_KERNEL * long.microseconds):
         return Pass(image.microseconds, image.launch)
     if not long:
-        raise ArgumentValueError("an axis of the array or of the filter is too long: the limit is about 2**30")
+        raise ArgumentValueError("the filter, or an axis that wraps around, is too long: the limit is about 2**30")
     return long
 
 
@@ -154,5 +162,4 @@ def estimate_us(gpu: Gpu, correlation: Correlation[Array], result: Array) -> flo
 
 def launch(program: Program, correlation: Correlation[Array], result: Array) -> None:
     program.algorithm = "direct"
-    for each in _passes(program.gpu, correlation, result):
-        each.launch(program)
+    _launch_all(program, _passes(program.gpu, correlation, result))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numba_gems.core.array import Array
 from numba_gems.core.boundary import Mode
 
-LONGEST_MERGED = 2**29  # so that positions keep to 32 bits
+LONGEST_AXIS = 2**29  # so that positions keep to 32 bits
 
 
 class Dim(NamedTuple):
@@ -38,7 +38,7 @@ def _byte_strides(array: Array) -> list[int]:
 def dims_of(source: Array, weights: Array, result: Array, before: Sequence[int], mode: Mode) -> tuple[Dim, ...]:
     source_strides, tap_strides, result_strides = map(_byte_strides, (source, weights, result))
     fields = source.shape, result.shape, source_strides, result_strides, weights.shape, tap_strides, before
-    return tuple(Dim(*each, mode) for each in zip(*fields, strict=True))
+    return tuple(Dim._make((*each, mode, 0)) for each in zip(*fields, strict=True))
 
 
 def _in_memory_order(dims: Sequence[Dim]) -> list[Dim]:
@@ -52,7 +52,7 @@ def _in_memory_order(dims: Sequence[Dim]) -> list[Dim]:
             merged
             and not (outer.is_filtered or dim.is_filtered)
             and (outer.source_stride, outer.result_stride) == strides
-            and (size := outer.size * dim.size) <= LONGEST_MERGED
+            and (size := outer.size * dim.size) <= LONGEST_AXIS
         ):
             merged[-1] = dim._replace(size=size, results=size)
         else:
@@ -95,12 +95,31 @@ class Filtering:
             math.prod(dim.size for dim in self.dims) * self.source.itemsize + self.result_count * self.result.itemsize
         )
 
+    def _moved(self, source_bytes: int, result_bytes: int) -> "Filtering":
+        source = replace(self.source, offset=self.source.offset + source_bytes)
+        return replace(self, source=source, result=replace(self.result, offset=self.result.offset + result_bytes))
+
+    def halved(self) -> list["Filtering"]:
+        """Two halves, if an axis is too long and can be cut. Each has one of its ends, and reads past the cut."""
+        for axis, dim in enumerate(self.dims):
+            half, wraps = dim.results // 2, dim.is_filtered and dim.mode is Mode.WRAP
+            start, stop = half - dim.before, half - dim.before + dim.taps - 1
+            if dim.results > LONGEST_AXIS and not wraps and dim.taps < start and stop + dim.taps < dim.size:
+                first = dim._replace(size=stop, results=half)
+                second = dim._replace(size=dim.size - start, results=dim.results - half, before=0)
+                moved = self._moved(start * dim.source_stride, half * dim.result_stride)
+                return [
+                    replace(part, dims=(*self.dims[:axis], cut, *self.dims[axis + 1 :]))
+                    for part, cut in ((self, first), (moved, second))
+                ]
+        return []
+
     def along(self, dims: Sequence[Dim]) -> Iterator["Filtering"]:
         """Itself at each position of `dims`, for a kernel that has no room for those."""
         for position in itertools.product(*(range(dim.size) for dim in dims)):
-            source = self.source.offset + sum(i * dim.source_stride for i, dim in zip(position, dims, strict=True))
-            result = self.result.offset + sum(i * dim.result_stride for i, dim in zip(position, dims, strict=True))
-            yield replace(self, source=replace(self.source, offset=source), result=replace(self.result, offset=result))
+            source = sum(i * dim.source_stride for i, dim in zip(position, dims, strict=True))
+            result = sum(i * dim.result_stride for i, dim in zip(position, dims, strict=True))
+            yield self._moved(source, result)
 
 
 def split_off_smallest(dims: Sequence[Dim], kept: int) -> tuple[list[Dim], list[Dim]]:

@@ -153,8 +153,8 @@ class ImageFilter:
         rows = ceil_div(tile.row_strips, 32) * (_ROW_STRIP_INSTRUCTIONS + _STRIP_INSTRUCTIONS + across.taps * tap)
         strips = ceil_div(self.height // STRIP * tile.result_columns.value, 32)
         turns = 1 if self.is_separable else across.taps * (1 + self.is_complex)
-        columns = strips * turns * (_STRIP_INSTRUCTIONS + down.taps * tap)
-        return THREADS // 32 * _BLOCK_INSTRUCTIONS + depth.taps * (loading + rows + columns)
+        sliding = strips * turns * (_STRIP_INSTRUCTIONS + down.taps * tap)
+        return THREADS // 32 * _BLOCK_INSTRUCTIONS + depth.taps * (loading + rows + sliding)
 
     @cached_property
     def microseconds(self) -> float:

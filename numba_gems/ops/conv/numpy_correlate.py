@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from numba_gems.core import chunks
-from numba_gems.core.boundary import extended, store_truncated
+from numba_gems.core.boundary import extended, store_truncated, view_of
 from numba_gems.core.correlation import Correlation
 from numba_gems.core.dtypes import is_float
 
@@ -63,4 +63,4 @@ def correlate(correlation: Correlation[np.ndarray], result: np.ndarray) -> None:
                 sums = _tap_by_tap(piece, weights, chunks.lengths(box), has_zeros)
             else:
                 sums = _line_by_line(piece, weights, chunks.lengths(box))
-        store_truncated(sums, result[(*box, ...)])
+        store_truncated(sums, view_of(result, box))

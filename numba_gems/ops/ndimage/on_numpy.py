@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from numba_gems.core.boundary import store_truncated
+from numba_gems.core.boundary import store_truncated, view_of
 from numba_gems.core.chunks import pieces
 from numba_gems.core.correlation import Correlation
 from numba_gems.ops.conv import numpy_correlate
@@ -23,7 +23,7 @@ def correlate(spec: CorrelateSpec[np.ndarray], result: np.ndarray) -> None:
 def gaussian(spec: GaussianSpec[np.ndarray], result: np.ndarray) -> None:
     if not spec.filters:
         for box in pieces(result.shape, like=result):
-            store_truncated(spec.input[(*box, ...)], result[(*box, ...)])
+            store_truncated(view_of(spec.input, box), view_of(result, box))
     source, targets = spec.input, [result, np.empty_like(result) if len(spec.filters) > 1 else result]
     for number, (axis, start, taps, mode) in enumerate(spec.filters):
         shape = [taps if other == axis else 1 for other in range(result.ndim)]
