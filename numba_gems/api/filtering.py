@@ -34,12 +34,14 @@ def _with_operands_beside_the_first(op: Op, operands: Operands) -> Operands:
     library, device = dispatch.home_of(op.operands[0], operands[0])
     if library is None or device == libraries.HOST:
         return operands
-    return operands[0], *(
-        operand
-        if operand is None or foreign.is_on_device(operand)
-        else uploads.on_device(name, host.as_array(name, operand), library, device)
-        for name, operand in zip(op.operands[1:], operands[1:], strict=True)
-    )
+    moved = list(operands)
+    for place, operand in enumerate(operands[1:], 1):
+        if type(operand) is not np.ndarray or operand.dtype.hasobject:
+            if operand is None or foreign.is_on_device(operand):
+                continue
+            operand = host.as_array(op.operands[place], operand)
+        moved[place] = uploads.on_device(op.operands[place], operand, library, device)
+    return tuple(moved)
 
 
 def _run(op: Op, operands: Operands, options: Options, out: object) -> object:

@@ -1,9 +1,8 @@
 """Gaussian filters and their derivatives."""
 
-import functools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import SupportsComplex, SupportsIndex
 
 import numpy as np
@@ -13,10 +12,14 @@ from numba_gems.core import checks, filter_arguments
 from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.types import ArrayT, Ints, ModeName, Nested, OutputLike, Scalar
 from numba_gems.ops.ndimage import GAUSSIAN
+from numba_gems.runtime.option_keys import frozen
 
 _SMALLEST_SIGMA = 1e-15  # `gaussian_filter` leaves an axis alone up to this, as SciPy's does
+_MOST_KEPT = 64
 
 Gaussian = tuple[float, int, int]  # sigma, order and radius
+Filters = tuple[np.ndarray, tuple[object, ...]]  # the weights, and the options that describe them
+_kept: dict[Hashable, Filters] = {}
 
 
 def _gaussian(sigma: object, order: object, truncate: object, radius: object) -> Gaussian:
@@ -40,22 +43,35 @@ def _taps(sigma: float, order: int, radius: int) -> np.ndarray:
     return hermite / sigma**order * (bell / bell.sum())
 
 
-@functools.lru_cache(64)
-def _weights(gaussians: tuple[Gaussian | None, ...]) -> np.ndarray:
-    return np.concatenate([_taps(*each) for each in gaussians if each] or [np.ones(1)])
+def _filters(axes: Sequence[int], gaussians: Sequence[Gaussian | None]) -> Filters:
+    weights = np.concatenate([_taps(*each) for each in gaussians if each] or [np.ones(1)])
+    lengths = tuple(2 * each[2] + 1 if each else 0 for each in gaussians)
+    return weights, (tuple(axes), lengths, not any(each and each[1] for each in gaussians))
 
 
-def _rank(input: object) -> int:
-    return input.ndim if hasattr(input, "ndim") else len(layout_of("input", input).shape)
+def _along_axes(ndim: int, axes: object, sigma: object, order: object, truncate: object, radius: object) -> Filters:
+    filtered = filter_arguments.axes(axes, ndim)
+    named = {"sigma": sigma, "order": order, "radius": radius}
+    columns = [filter_arguments.one_per_axis(name, value, len(filtered)) for name, value in named.items()]
+    gaussians = [
+        _gaussian(deviation, degree, truncate, reach) if checks.scalar("sigma", deviation) > _SMALLEST_SIGMA else None
+        for deviation, degree, reach in zip(*columns, strict=True)
+    ]
+    return _filters(filtered, gaussians)
 
 
-def _filter(
-    input: object, axes: Sequence[int], gaussians: Sequence[Gaussian | None], mode: object, cval: object, output: object
-) -> object:
-    lengths = [2 * each[2] + 1 if each else 0 for each in gaussians]
-    is_smoothing = not any(each and each[1] for each in gaussians)
-    options = axes, lengths, is_smoothing, mode, cval
-    return call_with_output(GAUSSIAN, (input, _weights(tuple(gaussians))), options, output)
+def _along_one_axis(ndim: int, axis: object, sigma: object, order: object, truncate: object, radius: object) -> Filters:
+    return _filters([filter_arguments.axis(axis, ndim)], [_gaussian(sigma, order, truncate, radius)])
+
+
+def _sampled(sample: Callable[..., Filters], input: object, *arguments: object) -> Filters:
+    """Kept for the next call, since sampling takes longer than filtering a large image."""
+    ndim = input.ndim if hasattr(input, "ndim") else len(layout_of("input", input).shape)
+    if (filters := _kept.get(key := (sample, ndim, frozen(arguments)))) is None:
+        if len(_kept) >= _MOST_KEPT:
+            _kept.clear()
+        filters = _kept[key] = sample(ndim, *arguments)
+    return filters
 
 
 def gaussian_filter(
@@ -79,14 +95,8 @@ def gaussian_filter(
            [ 83, 618,  83],
            [ 11,  83,  11]])
     """
-    filtered = filter_arguments.axes(axes, _rank(input))
-    named = {"sigma": sigma, "order": order, "radius": radius}
-    columns = [filter_arguments.one_per_axis(name, value, len(filtered)) for name, value in named.items()]
-    gaussians = [
-        _gaussian(deviation, degree, truncate, reach) if checks.scalar("sigma", deviation) > _SMALLEST_SIGMA else None
-        for deviation, degree, reach in zip(*columns, strict=True)
-    ]
-    return _filter(input, filtered, gaussians, mode, cval, output)  # type: ignore[return-value]
+    weights, options = _sampled(_along_axes, input, axes, sigma, order, truncate, radius)
+    return call_with_output(GAUSSIAN, (input, weights), (*options, mode, cval), output)
 
 
 def gaussian_filter1d(
@@ -106,5 +116,5 @@ def gaussian_filter1d(
     >>> gaussian_filter1d(np.arange(9.0) ** 2, 1, order=1)[4].round(2)
     np.float64(8.0)
     """
-    axes, gaussians = [filter_arguments.axis(axis, _rank(input))], [_gaussian(sigma, order, truncate, radius)]
-    return _filter(input, axes, gaussians, [mode], cval, output)  # type: ignore[return-value]
+    weights, options = _sampled(_along_one_axis, input, axis, sigma, order, truncate, radius)
+    return call_with_output(GAUSSIAN, (input, weights), (*options, [mode], cval), output)

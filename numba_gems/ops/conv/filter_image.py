@@ -18,6 +18,7 @@ from .filter_axes import Dim, Filtering, as_numbers, split_off_smallest
 from .filter_costs import RESERVED_SHARED_BYTES
 from .kernels.filter_image import (
     BATCH_AXES,
+    PITCH,
     STRIP,
     BatchAxis,
     ImageAxis,
@@ -28,10 +29,9 @@ from .kernels.filter_image import (
 )
 
 THREADS = 256
-RUN = 16
-ASYNC = True
+_RUN = {True: 16, False: 24}  # by whether the filter is separable
 _MOST_CHANNELS = 8  # more than these fill the lanes by themselves
-_REGISTERS = {4: 64, 8: 128}  # by the accumulator's size
+_REGISTERS, _PLAIN_REGISTERS = 64, 48  # for accumulators of 32 bits; a plain filter is real and not separable
 _LONGEST_AXIS = 2**30
 
 # Fitted to timings on Hopper. Instructions are a warp's, and rates are a multiprocessor's.
@@ -98,6 +98,10 @@ class ImageFilter:
     def is_complex(self) -> bool:
         return self.filtering.weights.dtype.kind == "c"
 
+    @property
+    def run(self) -> int:
+        return _RUN[self.is_separable]
+
     @cached_property
     def height(self) -> int:
         strips = min(THREADS // (self.width * self.roles.channels.size), ceil_div(self.roles.down.results, STRIP))
@@ -106,17 +110,17 @@ class ImageFilter:
     @cached_property
     def tile(self) -> ImageTile:
         _, down, across, channels, _ = self.roles
-        rows, columns = max(self.height + down.taps - 1, RUN), (self.width + across.taps - 1) * channels.size
+        rows, columns = max(self.height + down.taps - 1, self.run), (self.width + across.taps - 1) * channels.size
         result_columns, column_taps = self.width * channels.size, round_up(down.taps, 4)
         filters_rows = self.is_separable and across.taps > 1
         all_column_taps = column_taps * (1 if self.is_separable else across.taps)
         start = all_column_taps * (3 if self.is_complex else 1) + round_up(across.taps, 4) * self.is_separable
-        pitch = columns | 1
+        pitch = columns | 1 if self.is_separable else PITCH
         return ImageTile(
             fast_divmod(rows),
             fast_divmod(columns),
             fast_divmod(result_columns),
-            ceil_div(rows, RUN) * columns,
+            ceil_div(rows, self.run) * columns,
             rows * result_columns // STRIP * filters_rows,
             fast_divmod(column_taps),
             all_column_taps,
@@ -131,6 +135,10 @@ class ImageFilter:
         return (self.tile.filtered_start + self.tile.rows.value * self.tile.filtered_pitch) * self.itemsize
 
     @property
+    def fits(self) -> bool:
+        return self.shared_bytes <= self.gpu.shared_bytes and self.tile.columns.value <= self.tile.source_pitch
+
+    @property
     def tiles(self) -> int:
         """Of one image or volume."""
         depth, down, across, _, _ = self.roles
@@ -142,18 +150,21 @@ class ImageFilter:
 
     @property
     def blocks_by_registers(self) -> int:
-        return REGISTERS_PER_SM // (THREADS * _REGISTERS[self.itemsize])
+        registers = _REGISTERS if self.is_separable or self.is_complex else _PLAIN_REGISTERS
+        return REGISTERS_PER_SM // (THREADS * registers * self.itemsize // 4)
 
     @cached_property
     def instructions(self) -> float:
         """Of a block."""
         (depth, down, across, _, _), tile = self.roles, self.tile
         tap = STRIP * self.itemsize // 4 + _TAP_INSTRUCTIONS
-        loading = ceil_div(tile.runs, 32) * (_RUN_INSTRUCTIONS + RUN * _LOAD_INSTRUCTIONS)
+        loading = ceil_div(tile.runs, 32) * (_RUN_INSTRUCTIONS + self.run * _LOAD_INSTRUCTIONS)
         rows = ceil_div(tile.row_strips, 32) * (_ROW_STRIP_INSTRUCTIONS + _STRIP_INSTRUCTIONS + across.taps * tap)
         strips = ceil_div(self.height // STRIP * tile.result_columns.value, 32)
         turns = 1 if self.is_separable else across.taps * (1 + self.is_complex)
-        sliding = strips * turns * (_STRIP_INSTRUCTIONS + down.taps * tap)
+        sliding = (
+            strips * turns * (_STRIP_INSTRUCTIONS + down.taps * tap - (STRIP + down.taps) * (not self.is_separable))
+        )
         return THREADS // 32 * _BLOCK_INSTRUCTIONS + depth.taps * (loading + rows + sliding)
 
     @cached_property
@@ -189,16 +200,9 @@ class ImageFilter:
             self.tile,
             tuple(number(accumulator_type, cval) for cval in cvals),
         )
-        config = ImageFilterConfig(
-            accumulator_type,
-            filtering.result.dtype.name,
-            self.is_separable,
-            self.is_complex,
-            filtering.skips_zeros,
-            ASYNC and self.gpu.has(Feature.CP_ASYNC) and filtering.source.dtype.name == accumulator_type,
-            THREADS,
-            RUN,
-        )
+        is_async = self.gpu.has(Feature.CP_ASYNC) and filtering.source.dtype.name == accumulator_type
+        kinds = self.is_separable, self.is_complex, filtering.skips_zeros, is_async
+        config = ImageFilterConfig(accumulator_type, filtering.result.dtype.name, *kinds, THREADS, self.run)
         first, second = (replace(weights, offset=weights.offset + dim.tap_offset).pointer for dim in (down, across))
         taps = Taps(first, second, depth.tap_stride, number(accumulator_type, filtering.scale))
         for part in filtering.along(looped):
@@ -215,7 +219,7 @@ class ImageFilter:
 
 def _widths(roles: Roles) -> list[int]:
     most = THREADS // roles.channels.size // STRIP
-    return sorted({STRIP * max(1, most // strips) for strips in (1, 2, 3, 4, 5, 8, 16)})
+    return sorted({STRIP * max(1, most // strips) for strips in (1, 2, 4, 8, 16)})
 
 
 def best(gpu: Gpu, filtering: Filtering, is_separable: bool) -> ImageFilter | None:
@@ -224,5 +228,5 @@ def best(gpu: Gpu, filtering: Filtering, is_separable: bool) -> ImageFilter | No
     if roles is None or (is_separable and roles.depth.is_filtered) or filtering.adds:
         return None
     options = [ImageFilter(gpu, filtering, roles, is_separable, width) for width in _widths(roles)]
-    fitting = [option for option in options if option.shared_bytes <= gpu.shared_bytes]
+    fitting = [option for option in options if option.fits]
     return min(fitting, key=lambda option: option.microseconds, default=None)

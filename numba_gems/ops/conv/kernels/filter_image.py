@@ -25,10 +25,11 @@ from numba_gems.device.memory import (
     shared_memory,
     strided_by,
 )
-from numba_gems.device.threads import block_index, sync_block, thread_index
+from numba_gems.device.threads import block_index, count_lanes, sync_block, thread_index
 
 STRIP = 16  # the results of a thread, and the taps in one turn of its loop
 BATCH_AXES = 3
+PITCH = 81  # of the tile of a filter that is not separable; as a constant it saves an instruction for each access
 _EDGE_RUN = 4  # rows at once; more would take registers from the whole kernel
 
 
@@ -152,7 +153,7 @@ def _run_loaders(config: ImageFilterConfig) -> tuple[device_function, device_fun
 
 def _tile_loader(config: ImageFilterConfig) -> device_function:
     accumulator_type, threads, run = config.accumulator_type, config.threads, config.run
-    load_run, load_at_edge = _run_loaders(config)
+    is_separable, (load_run, load_at_edge) = config.is_separable, _run_loaders(config)
 
     @device_function
     def load_tile(
@@ -170,7 +171,11 @@ def _tile_loader(config: ImageFilterConfig) -> device_function:
             row, column = divide(item, tile.columns)
             row = min(row * run, tile.rows.value - run)  # the last run overlaps the one above it
             pixel, channel = divide(column, channels.size)
-            x, y, pitch = source_index(left + pixel, across.boundary), top + row, tile.source_pitch
+            x, y, pitch = (
+                source_index(left + pixel, across.boundary),
+                top + row,
+                select(is_separable, tile.source_pitch, PITCH),
+            )
             line = strided_by(strided_by(source, x, across.source_step), channel, channels.source_step)
             target = shared_memory(accumulator_type) + (tile.source_start + row * pitch + column)
             if is_real & (x >= 0) & (y >= 0) & (y <= down.boundary.size - run):
@@ -205,16 +210,54 @@ def _row_filter(config: ImageFilterConfig) -> device_function:
     return filter_rows if config.is_separable else device_function(lambda across, channels, tile: None)
 
 
+def _column_filter(config: ImageFilterConfig) -> device_function:
+    accumulator_type, is_separable, parts = config.accumulator_type, config.is_separable, 1 + config.is_complex
+    slide = _slider(config)
+
+    @device_function
+    def filter_columns(
+        sums: Registers,
+        row: int,
+        column: int,
+        down: ImageAxis,
+        across: ImageAxis,
+        channels: FastDivmod,
+        tile: ImageTile,
+    ) -> None:
+        shared, pitch = shared_memory(accumulator_type), select(is_separable, tile.filtered_pitch, PITCH)
+        for turn in range(i32(0), select(is_separable, 1, across.taps * parts)):
+            tap, part = turn // parts, turn % parts
+            taps = tap * tile.column_taps.value + part * (1 + (column & 1)) * tile.all_column_taps
+            inputs = tile.filtered_start + row * pitch + (column ^ part) + tap * channels.value
+            slide(sums, shared + inputs, pitch, shared + taps, down.taps)
+
+    return filter_columns
+
+
+def _zero_finder(config: ImageFilterConfig) -> device_function:
+    """Looking for zeros among the taps costs less than a branch at each."""
+    accumulator_type, parts = config.accumulator_type, 1 + config.is_complex
+
+    @device_function
+    def find_zeros(tile: ImageTile) -> bool:
+        zeros = i32(0)
+        for at in range(thread_index() % 32, parts * tile.all_column_taps, 32):
+            zeros += shared_memory(accumulator_type)[at] == 0
+        return count_lanes(zeros > 0) > 0
+
+    return find_zeros if config.skips_zeros else device_function(lambda tile: False)
+
+
 def _taps_loader(config: ImageFilterConfig) -> device_function:
-    """A block's last threads do this, since they have the fewest runs to load."""
+    """A block's last threads do this, since they have the fewest runs to load. A column's last tap fills its vector."""
     accumulator_type, threads, is_complex = config.accumulator_type, config.threads, config.is_complex
 
     @device_function
     def load_lines(taps: Taps, layer: int, down: ImageAxis, across: ImageAxis, tile: ImageTile) -> None:
         shared = shared_memory(accumulator_type)
-        for at in range(threads - 1 - thread_index(), max(down.taps, across.taps), threads):
-            if at < down.taps:  # an axis that is not filtered has one tap
-                shared[at] = select(down.taps > 1, strided_by(taps.first, at, down.tap_step)[0], 1)
+        for at in range(threads - 1 - thread_index(), max(tile.all_column_taps, across.taps), threads):
+            if at < tile.all_column_taps:  # an axis that is not filtered has one tap
+                shared[at] = select(down.taps > 1, strided_by(taps.first, min(at, down.taps - 1), down.tap_step)[0], 1)
                 shared[at] *= taps.scale
             if at < across.taps:
                 shared[tile.all_column_taps + at] = strided_by(taps.second, at, across.tap_step)[0]
@@ -223,17 +266,16 @@ def _taps_loader(config: ImageFilterConfig) -> device_function:
     def load_plane(taps: Taps, layer: int, down: ImageAxis, across: ImageAxis, tile: ImageTile) -> None:
         for at in range(threads - 1 - thread_index(), tile.all_column_taps, threads):
             x, y = divide(at, tile.column_taps)
-            if y < down.taps:
-                target = shared_memory(accumulator_type) + at
-                source = strided_by(strided_by(taps.first, layer, taps.layer_step), y, down.tap_step)
-                source = strided_by(source, x, across.tap_step)
-                target[0] = source[0]
-                if is_complex:  # the imaginary part, as it enters a real result and an imaginary one
-                    real, imaginary = target + tile.all_column_taps, target + 2 * tile.all_column_taps
-                    imaginary[0] = source[1]
-                    real[0], imaginary[0] = imaginary[0] * -taps.scale, imaginary[0] * taps.scale
-                else:
-                    target[0] *= taps.scale
+            target = shared_memory(accumulator_type) + at
+            source = strided_by(strided_by(taps.first, layer, taps.layer_step), min(y, down.taps - 1), down.tap_step)
+            source = strided_by(source, x, across.tap_step)
+            target[0] = source[0]
+            if is_complex:  # the imaginary part, as it enters a real result and an imaginary one
+                real, imaginary = target + tile.all_column_taps, target + 2 * tile.all_column_taps
+                imaginary[0] = source[1]
+                real[0], imaginary[0] = imaginary[0] * -taps.scale, imaginary[0] * taps.scale
+            else:
+                target[0] *= taps.scale
 
     return load_lines if config.is_separable else load_plane
 
@@ -252,9 +294,11 @@ def _storer(config: ImageFilterConfig) -> device_function:
 
 
 def filter_image(config: ImageFilterConfig) -> KernelFunction:
-    accumulator_type, is_separable, parts = config.accumulator_type, config.is_separable, 1 + config.is_complex
+    accumulator_type, is_separable = config.accumulator_type, config.is_separable
     load_taps, load_tile, filter_rows = _taps_loader(config), _tile_loader(config), _row_filter(config)
-    slide, store = _slider(config), _storer(config)
+    filter_columns = _column_filter(config._replace(skips_zeros=False))
+    filter_sparsely = _column_filter(config) if config.skips_zeros else filter_columns
+    find_zeros, store = _zero_finder(config), _storer(config)
 
     @cuda.jit
     def kernel(
@@ -282,7 +326,7 @@ def filter_image(config: ImageFilterConfig) -> KernelFunction:
         pixel, channel = divide(column, channels.size)
         x, y = left + pixel, top + row * STRIP
         has_results = (row * STRIP < down.tile) & (x < across.results) & (y < down.results)
-        shared, sums = shared_memory(accumulator_type), registers(STRIP, accumulator_type)
+        sums = registers(STRIP, accumulator_type)
         for i in unrolled(STRIP):
             sums[i] = 0
 
@@ -291,19 +335,16 @@ def filter_image(config: ImageFilterConfig) -> KernelFunction:
                 sync_block()
             index = select(is_separable, z, source_index(z - depth.before + layer, depth.boundary))
             plane = pinned(strided_by(source, index, depth.source_step))
-            load_taps(taps, layer, down, across, tile)
             load_tile(plane, index >= 0, top - down.before, left - across.before, down, across, channels, tile, cvals)
+            load_taps(taps, layer, down, across, tile)
             cp_async_wait_all()
             sync_block()
             filter_rows(across, channels.size, tile)
-            if has_results:
-                for turn in range(i32(0), select(is_separable, 1, across.taps * parts)):
-                    tap, part = turn // parts, turn % parts
-                    own_taps = tap * tile.column_taps.value + part * (1 + (column & 1)) * tile.all_column_taps
-                    inputs = row * STRIP * tile.filtered_pitch + (column ^ part) + tap * channels.size.value
-                    slide(
-                        sums, shared + (tile.filtered_start + inputs), tile.filtered_pitch, shared + own_taps, down.taps
-                    )
+            has_zeros = find_zeros(tile)
+            if has_results & has_zeros:
+                filter_sparsely(sums, row * STRIP, column, down, across, channels.size, tile)
+            elif has_results:
+                filter_columns(sums, row * STRIP, column, down, across, channels.size, tile)
 
         if has_results:
             result = strided_by(strided_by(result, z, depth.result_step), y, down.result_step)
