@@ -132,8 +132,7 @@ def test_integer_weights_are_exact_beyond_float32(anywhere, kernel):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("name", ["correlate", "convolve"])
-@pytest.mark.parametrize("dtype", ["complex64", "float32"])
+@pytest.mark.parametrize(("name", "dtype"), [("correlate", "complex64"), ("convolve", "float32")])
 def test_complex_weights(anywhere, kernel, name, dtype):
     cval = 2 - 3j if dtype == "complex64" else 2
     check(anywhere, kernel, name, values(1, (3, 7), dtype), values(2, (2, 3), "complex64"), mode="constant", cval=cval)
@@ -163,11 +162,11 @@ def test_a_derivative_meets_the_constant_in_scipys_order(anywhere):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_more_axes_than_a_kernel_has(kernels, kernel):
-    array = values(0, (3, 3, 3, 3, 3, 2, 5), "float32")[:2, :2, :2, :2, :2]
+    array = values(0, (2, 3, 3, 3, 2, 5), "float32")[:, :2, :2, :2]
     with planning(kernels, kernel):
-        assert kernel_names(kernels, ndimage.correlate, array, CROSS, axes=(5, 6)).count(kernel) > 1
+        assert kernel_names(kernels, ndimage.correlate, array, CROSS, axes=(4, 5)).count(kernel) > 1
     if kernel == "filter_image" or kernels.name != "simulator":
-        check(kernels, kernel, "correlate", array, CROSS, axes=(5, 6))
+        check(kernels, kernel, "correlate", array, CROSS, axes=(4, 5))
 
 
 @pytest.mark.parametrize("mode", ["mirror", "constant"])

@@ -135,16 +135,23 @@ def test_correlate_and_convolve(anywhere, data):
     check_correlation(data, anywhere, "either")
 
 
-@settings(max_examples=max(EXAMPLES // 3, 1))
-@given(data=st.data())
-def test_the_kernel_for_long_filters(kernels, data):
-    check_correlation(data, kernels, "filter_planes")
+def check_correlations(backend, kernel, method):
+    """Fewer in the simulator, where these kernels take a second each."""
+
+    @settings(max_examples=max(EXAMPLES // (5 if backend.name == "simulator" else 2), 1))
+    @given(data=st.data())
+    def check(data):
+        check_correlation(data, backend, kernel, method)
+
+    check()
 
 
-@settings(max_examples=max(EXAMPLES // 3, 1))
-@given(data=st.data())
-def test_by_fft(anywhere, data):
-    check_correlation(data, anywhere, "either", "fft")
+def test_the_kernel_for_long_filters(kernels):
+    check_correlations(kernels, "filter_planes", "direct")
+
+
+def test_by_fft(anywhere):
+    check_correlations(anywhere, "either", "fft")
 
 
 @settings(max_examples=max(EXAMPLES // 2, 1))

@@ -67,7 +67,7 @@ def test_a_graph_keeps_its_host_weights():
         ((301, 777, 3), (3, 7, 1), "filter_image"),
         ((50, 201, 99), (3, 2, 5), "filter_image"),
         ((401, 577), (33, 35), "filter_planes"),
-        ((40, 91, 99), (9, 9, 11), "filter_planes"),
+        ((20, 91, 199), (3, 4, 70), "filter_planes"),
         ((3_000_001,), (45,), "filter_planes"),
     ],
 )

@@ -219,7 +219,7 @@ class ImageFilter:
 
 def _widths(roles: Roles) -> list[int]:
     most = THREADS // roles.channels.size // STRIP
-    return sorted({STRIP * max(1, most // strips) for strips in (1, 2, 4, 8, 16)})
+    return sorted({STRIP * max(1, most // strips) for strips in (1, 2, 4, 5, 8, 16)})
 
 
 def best(gpu: Gpu, filtering: Filtering, is_separable: bool) -> ImageFilter | None:
