@@ -95,3 +95,13 @@ def test_more_than_2_to_the_31_elements(side):
     image[-64:, -64:] = cupy.asarray(corner)
     actual = ndimage.correlate(image, weights)[-40:, -40:].get()
     assert_identical(actual, scipy.ndimage.correlate(corner, weights)[-40:, -40:])
+
+
+@pytest.mark.gpu
+def test_lazily_conjugated_tensors():
+    import torch
+
+    image, weights = values(0, (40, 50), "complex64"), values(1, (3, 4), "complex64", 4)
+    tensors = [torch.from_numpy(array).cuda().conj() for array in (image, weights)]
+    actual = ndimage.correlate(*tensors, mode="constant", cval=1 + 2j).cpu().numpy()
+    assert_identical(actual, scipy.ndimage.correlate(image.conj(), weights.conj(), mode="constant", cval=1 + 2j))
