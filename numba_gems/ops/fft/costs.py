@@ -10,27 +10,26 @@ from typing import NamedTuple
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.params import ceil_div
 from numba_gems.core.program import Candidate
-from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us, soft_max
+from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us
 
 from .kernels.boxes import RUN
 from .problem import Extent
 from .tiling import FftConfig, Pass, lengths_from, shared_bytes, splits
 
-THREADS = 256
-_RESIDENT_BLOCKS = {4: 3, 8: 1}  # by the size of a real; they cap the registers
 MOST_POINTS = 2**29  # of a tile
 CHUNK_BYTES = 2**28  # of tiles that go through their passes together
-_BOXES = 4096, 8192, 16384
-_SHORTLISTED = 6  # shapes of tile for each box, by a rough count of their work
+# By the size of a real. Larger boxes leave too few blocks on a multiprocessor to hide their loads.
+THREADS, _RESIDENT_BLOCKS, _BOXES = {4: 256, 8: 128}, {4: 4, 8: 3}, {4: (4096, 8192), 8: (4096,)}
+_SHORTLISTED = 4  # shapes of tile for each box and kind, by a rough count of their work
 
 # Cycles of one multiprocessor for each point, in single precision.
-_STAGE_CYCLES = {2: 0.2, 3: 0.2, 4: 0.19, 5: 0.22, 8: 0.21, 16: 0.23}
-_PRODUCT_CYCLES = 0.3
-_ARRAY_CYCLES, _WORKSPACE_CYCLES = 0.3, 0.15
-_DOUBLE_SLOWDOWN = 2.0
-_BLOCK_CYCLES = 200
-_LATENCY_WARPS = 6  # with as many resident, half of the time goes to waiting
-_LAUNCH_US = 3.0
+_STAGE_CYCLES, _RADIX_5_STAGE_CYCLES, _TWIDDLE_CYCLES = 0.147, 0.194, 0.092
+_PRODUCT_CYCLES = 0.22
+_ARRAY_CYCLES, _SCATTERED_ARRAY_CYCLES, _WORKSPACE_CYCLES = 0.31, 0.14, 0.235  # to load or to store
+_DOUBLE_SLOWDOWN = 1.63
+_BLOCK_CYCLES = 60
+_LATENCY_WARPS = 3.9  # with as many resident, half of the time goes to waiting
+_LAUNCH_US = 3.6
 _SECTOR_BYTES = 32
 
 
@@ -65,7 +64,8 @@ class Workload(NamedTuple):
 
 
 def resident_blocks(gpu: Gpu, itemsize: int) -> int:
-    return max(1, min(_RESIDENT_BLOCKS[itemsize], gpu.shared_bytes // shared_bytes(_BOXES[0], itemsize)))
+    """What the kernel is compiled for, which caps its registers."""
+    return max(1, min(_RESIDENT_BLOCKS[itemsize], gpu.shared_bytes // shared_bytes(_BOXES[itemsize][0], itemsize)))
 
 
 def least_microseconds(gpu: Gpu, work: Workload) -> float:
@@ -74,38 +74,40 @@ def least_microseconds(gpu: Gpu, work: Workload) -> float:
 
 
 def _launch_us(gpu: Gpu, work: Workload, each: Pass, points: int, cycles: float, moved_bytes: float) -> float:
-    blocks = points // each.points
-    resident = min(gpu.shared_bytes // shared_bytes(each.points, work.itemsize), resident_blocks(gpu, work.itemsize))
-    share = ceil_div(blocks, gpu.multiprocessors)
-    warps = min(resident, share) * min(THREADS, max(each.points // RUN, 32)) / 32
-    cycles *= each.points * (_DOUBLE_SLOWDOWN if work.itemsize == 8 else 1) * (1 + _LATENCY_WARPS / warps)
-    return _LAUNCH_US + soft_max(share * (cycles + _BLOCK_CYCLES) / CYCLES_PER_US, memory_us(gpu, moved_bytes))
+    share = ceil_div(points // each.points, gpu.multiprocessors)
+    fitting = gpu.shared_bytes // shared_bytes(each.points, work.itemsize, each.is_outermost)
+    threads = min(THREADS[work.itemsize], max(each.points // RUN, 32))
+    warps = min(share, fitting, resident_blocks(gpu, work.itemsize)) * threads / 32
+    cycles = (cycles * each.points + _BLOCK_CYCLES) * (_DOUBLE_SLOWDOWN if work.itemsize == 8 else 1)
+    return _LAUNCH_US + max(share * cycles * (1 + _LATENCY_WARPS / warps) / CYCLES_PER_US, memory_us(gpu, moved_bytes))
+
+
+def _stages_cycles(each: Pass) -> float:
+    return sum(
+        (_RADIX_5_STAGE_CYCLES if stage.radix == 5 else _STAGE_CYCLES) + _TWIDDLE_CYCLES * (stage.stride > stage.unit)
+        for stage in each.stages
+    )
 
 
 def _microseconds(gpu: Gpu, work: Workload, config: FftConfig, passes: tuple[Pass, ...]) -> float:
-    chunks = ceil_div(work.tiles(config), work.chunk(config)) if len(passes) > 1 else 1
-    points, filter_points = work.tiles(config) * config.points // chunks, work.spectra(config) * config.points
-    point_bytes, total = 2 * work.itemsize, 0.0
-    # Neighbours in a run are apart in memory if the batch lies between them.
-    scatter = (
-        min(work.first_entries, _SECTOR_BYTES // work.itemsize) if work.is_batch_inner > config.is_batch_inner else 1
-    )
-    for depth, each in enumerate(passes):
-        stages = sum(_STAGE_CYCLES[stage.radix] for stage in each.stages)
-        outside = _WORKSPACE_CYCLES if depth else _ARRAY_CYCLES * scatter
-        read, written = (
-            (points * point_bytes,) * 2 if depth else (work.source_bytes / chunks, work.result_bytes / chunks)
-        )
-        half = outside + stages + _WORKSPACE_CYCLES
-        total += _launch_us(gpu, work, each, filter_points, half, filter_points * point_bytes * (2 if depth else 1))
-        if depth == len(passes) - 1:
-            cycles = 2 * (outside + stages) + _PRODUCT_CYCLES
-            moved = read + written + filter_points * point_bytes
-            total += chunks * _launch_us(gpu, work, each, points, cycles, moved)
-        else:
-            total += chunks * sum(
-                _launch_us(gpu, work, each, points, half, n + points * point_bytes) for n in (read, written)
-            )
+    tiles, point_bytes = work.tiles(config), 2 * work.itemsize
+    chunks = ceil_div(tiles, work.chunk(config)) if len(passes) > 1 else 1
+    points, filter_points = tiles * config.points // chunks, work.spectra(config) * config.points
+    chunk_bytes, spectrum_bytes, array_cycles = points * point_bytes, filter_points * point_bytes, _ARRAY_CYCLES
+    if work.is_batch_inner and not config.is_batch_inner:  # other entries lie between a run's points
+        array_cycles += _SCATTERED_ARRAY_CYCLES * (min(work.first_entries, _SECTOR_BYTES // work.itemsize) - 1)
+    total = 0.0
+    for each in passes:
+        one_way = _stages_cycles(each) + (array_cycles if each.is_outermost else _WORKSPACE_CYCLES)
+        read, written = work.source_bytes / chunks, work.result_bytes / chunks
+        if not each.is_outermost:
+            read = written = chunk_bytes
+        launches = [(one_way + _WORKSPACE_CYCLES, moved + chunk_bytes) for moved in (read, written)]
+        if each is passes[-1]:
+            launches = [(2 * one_way + _PRODUCT_CYCLES, read + written + spectrum_bytes)]
+        total += chunks * sum(_launch_us(gpu, work, each, points, *launch) for launch in launches)
+        moved = spectrum_bytes * (1 if each.is_outermost else 2)
+        total += _launch_us(gpu, work, each, filter_points, one_way + _WORKSPACE_CYCLES, moved)
     return total
 
 
@@ -148,8 +150,8 @@ def _shortlist(work: Workload, boxes: list[int], is_batch_inner: bool) -> Iterat
 @functools.lru_cache(256)
 def options(gpu: Gpu, work: Workload) -> list[Candidate]:
     """Cheapest first."""
-    boxes = [box for box in _BOXES if shared_bytes(box, work.itemsize) <= gpu.shared_bytes]
-    boxes = boxes or [_BOXES[0] // 2]
+    boxes = [box for box in _BOXES[work.itemsize] if shared_bytes(box, work.itemsize) <= gpu.shared_bytes]
+    boxes = boxes or [_BOXES[work.itemsize][0] // 2]
     orders = [False] * bool(work.extents) + [True] * (work.is_batch_inner and len(work.extents) < 3)
     found: dict[object, Candidate] = {}
     for config in (config for order in orders for config in _shortlist(work, boxes, order)):

@@ -175,26 +175,27 @@ class _Launcher:
     def _grid(
         self, each: Pass, interleaved: int, pairs: int, first_tile: int, forward: bool, inverse: bool
     ) -> PassGrid:
-        points, is_outermost = self.config.points, each is self.passes[0]
         return PassGrid(
             Box(each.points // RUN, fast_divmod(each.width // RUN), (each.spacing - each.width) // RUN),
             fast_divmod(each.spacing // each.width),
-            fast_divmod(points // (each.rows * each.spacing)),
+            fast_divmod(self.config.points // (each.rows * each.spacing)),
             fast_divmod(interleaved),
             fast_divmod(pairs),
             first_tile,
-            points,
-            int(is_outermost and forward),
-            int(is_outermost and inverse),
+            self.config.points,
+            int(each.is_outermost and forward),
+            int(each.is_outermost and inverse),
         )
 
     def _launch(self, each: Pass, tiles: int, *arguments: object) -> None:
         problem, gpu, itemsize = self.layout.problem, self.program.gpu, self.work.itemsize
-        threads = _SIMULATED_THREADS if gpu.is_simulated else costs.THREADS
+        threads = _SIMULATED_THREADS if gpu.is_simulated else costs.THREADS[itemsize]
         config = PassConfig(problem.value_type, _ROUNDING.get(problem.result.dtype.kind), threads)
         kernel = Kernel(fft_pass, config, threads, costs.resident_blocks(gpu, itemsize))
         blocks = tiles * self.config.points // each.points
-        self.program.launch(kernel, blocks, *arguments, shared_bytes=shared_bytes(each.points, itemsize))
+        self.program.launch(
+            kernel, blocks, *arguments, shared_bytes=shared_bytes(each.points, itemsize, each.is_outermost)
+        )
 
     def launch(self) -> None:
         problem, work, config, passes = self.layout.problem, self.work, self.config, self.passes

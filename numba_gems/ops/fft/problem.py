@@ -11,6 +11,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.boundary import Mode
 
 OperandT = TypeVar("OperandT", Array, np.ndarray)
+_SHORT_LINE = 8
 
 
 def flipped(array: OperandT) -> OperandT:
@@ -22,7 +23,7 @@ def flipped(array: OperandT) -> OperandT:
 
 def cropped(array: OperandT, axis: int, start: int, size: int) -> OperandT:
     if isinstance(array, Array):
-        return array.sliced(axis, start, size)
+        return array.sliced(axis, start, size)  # type: ignore[return-value]
     return array[(*[slice(None)] * axis, slice(start, start + size))]
 
 
@@ -113,8 +114,13 @@ class Layout:
 
     @cached_property
     def lines(self) -> tuple[Line, ...]:
-        result = self.problem.result
-        return tuple(sorted(self.problem.lines, key=lambda line: (abs(result.strides[line.axis]), -line.axis)))
+        """But for a very short one, which would be padded to a whole run of the tile's innermost axis."""
+        problem = self.problem
+
+        def place(line: Line) -> tuple[bool, int, int]:
+            return problem.extent(line).whole <= _SHORT_LINE, abs(problem.result.strides[line.axis]), -line.axis
+
+        return tuple(sorted(problem.lines, key=place))
 
     @cached_property
     def batch(self) -> tuple[BatchAxis, ...]:

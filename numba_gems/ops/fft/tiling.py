@@ -60,14 +60,15 @@ class Pass(NamedTuple):
     rows: int
     width: int
     spacing: int
+    is_outermost: bool  # so it reads the source, and its inverse writes the result
 
     @property
     def points(self) -> int:
         return self.rows * self.width
 
 
-def shared_bytes(points: int, itemsize: int) -> int:
-    return round_up(points // RUN, 2) * (PITCH * itemsize + TABLE_BYTES)
+def shared_bytes(points: int, itemsize: int, has_table: bool = True) -> int:
+    return round_up(points // RUN, 2) * (PITCH * itemsize + TABLE_BYTES * has_table)
 
 
 def lengths_from(least: int, multiple: int = 1) -> "itertools.filterfalse[int]":
@@ -89,7 +90,7 @@ def _primes(config: FftConfig) -> list[Digit]:
     return digits[::-1]
 
 
-def _pass(primes: list[Digit], box: int, is_innermost: bool) -> Pass:
+def _pass(primes: list[Digit], box: int, is_outermost: bool, is_innermost: bool) -> Pass:
     stages: list[Digit] = []
     for digit in reversed(primes):
         if stages and stages[-1].unit == digit.unit and digit.radix == 2 and stages[-1].radix < RUN:
@@ -99,7 +100,7 @@ def _pass(primes: list[Digit], box: int, is_innermost: bool) -> Pass:
     rows, spacing = math.prod(digit.radix for digit in primes), primes[-1].stride if primes else RUN
     widths = (odd << shift for odd in (1, 3, 5) for shift in range(4, (box // rows).bit_length()))
     width = RUN if is_innermost else max(n for n in widths if n * rows <= box and spacing % n == 0)
-    return Pass(tuple(stages[::-1]), rows, width, spacing)
+    return Pass(tuple(stages[::-1]), rows, width, spacing, is_outermost)
 
 
 @functools.lru_cache(4096)
@@ -111,7 +112,7 @@ def splits(config: FftConfig) -> list[tuple[Pass, ...]]:
     def group(first: int, last: int) -> Pass | None:
         if math.prod(digit.radix for digit in primes[first:last]) > most_rows:
             return None
-        found = _pass(primes[first:last], config.box, last == len(primes))
+        found = _pass(primes[first:last], config.box, first == 0, last == len(primes))
         return found if len(found.stages) <= MAX_STAGES else None
 
     ways: list[tuple[int, tuple[Pass, ...]]] = [(0, ())]  # how many primes are taken, and by which passes

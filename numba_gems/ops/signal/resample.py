@@ -13,7 +13,7 @@ from numba_gems.ops.fft.problem import as_reals
 from .kernels.resample import PITCH_BYTES, ResampleConfig, ResampleGrid, Signals, Taps, resample_rows
 from .spec import ResampleSpec
 
-THREADS = 128
+_THREADS = 256
 _SIMULATED_THREADS = 32  # each is a thread of Python
 _SAMPLES_PER_THREAD = 3  # that shared memory holds at most
 _NEIGHBOURS = 16  # entries of the batch that a block takes, if they are adjacent in memory
@@ -31,7 +31,7 @@ def plan(program: Program, spec: ResampleSpec[Array], result: Array) -> None:
     if not result.size:
         return
     x, h, up, down, axis = spec.x, spec.h, spec.up, spec.down, spec.axis
-    threads, dtype = _SIMULATED_THREADS if program.gpu.is_simulated else THREADS, accumulator_type(result.dtype)
+    threads, dtype = _SIMULATED_THREADS if program.gpu.is_simulated else _THREADS, accumulator_type(result.dtype)
     config = ResampleConfig(dtype, result.dtype.kind == "c", h.dtype.kind == "c", threads)
     row_length = round_up(ceil_div(result.shape[axis], config.rows), up // math.gcd(up, down))
     columns, longest_phase = min(row_length, result.shape[axis]), ceil_div(h.size, up)
