@@ -139,8 +139,8 @@ def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradi
     arrays = {form.first: call.first.conj(), form.second: call.second.conj(), form.computes: gradient.to(dtype)}
     padding, cuts = _without_extra_windows(call.padding, call.output_padding, call.stride)
     arrays[IMAGE] = _cut(arrays[IMAGE], cuts)
-    plain = plain._replace(bias=None, residual=None, padding=padding, output_padding=[0] * rank)
-    plain = plain._replace(parameters=epilogue.conjugated_parameters(call))
+    parameters = epilogue.conjugated_parameters(call)
+    plain = plain._replace(bias=None, residual=None, padding=padding, output_padding=[0] * rank, parameters=parameters)
     for name, role in (("first", form.first), ("second", form.second)):
         if name in saved.needed:
             other = FORMS[_COMPUTING[role]]

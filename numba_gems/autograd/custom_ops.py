@@ -4,6 +4,7 @@ The fields are its schema. Saved `torch.export` programs name that schema, so a 
 """
 
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -62,26 +63,40 @@ class CustomOp:
         run: Callable[[Op, tuple[Tensor | None, ...], Options], object] = dispatch.run,
         fake: Callable[[Op, tuple[Tensor | None, ...], Options], Results] = empty_results,
     ) -> None:
+        fields = inspect.signature(arguments).parameters
+        count = sum(field.annotation in (Tensor, Tensor | None) for field in fields.values())  # these come first
+
         def kernel(*values: object) -> Any:
-            return run(*arguments(*values).request())
+            tensors, others = values[:count], values[count:]
+            if (made := native.run_unwatched(self, tensors, others, None)) is not None:
+                return made
+            request = arguments(*values).request()
+            if run is dispatch.run and all(map(operator.is_, tensors, request.operands)):
+                return dispatch.run_cold(*request, alias=(self, others))
+            return run(*request)
 
         kernel.__signature__ = inspect.signature(arguments).replace(return_annotation=returns)  # type: ignore[attr-defined]
-        self.name, self.kernel, self.arguments, self.run = name, kernel, arguments, run
-        self.names = tuple(inspect.signature(arguments).parameters)
-        self.tensor_count = sum(
-            each.annotation in (Tensor, Tensor | None) for each in inspect.signature(arguments).parameters.values()
-        )
-        self.differentiable = self.transformable = self.repeated = kernel  # `derivative_of` replaces these
+        self.name, self.kernel, self.arguments = name, kernel, arguments
+        self.names, self.tensor_count = tuple(fields), count
+        self.function: type[torch.autograd.Function]  # `derivative_of` sets these two
+        self.transformable: Callable[..., Results]
         self.op = torch.library.custom_op(f"numba_gems::{name}", kernel, mutates_args=())
         self.op.register_fake(lambda *values: fake(*arguments(*values).request()))
 
     def __call__(self, *values: Any) -> Any:
         if torch.compiler.is_compiling():
             return self.op(*values)
-        tensors = [value for value in values[: self.tensor_count] if value is not None]
+        given, others = values[: self.tensor_count], values[self.tensor_count :]
+        if (made := native.run_direct(self, given, others, None)) is not None:
+            return made
+        tensors = [tensor for tensor in given if tensor is not None]
         if needs_dispatcher(tensors):
             return (self.transformable if torch_private.is_transforming() else self.op)(*values)
-        return (self.differentiable if needs_gradients(tensors) else self.kernel)(*values)
+        return self.function.apply(*given, self.known(values)) if needs_gradients(tensors) else self.kernel(*values)
+
+    def known(self, values: Sequence[object]) -> "Known":
+        kept = _without_tensors(values)
+        return Known(tuple(values[self.tensor_count :]), kept, self.arguments(*kept))
 
     def recording(self, *values: object, format: ImageFormat | None = None, drops_indices: bool = False) -> "Recording":
         return Recording(self, values, format, drops_indices)
@@ -127,18 +142,11 @@ def _without_tensors(values: Sequence[object]) -> list[object]:
 
 
 class Known(NamedTuple):
-    """All of a custom op's call but its tensors, which are its first arguments. `CustomOp.repeated` takes both."""
+    """All of a call but its tensors, in each form that is needed. `CustomOp.function` takes it after those."""
 
-    op: Op
-    options: Options
+    others: tuple[object, ...]
     values: list[object]
     arguments: Any
-
-    @classmethod
-    def of(cls, op: CustomOp, values: Sequence[object]) -> "Known | None":
-        request, kept = op.arguments(*values).request(), _without_tensors(values)
-        starts_with_operands = all(map(operator.is_, request.operands, values))
-        return cls(request.op, request.options, kept, op.arguments(*kept)) if starts_with_operands else None
 
 
 class Saved(NamedTuple, Generic[ArgumentsT]):
@@ -164,7 +172,7 @@ def derivative_of(
     saves_result: Callable[[ArgumentsT, Results], Tensor | None] = lambda arguments, results: None,
 ) -> Callable[[Derivative[ArgumentsT]], Derivative[ArgumentsT]]:
     """Registers the decorated function, which gets the gradient of the first result."""
-    names, run, saved_positions = op.names, op.run, [op.names.index(name) for name in saves]
+    names, saved_positions = op.names, [op.names.index(name) for name in saves]
 
     def setup_context(ctx: Any, inputs: tuple[object, ...], output: Results) -> None:
         given = arguments(*inputs)
@@ -172,15 +180,10 @@ def derivative_of(
         ctx.save_for_backward(saves_result(given, output), *[getattr(given, name) for name in saves])
         ctx.values = _without_tensors(inputs)
 
-    def forward(ctx: Any, *inputs: object) -> Results:
-        setup_context(ctx, inputs, output := op.kernel(*inputs))
-        return output
-
-    def forward_again(ctx: Any, *inputs: Any) -> Results:
-        operation, options, ctx.values, given = inputs[-1]
-        operands = inputs[: len(operation.operands)]
-        if (output := native.run_below_autograd(operation, operands, options, None)) is None:
-            output = run(operation, operands, options)
+    def forward(ctx: Any, *inputs: Any) -> Results:
+        tensors, (others, ctx.values, given) = inputs[:-1], inputs[-1]
+        if (output := native.run_below_autograd(op, tensors, others, None)) is None:
+            output = op.kernel(*tensors, *others)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(saves_result(given, output), *map(inputs.__getitem__, saved_positions))
         return output
@@ -190,13 +193,14 @@ def derivative_of(
             if gradient is None:
                 return (None,) * len(names)
             result, *tensors = ctx.saved_tensors
-            values = dict(zip(names, ctx.values, strict=True)) | dict(zip(saves, tensors, strict=True))
-            needed = {name for name, is_needed in zip(names, ctx.needs_input_grad, strict=False) if is_needed}
-            return tuple(map(derivative(Saved(arguments(**values), result, needed), gradient).get, names))
+            values = ctx.values.copy()
+            for position, tensor in zip(saved_positions, tensors, strict=True):
+                values[position] = tensor
+            needed = set(itertools.compress(names, ctx.needs_input_grad))
+            return tuple(map(derivative(Saved(arguments(*values), result, needed), gradient).get, names))
 
         op.op.register_autograd(backward, setup_context=setup_context)
-        op.differentiable = _function(op.name, forward=forward, backward=backward).apply
-        op.repeated = torch_private.plain_apply(_function(op.name, forward=forward_again, backward=backward))
+        op.function = _function(op.name, forward=forward, backward=backward)
         # torch.func takes neither a custom op's own derivative, nor the quicker form of function above.
         op.transformable = _function(
             op.name, forward=lambda *inputs: op.op(*inputs), setup_context=setup_context, backward=backward

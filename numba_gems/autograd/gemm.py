@@ -44,19 +44,29 @@ class Product(NamedTuple):
 product = CustomOp("product", Product)
 
 
+def _fitted(gradient: Tensor, matrices: Tensor, operand: Tensor) -> Tensor:
+    """From the gradient of `matrices`, which stood for `operand` and were broadcast."""
+    if gradient.ndim == operand.ndim == 2:
+        return gradient
+    return gradient.sum_to_size(matrices.shape).reshape(operand.shape)
+
+
 @derivative_of(product, Product, saves=["left", "right", "addend"], saves_result=epilogue.result_if_needed)
 def _product_gradients(saved: Saved[Product], gradient: Tensor) -> Gradients:
     call = saved.arguments
     a, b = call.left.conj(), call.right.conj()
-    plain = call._replace(activation=None, out_dtype=a.dtype, pad=None, split_k=None, config=None)
+    parameters = epilogue.conjugated_parameters(call)
 
     def times(left: Tensor, right: Tensor) -> Tensor:
-        parameters = epilogue.conjugated_parameters(call)
-        return product(*plain._replace(left=left, right=right, addend=None, parameters=parameters))
+        return product(
+            left, right, None, call.beta, call.alpha, None, parameters, call.precision, a.dtype, None, None, None
+        )
 
-    gradient = epilogue.before_activation(
-        call, gradient, saved.result, lambda: product(*plain._replace(out_dtype=epilogue.accumulator_type(call.left)))
-    )
+    def before_activation() -> Tensor:
+        wide = epilogue.accumulator_type(call.left)
+        return product(*call._replace(activation=None, out_dtype=wide, pad=None, split_k=None, config=None))
+
+    gradient = epilogue.before_activation(call, gradient, saved.result, before_activation)
     found = {}
     if call.addend is not None and "addend" in saved.needed:
         found["addend"] = epilogue.addend_gradient(gradient, call.addend, epilogue.scales(call)[1])
@@ -65,13 +75,13 @@ def _product_gradients(saved: Saved[Product], gradient: Tensor) -> Gradients:
         b, gradient = b[:, None], gradient.unsqueeze(-1)
     if a.ndim == 1:
         a, gradient = a[None], gradient.unsqueeze(-2)
-    if b.ndim == 2:  # so that the product sums over the batch too
+    if b.ndim == 2 and a.ndim > 2:  # so that the product sums over the batch too
         a, gradient = a.flatten(0, -2), gradient.flatten(0, -2)
     if "left" in saved.needed:
-        found["left"] = times(gradient, b.mT).sum_to_size(a.shape).reshape(call.left.shape)
+        found["left"] = _fitted(times(gradient, b.mT), a, call.left)
     if "right" in saved.needed:
         whole = times(gradient.mT, a).mT if b.stride(-2) == 1 else times(a.mT, gradient)
-        found["right"] = whole.sum_to_size(b.shape).reshape(call.right.shape)
+        found["right"] = _fitted(whole, b, call.right)
     return found
 
 

@@ -15,7 +15,7 @@ from numba_gems.runtime.call import inspection, is_explaining, refuse_missing, r
 from numba_gems.runtime.dispatch import Operands, key_of, recorded_calls
 
 from . import repeat
-from .custom_ops import RECORDERS, Known, Recording, Results, needs_dispatcher, needs_gradients
+from .custom_ops import RECORDERS, Recording, Results, needs_dispatcher, needs_gradients
 from .layouts import Source, layouts_of
 
 _MAX_RECORDED = 2048
@@ -54,14 +54,13 @@ def _copy(results: tuple[Tensor, ...], out: object) -> None:
 
 def _remember(key: Hashable, recording: Recording, operands: list[Tensor]) -> None:
     """A repeated call then skips the parser and the custom op's arguments, which take longer than its launch."""
-    if (known := Known.of(recording.op, recording.values_for(operands))) is None:
-        return
-    sources = [
-        each if isinstance(each, Source) else Source(-2) for each in recording.values[: recording.op.tensor_count]
-    ]
+    known = recording.op.known(recording.values_for(operands))
+    # The function's inputs are picked from the operands, followed by None and `known`.
+    given = recording.values[: recording.op.tensor_count]
+    sources = [each if isinstance(each, Source) else Source(-2) for each in given]
     pick = operator.itemgetter(*[source.position for source in sources], -1)
     views = [(i, view) for i, source in enumerate(sources) for view in source.views]
-    apply, last = recording.op.repeated, (None, known)
+    apply, last = torch_private.plain_apply(recording.op.function), (None, known)
     needs_finishing = recording.drops_indices or (recording.format is not None and recording.format.channels_last)
 
     def run(*operands: Tensor | None) -> Results:

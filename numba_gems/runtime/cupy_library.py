@@ -46,11 +46,14 @@ class CuPy:
         """`ndarray(...)` passes through three wrappers, which take as long as a launch. So we take its two steps."""
         kind, allocate, size = self.module.ndarray, self.module.cuda.alloc, layout.size * layout.itemsize
         new, shape, dtype = kind.__base__.__new__, layout.shape, layout.dtype
-        strides = None if layout.size == 0 or layout.is_contiguous else layout.strides
+        is_row_major = layout.size == 0 or layout.is_contiguous
 
         def allocated() -> ndarray:
             array = new(kind)
-            array._init(shape, dtype, allocate(size), strides)
+            if is_row_major:
+                array._init(shape, dtype)
+            else:
+                array._init(shape, dtype, allocate(size), layout.strides)
             return array
 
         return allocated

@@ -7,7 +7,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import numba_gems as ng
-from numba_gems.autograd import recording
+from numba_gems.autograd import gemm, recording
 from numba_gems.runtime import dispatch
 from tests.backends import assert_equal
 from tools.replay.internals import sum_repeats
@@ -85,6 +85,14 @@ def test_a_repeated_call_is_not_parsed_again(name, device, monkeypatch):
     first = both_ways()
     monkeypatch.setattr(recording, "layouts_of", lambda _: pytest.fail("it was parsed again"))
     torch.testing.assert_close(both_ways(), first, rtol=0, atol=0, check_stride=True)
+
+
+@pytest.mark.gpu
+def test_a_repeated_backward_goes_straight_to_its_launches(monkeypatch):
+    function, tensors = prepared("linear", "cuda")
+    first = torch.autograd.grad(function(*tensors).sum(), tensors)
+    monkeypatch.setattr(gemm.Product, "request", lambda _: pytest.fail("the arguments were translated again"))
+    torch.testing.assert_close(torch.autograd.grad(function(*tensors).sum(), tensors), first, rtol=0, atol=0)
 
 
 def test_a_repeated_call_follows_its_own_tensors_and_torchs_state(device):
