@@ -59,8 +59,7 @@ class Column:
 
     def step(self) -> Tensors:
         torch.compiler.cudagraph_mark_step_begin()
-        with numba_gems.torch.enable() if self.name == "enable" else contextlib.nullcontext():
-            return self.workload.step(self.forward)
+        return self.workload.step(self.forward)
 
     def warm_up(self) -> Row:
         first = _seconds(self.step)
@@ -76,7 +75,7 @@ class Column:
         exact = copy.deepcopy(self.workload)
         exact.model.float()
         exact.inputs = [each.float() if each.is_floating_point() else each for each in exact.inputs]
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), numba_gems.torch.enable(include=[]):
             return exact.step(exactly=True)
 
     def turn_us(self) -> float:
@@ -94,7 +93,9 @@ _column = functools.cache(Column)
 
 
 def _ask(model: str, name: str, method: str) -> object:
-    return getattr(_column(model, name), method)()
+    column = _column(model, name)
+    with numba_gems.torch.enable() if name == "enable" else contextlib.nullcontext():  # opening it takes a millisecond
+        return getattr(column, method)()
 
 
 def _configure(cache: str | None, cudnn_benchmark: bool) -> None:
