@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import importlib
 import itertools
 import struct
 import sys
@@ -17,6 +18,7 @@ import numba_gems as ng
 from numba_gems.core.params import Address, TensorMap
 from numba_gems.core.program import FaultCode
 from numba_gems.runtime import error_flag, gpus, libraries, native, tensor_maps
+from numba_gems.runtime.native import translator
 from tests import fake_cupy as cupy
 from tests.fake_driver import Result, on_fake_driver
 
@@ -167,6 +169,42 @@ def test_a_warm_call_raises_a_pending_fault(gpu):
     with pytest.raises(ValueError, match="earlier call"):
         ng.repeat_interleave(counts, output_size=8)
     assert len(gpu.launches) == launches
+
+
+SUBSET = """
+LIMIT = 5
+
+def count(a, b):
+    words = stack(2)
+    store(words, 1, 0)
+    for i in range(a):
+        if not (i < 2 or i > LIMIT) and i != b:
+            store(words, 1, record(Pair, words).second + (i << 4 | 1))
+        elif i == 9:
+            return 0 - i
+    return load(words, 1) * 2 + (a >= b)
+"""
+
+
+def translated(source, folder, monkeypatch):
+    (folder / "subset.py").write_text(source)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "subset", raising=False)
+    return translator.compiled([importlib.import_module("subset")], [["first", "second"]])
+
+
+def test_the_translator_keeps_pythons_meaning(tmp_path, monkeypatch):
+    word = ctypes.c_int64
+    count = ctypes.CFUNCTYPE(word, word, word)(translated(SUBSET, tmp_path, monkeypatch)["count"])
+    for a, b in itertools.product(range(-1, 12), range(7)):
+        total = sum(i << 4 | 1 for i in range(a) if 2 <= i <= 5 and i != b)
+        assert count(a, b) == (-9 if a > 9 else 2 * total + (a >= b))
+
+
+@pytest.mark.parametrize("line", ["while a: pass", "return [a]", "a += 1", "return 0.5"])
+def test_the_translator_refuses_what_it_does_not_know(line, tmp_path, monkeypatch):
+    with pytest.raises(SyntaxError, match="line 2"):
+        translated(f"def f(a):\n    {line}\n", tmp_path, monkeypatch)
 
 
 @pytest.mark.gpu
