@@ -307,9 +307,10 @@ class FakeDriver:
             raise DriverError(self.launch_result)
         assert loaded_in == PRIMARY[self.contexts[-1] & 1], "the kernel belongs to another context"
         assert config.shared_bytes <= _ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
-        attribute = driver.CUlaunchAttribute(config.attributes)
-        assert (config.attribute_count, attribute.value.programmaticStreamSerializationAllowed) == (1, 1)
-        assert attribute.id == driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        if config.attribute_count:
+            attribute = driver.CUlaunchAttribute(config.attributes)
+            assert (config.attribute_count, attribute.value.programmaticStreamSerializationAllowed) == (1, 1)
+            assert attribute.id == driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         buffer_key, buffer, size_key, size, end = (_WORD * 5).from_address(extra)
         assert buffer_key == driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT
         assert (size_key, end) == (driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, driver.CU_LAUNCH_PARAM_END_AS_INT)

@@ -90,6 +90,7 @@ class Launch:
     shared_bytes: int
     tensor_maps: tuple[TensorMap, ...]
     spreads: bool  # see `runtime.launching`
+    starts_early: bool = True  # where the GPU can
     # Lists other launches that write the same bits, the best first.
     stand_ins: Callable[[], Iterable["Launch"]] = field(default=tuple, compare=False, repr=False)
 
@@ -203,11 +204,12 @@ class Program:
         *arguments: object,
         shared_bytes: int = 0,
         tensor_maps: tuple[TensorMap, ...] = (),
+        starts_early: bool = True,
     ) -> None:
         if blocks > INT32_MAX:
             raise ArgumentValueError(f"the problem needs {blocks} blocks of threads, and the limit is {INT32_MAX}")
         kernel = replace(kernel, signature=tuple(map(type_of, arguments)), tensor_maps=len(tensor_maps))
-        self.launches.append(Launch(kernel, blocks, arguments, shared_bytes, tensor_maps, self._spreads))
+        self.launches.append(Launch(kernel, blocks, arguments, shared_bytes, tensor_maps, self._spreads, starts_early))
 
     def allow_stand_ins(self, listed: Callable[[], Iterable[Launch]]) -> None:
         """For the last launch."""

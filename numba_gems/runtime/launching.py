@@ -81,6 +81,6 @@ def packed(launch: Launch, device: Device) -> bytes:
             patches.append(Patch(len(parameters), value.buffer, value.offset))
         parameters += field
     # Our blocks may be placed while the kernel before them drains. They wait for it before touching memory.
-    starts_early = gpu.has(Feature.DEPENDENT_LAUNCH)
+    starts_early = launch.starts_early and gpu.has(Feature.DEPENDENT_LAUNCH)
     config = native.Config(launch.blocks, launch.kernel.threads, _shared_bytes(launch, function, gpu), starts_early)
     return native.packed_launch(int(function), config, bytes(parameters), patches)

@@ -190,7 +190,7 @@ MOVING = {
     ),
     "long stride": call(
         ng.conv_transpose2d, *[empty(21, 21, n, n, dtype="float32") for n in (16, 64)], stride=32, algorithm="im2col"
-    ).reaches("gemm_tiled gather_phases", weight=None),
+    ).reaches({90: "copy_padded gemm_warpgroups gather_phases", ...: "gemm_tiled gather_phases"}, weight=None),
     "depthwise upsampling": call(
         ng.conv_transpose2d,
         empty(8, 21, 64, 64, dtype="float32"),
@@ -276,6 +276,11 @@ MULTIPLYING = {
         "gemm_small", uses_mma={75: False, ...: True}, left__vector=8
     ),
     "float32 product": call(ng.mm, *[empty(2048, 2048, dtype="float32")] * 2, activation="tanh").reaches(
+        {90: "copy_padded gemm_warpgroups", ...: "gemm_tiled"},
+        loop={90: None, ...: "fma"},
+        warp_tile={90: (32, 64), ...: None},
+    ),
+    "float32 product in place": call(ng.mm, *[empty(2047, 2047, dtype="float32")] * 2, pad=False).reaches(
         "gemm_tiled", loop="fma", left__is_async={75: False, ...: True}
     ),
     "tf32 product": on_tensor_cores(
@@ -285,7 +290,9 @@ MULTIPLYING = {
         {90: "copy_padded gemm_warpgroups", ...: "gemm_tiled"}, dtype="float32"
     ),
     "float64 product": call(ng.mm, empty(1024, 1024, dtype="float64"), empty(1024, 1024, dtype="uint8")).reaches(
-        "copy_padded gemm_tiled", loop={75: "fma", ...: "mma"}, dtype="float64"
+        {90: "copy_padded gemm_warpgroups", ...: "copy_padded gemm_tiled"},
+        loop={75: "fma", 90: None, ...: "mma"},
+        dtype="float64",
     ),
 }
 FILTERING = {

@@ -53,10 +53,10 @@ def test_reaches_the_path_that_it_names(name):
 
 
 @pytest.mark.parametrize(("rows", "prefetches"), [(16, True), (1024, False)])
-def test_wgmma_prefetches_only_for_a_short_side(rows, prefetches):
+def test_wgmma_prefetches_and_starts_early_only_for_a_short_side(rows, prefetches):
     (launch,) = call(ng.mm, empty(rows, 1024), empty(1024, 1024)).planned(HOPPER).plan().launches
     assert launch.kernel.name == "gemm_warpgroups"
-    assert any(span.lines for span in launch.arguments[-1]) == prefetches
+    assert any(span.lines for span in launch.arguments[-1]) == launch.starts_early == prefetches
 
 
 def test_the_cases_name_every_kernel():
@@ -85,7 +85,7 @@ def test_compiles_cleanly(name, sm):
         ("product", "mma.sync.aligned.m16n8k16", {80, 86, 89, 100, 120}),
         ("product", "wgmma.mma_async", {90}),
         ("product", "griddepcontrol.wait", {90, 100, 120}),
-        ("float32 product", "cp.async.cg", {80, 86, 89, 90, 100, 120}),
+        ("float32 product", "cp.async.cg", {80, 86, 89, 100, 120}),
         ("float64 product", "mma.sync.aligned.m8n8k4", {80, 86, 89}),
         ("float64 product", "mma.sync.aligned.m16n8k8", {90, 100, 120}),
         ("bf16x6 product", "satfinite.bf16x2", {80, 90}),

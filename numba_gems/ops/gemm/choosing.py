@@ -75,6 +75,8 @@ def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int
     gemm = estimator.gemm
     least = 1 if tiled.compensates(gemm, tile) else ceil_div(gemm.shape[3], gemm.longest_sum)
     wanted = {slots // (2 * tiles), slots // tiles, 2 * slots // tiles} if steps >= 8 else set()
+    if (tile.cuts or tile.by_tma) and steps >= 16 and slots < tiles < 3 * slots:
+        wanted |= {2, 3, 4}  # these loops are slow enough that partial sums cost less than a last wave of few blocks
     wanted = {min(count, steps // 2) for count in wanted} | {1, min(most or 1, steps, 4 * slots)}
     if least > 1:
         wanted = {max(count, least) for count in wanted} | {round_up(least * tiles, slots) // tiles}
@@ -100,7 +102,8 @@ def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, feed: Feed, ri
         estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
         copy_us = costs.copy_us(gpu, copied) if copied else 0
         tiles = loop.tiles() if loop else tiled.tiles(gpu, gemm)
-        tiles = _worthwhile([tile for tile in tiles if not like or tile == like.tile], estimator.shape)
+        tiles = [tile for tile in tiles if (not like or tile == like.tile)]
+        tiles = _worthwhile(tiles, estimator.shape)
         ways = [(tile, count) for tile in tiles for count in _splits(estimator, tile, limits.splits)]
         bounds, found = [copy_us + estimator.least_microseconds(*way) for way in ways], {}
         for number in sorted(range(len(ways)), key=bounds.__getitem__):
@@ -111,7 +114,7 @@ def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, feed: Feed, ri
             time = copy_us + estimator.microseconds(tile, count)
             found[number] = rival.meet(Candidate(time, GemmConfig(tile, swapped, kinds, count), workspace))
         yield from (found[number] for number in sorted(found))  # this order settles ties
-        if for_tma:
+        if for_tma and not (loop and loop.prefers_copies):
             return
 
 
@@ -154,16 +157,14 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
     if limits.unfolds and gemm.has_patches:
         ways = (False, True)[: 1 + im2col.can_go_by_planes(gemm)]
         return _cheapest_first(option for way in ways for option in _unfolding_options(gpu, gemm, limits, way))
-    has_tma = gpu.has(Feature.WGMMA) and (gemm.dtype.itemsize == 2 or gemm.tf32 or gemm.bf16x6)
-    feeds = [Feed.GATHER, Feed.TMA_OF_PIECES if gemm.bf16x6 else Feed.TMA][: 1 + has_tma]
+    feeds = list(Feed)[: 2 + gemm.may_cut if gpu.has(Feature.WGMMA) else 1]
     may_swap = merged(gemm.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
     options, rival = list[Candidate](), _Rival(limits.room)
     for feed in reversed(feeds):  # the likely winners first, so that more are pruned
+        swaps = may_swap or feed == Feed.TMA_OF_PIECES or (feed == Feed.TMA and gemm.has_patches)
         options[:0] = [
             option
-            for swapped in (False, True)[
-                : 1 + (may_swap or feed == Feed.TMA_OF_PIECES or (feed == Feed.TMA and gemm.has_patches))
-            ]
+            for swapped in (False, True)[: 1 + swaps]
             for option in _options(gpu, gemm.swapped() if swapped else gemm, swapped, limits, feed, rival)
         ]
     if not gemm.has_patches and not (limits.like and isinstance(limits.like.tile, Tile)):

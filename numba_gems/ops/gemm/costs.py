@@ -45,11 +45,13 @@ _L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.003, 0.012
 
 # bf16x6. Its estimates are raised, so that it is not chosen for a gain that is within their error.
 _BF16X6_MARGIN, _BF16X6_MARGIN_US = 1.1, 1.0
-_BF16X6_CYCLES_PER_N, _BF16X6_CUT_CYCLES, _BF16X6_TURN_CYCLES = 3.3, 90, 220  # the first two for 64 rows and a K of 16
-_BF16X6_MMA_CYCLES_PER_FMA, _BF16X6_CUT_CYCLES_PER_ELEMENT = 0.04, 0.04  # the first over the GPU's `mma_speedup`
+_BF16X6_CYCLES, _BF16X6_CYCLES_PER_N = 65, 2.55  # for 64 rows and a K of 16
+_BF16X6_WAIT_CYCLES = 370  # of each step, unless another warpgroup multiplies meanwhile
+_BF16X6_MMA_CYCLES_PER_FMA, _BF16X6_CUT_CYCLES_PER_ELEMENT = 0.052, 0.052  # the first over the GPU's `mma_speedup`
 
 # The FMA and mma.sync loops where TMA feeds them. Tables are by the operands' bytes per element.
-_TMA_FED_FMAS_PER_CYCLE, _TMA_FED_CYCLES_PER_ELEMENT = {4: 135, 8: 140}, {4: 0.017, 8: 0.005}
+_TMA_FED_FMAS_PER_CYCLE, _TMA_FED_CYCLES_PER_ELEMENT = {4: 158, 8: 166}, {4: 0.042, 8: 0.025}
+_K_MAJOR_FMA_SHARE = 0.07  # added by each such operand, through conflicts between the registers' banks
 
 # The FMA and mma.sync loops. Tables are by the operands' bytes per element.
 _FMAS_PER_CYCLE = {2: 135, 4: 135, 8: 40}
@@ -167,21 +169,22 @@ class Estimator:
             waiting, issuing, copying, fetched * (_L2_CYCLES_PER_BYTE + _L2_CONTENTION_CYCLES_PER_BYTE * busy)
         )
 
-    def _multiply_cycles(self, tile: Tile) -> float:
+    def _multiply_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile) -> float:
         """Of one step that TMA feeds."""
-        if tile.cuts:  # a warpgroup waits for its products before it cuts again
-            own = tile.k / 16 * _BF16X6_CYCLES_PER_N * tile.n
-            return max(tile.m / 64 * own, own + tile.k / 16 * _BF16X6_CUT_CYCLES + _BF16X6_TURN_CYCLES)
+        if tile.cuts:
+            own = tile.k / 16 * (_BF16X6_CYCLES + _BF16X6_CYCLES_PER_N * tile.n)
+            return max(tile.m / 64 * own, own + _BF16X6_WAIT_CYCLES)
         if tile.by_tma:
             reading = (1 / tile.warp_m + 1 / tile.warp_n) * _TMA_FED_CYCLES_PER_ELEMENT[self.itemsize]
-            return tile.m * tile.n * tile.k * (1 / _TMA_FED_FMAS_PER_CYCLE[self.itemsize] + reading)
+            slowdown = 1 + _K_MAJOR_FMA_SHARE * (tile.loop == "fma") * sum(side.k_major for side in loop.sides)
+            return slowdown * tile.m * tile.n * tile.k * (1 / _TMA_FED_FMAS_PER_CYCLE[self.itemsize] + reading)
         instruction = soft_max(_WGMMA_CYCLES_PER_N * tile.n, _WGMMA_SMEM_CYCLES + _WGMMA_SMEM_CYCLES_PER_N * tile.n)
         return tile.m / 64 * tile.k * self.itemsize / 32 * instruction
 
     def _wgmma_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile, splits: int, items: int, steps: int) -> float:
         share = items / self.gpu.multiprocessors
         waves = _WAVE_FIXED_SHARE * math.ceil(share) + (1 - _WAVE_FIXED_SHARE) * max(share, 1)
-        multiply = self._multiply_cycles(tile)
+        multiply = self._multiply_cycles(loop, tile)
         main = steps * soft_max(multiply, self._tma_cycles(loop, tile, splits, min(share, 1)))
         slowdown = _ONE_WARPGROUP_EPILOGUE_SLOWDOWN if tile.m == 64 and not tile.by_tma else 1
         slowdown = _PINGPONG_EPILOGUE_SLOWDOWN if tile.pingpong else slowdown
@@ -226,7 +229,7 @@ class Estimator:
         """A lower bound on `microseconds` that is far quicker to compute."""
         rounds, steps = self.tiles(tile) * splits / self.gpu.multiprocessors, ceil_div(self.steps(tile), splits)
         if self.loop:
-            step = max(self._multiply_cycles(tile), _TMA_ISSUE_CYCLES)
+            step = max(self._multiply_cycles(self.loop, tile), _TMA_ISSUE_CYCLES)
             cycles = _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + max(rounds, 1) * steps * step
             cycles += _EPILOGUE_START_CYCLES + min(_PARTIAL_STORE_CYCLES, _TMA_STORE_CYCLES) * tile.m * tile.n
         else:

@@ -49,6 +49,11 @@ class Gemm:
             2**30 if self.accumulator_type == "float64" else 2**16 if self.tf32 or self.dtype.itemsize == 2 else 2**14
         )
 
+    @property
+    def may_cut(self) -> bool:
+        """Whether bf16x6 is allowed and accurate. In a shorter sum, its truncation outweighs float32's roundings."""
+        return self.bf16x6 and self.shape[K] >= 32
+
     @cached_property
     def has_patches(self) -> bool:
         return any(isinstance(operand, Patches) for operand in self.operands)

@@ -108,7 +108,7 @@ def _any_order(gpu: Gpu, gemm: Gemm, loop: WgmmaGemm | None, config: GemmConfig)
         return
     else:
         uses_mma, step = tile.loop != "fma", tile.k
-    if gemm.dtype.itemsize == 2 or not (uses_mma or loop):
+    if gemm.dtype.itemsize == 2 or not uses_mma:
         split_k = ceil_div(ceil_div(k, step), splits) * step
         yield _in_order(
             gpu, gemm, SumOrder(int(uses_mma), 1, round_up(k, step)), 32 if uses_mma else 1, split_k, splits

@@ -36,7 +36,7 @@ def tiles(gpu: Gpu, gemm: Gemm) -> list[Tile]:
                 warp = [64, 32]
             depth = 16 if loop == "fma" or itemsize == 8 else (128 if columns == 256 else 64) // itemsize
             found.append(Tile(loop, rows, columns, depth, warp[0], warp[1]))
-    if gemm.bf16x6 and gpu.has(Feature.MMA_SYNC):
+    if gemm.may_cut and gpu.has(Feature.MMA_SYNC):
         shapes = _BF16X6_SHAPES["mma" not in gpu.arch.large_warp_tiles :]
         found += [Tile("mma", rows, columns, 16, down, across, cuts=True) for rows, columns, down, across in shapes]
     return [tile for tile in found if 2 * (tile.m + tile.n) * (tile.k + 8) * itemsize <= gpu.shared_bytes]

@@ -1,4 +1,4 @@
-"""Plans the wgmma loop."""
+"""Plans the loops that TMA feeds: wgmma, also for bf16x6, and FMAs or mma.sync for the types that wgmma lacks."""
 
 import math
 from dataclasses import dataclass
@@ -30,12 +30,14 @@ from .tma import TmaTensor
 
 _LEAST_RING_BYTES = 65536  # in flight, to hide the memory's latency
 _LONG_SIDE = 384
+_SHORT_SUM = 128  # of bf16x6. In so few terms each truncation shows, so a step has only one
 
 # The tile's M and N, a warpgroup's M, and whether the schedule is pingpong.
 _SHAPES = [
     *((128, n, 64, False) for n in (256, 192, 128, 96, 64, 32)),
+    (192, 96, 64, False),
     *((256, n, 128, False) for n in (128, 96, 64)),
-    *((64, n, 64, False) for n in (128, 64, 32)),
+    *((64, n, 64, False) for n in (128, 96, 64, 32)),
     *((64, n, 64, True) for n in (256, 192, 128)),
     *((128, n, 128, True) for n in (128, 64)),
 ]
@@ -43,16 +45,8 @@ _SHAPES = [
 _BF16X6_SHAPES = [(128, 128), (128, 96), (192, 64), (128, 64), (192, 32), (64, 128), (64, 64), (64, 32)]
 # Without wgmma, by the bytes of an element: M and N of the tile, and then of a warp.
 _EXACT_SHAPES = {
-    4: [
-        (128, 128, 32, 64),
-        (192, 128, 32, 64),
-        (128, 128, 64, 32),
-        (256, 64, 32, 64),
-        (64, 256, 32, 64),
-        (128, 64, 32, 32),
-        (64, 64, 16, 32),
-    ],
-    8: [(128, 128, 32, 64), (192, 64, 32, 32), (128, 64, 32, 32), (64, 128, 32, 32), (64, 64, 16, 32)],
+    4: [(128, 128, 32, 64), (256, 64, 32, 64), (64, 256, 32, 64), (128, 64, 32, 32), (64, 64, 16, 32)],
+    8: [(128, 64, 32, 32), (64, 128, 32, 32), (64, 64, 16, 32)],
 }
 
 
@@ -135,6 +129,12 @@ class WgmmaGemm:
         return self.gemm.right.itemsize > 2 and not self.gemm.tf32
 
     @property
+    def prefers_copies(self) -> bool:
+        """FMAs are faster on operands that are not K-major, whose values alternate between the registers' banks."""
+        is_large = not self.gemm.has_patches and min(self.gemm.shape[1:3]) >= 1024
+        return is_large and self.is_exact and self.gemm.dtype.itemsize == 4 and any(side.k_major for side in self.sides)
+
+    @property
     def transposes_result(self) -> bool:
         out = self.gemm.epilogue.out
         return self.cuts and merged(out.columns)[-1][1] != 1 and merged(out.rows)[-1][1] == 1
@@ -178,6 +178,7 @@ class WgmmaGemm:
     def _tile_ks(self) -> list[int]:
         """The deepest step, and shallower ones that waste less. A step must not reach into the next group."""
         ks = [span // self.gemm.dtype.itemsize for span in (128, 64, 32)[: 3 - (self.cuts or self.is_exact)]]
+        ks = ks[self.cuts and self.gemm.shape[3] < _SHORT_SUM :]
         for patches in (side.patches for side in self.sides if side.patches and side.k_major):
             if patches.image.shape[0] > 1:
                 room = patches.image.element_strides[0] if patches.has_zero_padding else self.inner_k
@@ -253,10 +254,12 @@ class WgmmaGemm:
     @property
     def _spans(self) -> tuple[Span, ...]:
         """What to prefetch. Where all sides are long, prefetches of whole rows only delay the first TMA loads."""
+        return tuple(span._replace(lines=0) if self._is_long else span for span in self.gemm.spans)
+
+    @property
+    def _is_long(self) -> bool:
         gemm = self.gemm
-        if gemm.has_patches or gemm.dtype.itemsize > 2 or min(gemm.shape[1:]) < _LONG_SIDE:
-            return gemm.spans
-        return tuple(span._replace(lines=0) for span in gemm.spans)
+        return not gemm.has_patches and gemm.dtype.itemsize == 2 and min(gemm.shape[1:]) >= _LONG_SIDE
 
     def launch(self, program: Program, tile: Tile, splits: int) -> None:
         gemm, gpu, epilogue, packed = self.gemm, program.gpu, self.gemm.epilogue, self.packed(tile)
@@ -299,7 +302,9 @@ class WgmmaGemm:
         )
         kernel = Kernel(gemm_warpgroups, config, 128 * (warpgroups + 1), 1, tile.cluster)
         arguments = order, pipeline, epilogue.params(accumulator_type), self._spans
-        program.launch(kernel, blocks, *arguments, shared_bytes=ring_offset + stages * stage_bytes, tensor_maps=maps)
+        # Behind another library's kernel, an early start costs 0.3 us, and these have no prefetch to make up for it.
+        starts_early, size = bool(program.launches) or not self._is_long, ring_offset + stages * stage_bytes
+        program.launch(kernel, blocks, *arguments, shared_bytes=size, tensor_maps=maps, starts_early=starts_early)
 
     def _maps(self, tile: Tile, config: WgmmaConfig) -> tuple[tuple[TensorMap, ...], list[TmaCoords]]:
         """Of the operands, the result and the residual."""

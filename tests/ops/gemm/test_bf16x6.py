@@ -26,7 +26,7 @@ def cutting(configs, loop, containing=""):
 
 
 @pytest.fixture(
-    params=[("simulator", "mma"), *(pytest.param(("torch", n), marks=pytest.mark.gpu) for n in ("mma", "wgmma"))],
+    params=[("simulator", "mma"), *(pytest.param(("cupy", n), marks=pytest.mark.gpu) for n in ("mma", "wgmma"))],
     ids="-".join,
 )
 def run(request):
@@ -55,7 +55,7 @@ def special_factors():
     """Each special value meets each other one, in sums whose other terms are zero."""
     values = np.float32([np.inf, 0, 1, 1.001, 1e-30, 3.3333333e29, 1.2345678e30, 777.777, LARGEST, 2**-20 * 1.999999])
     low_nan = np.int32([0x7F800001]).view(np.float32)  # which truncation would make an infinity
-    left = np.zeros((2 * len(values) + 2, 20), np.float32)
+    left = np.zeros((2 * len(values) + 2, 32), np.float32)
     left[:, 19] = np.concatenate([values, -values, [np.nan], low_nan], dtype=np.float32)
     return left, left.T.copy()
 
@@ -91,15 +91,15 @@ def test_on_the_host_it_is_ieee(dtype):
 
 
 def test_single_products_are_those_of_the_specification(run):
-    left, right = np.zeros((32, 16), np.float32), widely_scaled(1, 16, 32)
-    left[range(32), np.arange(32) % 16] = widely_scaled(0, 32)
+    left, right = np.zeros((32, 32), np.float32), widely_scaled(1, 32, 32)
+    left[range(32), range(32)] = widely_scaled(0, 32)
     expected = bf16x6.matmul(left, right)
     assert (abs(run(ng.mm, left, right) - expected) <= 1.1 * np.spacing(abs(expected).astype(np.float32))).all()
 
 
 @pytest.mark.parametrize("bits", [(18, 0), (0, 18), (9, 9)], ids=str)
 def test_integers_that_need_every_piece_are_exact(run, bits):
-    left, right = integers(0, 2 ** bits[0], 31, 13), integers(1, 2 ** bits[1], 13, 29)
+    left, right = integers(0, 2 ** bits[0], 31, 32), integers(1, 2 ** bits[1], 32, 29)
     backends.assert_equal(run(ng.mm, left, right), left @ right)
 
 
@@ -119,24 +119,24 @@ def test_an_infinity_reaches_only_its_row_or_column(run):
 
 def test_the_smallest_values_lose_their_low_bits(run):
     values = np.float32([2**-110 * (2 - 2**-23), 2**-120 * (1 + 2**-13), 2**-120 * (1 + 2**-15), 2**-133, 2**-135])
-    left, right = np.zeros((32, 16), np.float32), np.eye(16, 32, dtype=np.float32) * 2**60
+    left, right = np.zeros((32, 32), np.float32), np.eye(32, dtype=np.float32) * 2**60
     left[0, :5] = values
     np.testing.assert_array_equal(run(ng.mm, left, right)[0, :5] / 2**60, [*values[:2], 2**-120, 2**-133, 0])
 
 
 def test_strided_operands_of_other_types_and_an_epilogue(run):
-    left, right = integers(0, 2**10, 2, 20, 26)[:, ::-1, ::2], integers(1, 2**8, 13, 22).astype(np.float16)[:, 1:]
+    left, right = integers(0, 2**10, 2, 20, 64)[:, ::-1, ::2], integers(1, 2**8, 32, 22).astype(np.float16)[:, 1:]
     addend = integers(2, 100, 21)
-    actual = run(ng.baddbmm, addend, left, np.broadcast_to(right, (2, 13, 21)), alpha=0.5, activation="relu")
+    actual = run(ng.baddbmm, addend, left, np.broadcast_to(right, (2, 32, 21)), alpha=0.5, activation="relu")
     backends.assert_equal(actual, np.maximum(left @ right / 2 + addend, 0))
 
 
 @pytest.mark.parametrize("which", ["forward", "input", "weight"])
 def test_every_pass_of_convolution_is_exact_on_integers(run, which):
     image, weight, gradient = (
-        integers(0, 2**9, 1, 8, 4, 4),
+        integers(0, 2**9, 1, 8, 3, 7),
         integers(1, 2**8, 8, 8, 2, 2),
-        integers(2, 2**9, 1, 8, 5, 5),
+        integers(2, 2**9, 1, 8, 4, 8),
     )
     function, *args = {
         "forward": (ng.conv2d, image, weight, None),
@@ -162,9 +162,10 @@ def test_it_is_chosen_only_where_the_tensor_cores_are_fast_enough(sm):
     assert ("bf16x6" in str(planned(GPUS[sm], ng.mm, *square(4096), **CUT).config)) == (sm in (80, 90))
 
 
-def test_it_is_not_chosen_for_small_or_thin_products_or_other_types():
+def test_it_is_not_chosen_for_small_thin_or_shallow_products_or_other_types():
     thin = empty(8192, 8192, dtype="float32"), empty(8192, 1, dtype="float32")
-    for arrays in square(16), thin, square(4096, "float16"), square(4096, "float64"):
+    shallow = empty(4096, 16, dtype="float32"), empty(16, 4096, dtype="float32")
+    for arrays in square(32), thin, shallow, square(4096, "float16"), square(4096, "float64"):
         assert planned(HOPPER, ng.mm, *arrays, **CUT).config == planned(HOPPER, ng.mm, *arrays).config
 
 
@@ -215,7 +216,7 @@ def test_the_error_is_at_most_that_of_cublas_and_a_half(loop, data, monkeypatch)
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
     torch.manual_seed(0)
     ratios = {}
-    for size, depth in [(size, depth) for size in (128, 1024) for depth in (16, 32, 64, 256, 1000, 4096, 2**16)] + [
+    for size, depth in [(size, depth) for size in (128, 1024) for depth in (32, 64, 256, 1000, 4096, 2**16)] + [
         (128, 2**20)
     ]:
         left, right = DATA[data](size, depth, device="cuda"), DATA[data](depth, size, device="cuda")
@@ -223,8 +224,7 @@ def test_the_error_is_at_most_that_of_cublas_and_a_half(loop, data, monkeypatch)
         ours = on_tensors(loop, ng.mm, left, right, containing="bf16x6 128x128")
         assert torch.equal(ours, on_tensors(loop, ng.mm, left, right, containing="bf16x6 128x128"))
         ratios[size, depth] = round(error_of(ours, exact) / error_of(left @ right, exact), 2)
-    print(loop, data, ratios)
-    assert max(ratios.values()) <= 1.5
+    assert max(ratios.values()) <= 1.5, ratios
 
 
 @pytest.mark.gpu

@@ -98,3 +98,27 @@ def test_a_long_launch_of_few_blocks_takes_one_multiprocessor_for_each():
         for size in (launch.shared_bytes, launching._shared_bytes(launch, function, device.gpu))
     )
     assert plain > spread == 1
+
+
+@pytest.mark.parametrize("transposed", ["nn", "tt"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_exact_loops_have_the_same_bits_whether_tma_feeds_them_or_not(dtype, transposed):
+    left, right = (torch.randn(shape, device="cuda", dtype=dtype) for shape in ((1604, 204), (204, 1500)))
+    if transposed == "tt":
+        left, right = left.T.contiguous().T, right.T.contiguous().T
+    loop = "fma" if dtype == torch.float32 else "mma"
+    configs = [c for c in ng.candidates(ng.mm, left, right, split_k=1) if str(c).startswith(f"{loop} 128x64")]
+    fed, gathered = (next(c for c in configs if c.tile.by_tma == by_tma) for by_tma in (True, False))
+    product = ng.mm(left, right, config=fed)
+    assert torch.equal(product, ng.mm(left, right, config=gathered))
+    torch.testing.assert_close(
+        product, (left.double() @ right.double()).to(dtype), rtol=0, atol=1e3 * torch.finfo(dtype).eps
+    )
+
+
+@pytest.mark.parametrize("has_residual", [False, True])
+@pytest.mark.parametrize("way", [""])
+def test_three_warpgroups_add_their_terms(way, has_residual):
+    arguments = integers((2000, 2504) if has_residual else (2504,), (2000, 400), (400, 2504))
+    (config,) = (c for c in ng.candidates(ng.addmm, *arguments) if str(c) == f"wgmma 192x96x64 in 64x96{way}")
+    assert torch.equal(ng.addmm(*arguments, config=config), torch.addmm(*(a.double() for a in arguments)).half())

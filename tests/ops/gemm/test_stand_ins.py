@@ -127,6 +127,8 @@ def test_the_tiles_of_a_convolution(case, start):
         ("thin", (1, 1, 136, 1000), "float64", {}),
         ("fma", (1, 200, 136, 200), "float32", {"precision": "ieee"}),
         ("mma ", (1, 200, 136, 200), "float64", {}),
+        ("by tma", (1, 200, 136, 200), "float32", {}),
+        ("by tma", (1, 200, 136, 200), "float64", {}),
         ("bf16x6", (1, 200, 136, 1000), "float32", {"precision": "bf16x6"}),
         ("mma ", (1, 200, 136, 1000), "float32", {"precision": "tf32"}),
     ],

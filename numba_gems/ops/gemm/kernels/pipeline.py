@@ -1,9 +1,9 @@
 """The stages of the wgmma loop's shared memory. A position in the ring is a stage and the parity of its round."""
 
 from numba_gems.core.params import Pointer
-from numba_gems.device.arithmetic import select
+from numba_gems.device.arithmetic import select, unrolled
 from numba_gems.device.declare import device_function
-from numba_gems.device.hopper import mbarrier_arrive, mbarrier_arrive_in_cluster
+from numba_gems.device.hopper import fence_mbarrier_init, mbarrier_arrive, mbarrier_arrive_in_cluster, mbarrier_init
 from numba_gems.device.memory import shared_memory
 from numba_gems.device.threads import thread_index
 
@@ -20,6 +20,15 @@ def full(stage: int) -> Pointer:
 def empty(stage: int) -> Pointer:
     """The barrier that completes when every warp which reads a stage is done with it."""
     return shared_memory("int64") + (MAX_STAGES + stage)
+
+
+@device_function
+def init_barriers(quarter: int, readers: int) -> None:
+    """By one thread of each of four warps. Lanes with a barrier each would take turns, with a fence for every turn."""
+    for i in unrolled(MAX_STAGES // 4):
+        mbarrier_init(full(quarter * (MAX_STAGES // 4) + i), 2)
+        mbarrier_init(empty(quarter * (MAX_STAGES // 4) + i), readers)
+    fence_mbarrier_init()
 
 
 @device_function

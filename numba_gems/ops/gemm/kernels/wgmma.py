@@ -1,7 +1,7 @@
 """The persistent wgmma kernel for Hopper: two producer threads load stages, and consumer warpgroups multiply them.
 
 The consumers either split each tile along M, or take whole tiles in turn (pingpong), so that one runs its epilogue
-while the other multiplies.
+while the other multiplies. bf16x6, exact float32 and float64 have consumers of their own.
 """
 
 from numba_gems.core.params import Span
@@ -13,9 +13,9 @@ from numba_gems.device.dependent_launch import griddep_wait, prefetch
 from numba_gems.device.memory import registers, shared_address, shared_memory
 from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
 
-from . import tma, wgmma_bf16x6, wgmma_epilogue
+from . import exact_consumers, tma, wgmma_bf16x6, wgmma_epilogue
 from .epilogue import EpilogueParams
-from .pipeline import advance, descriptor, empty, full, releaser, stage_memory, tile_at
+from .pipeline import advance, descriptor, empty, full, init_barriers, releaser, stage_memory, tile_at
 from .scheduler import TileSchedule, work_at
 from .wgmma_config import PipelineParams, WgmmaConfig
 
@@ -135,8 +135,12 @@ def _consumer(config: WgmmaConfig, hooks: wgmma_epilogue.EpilogueHooks) -> devic
 def gemm_warpgroups(config: WgmmaConfig) -> KernelFunction:
     hooks = wgmma_epilogue.epilogue_hooks(config)
     produce_left, produce_right = (_producer(config, side, hooks.load_residual) for side in (0, 1))
-    consume = wgmma_bf16x6.consumer(config) if config.right.pieces > 1 else _consumer(config, hooks)
+    if config.warp_tile:
+        consume = exact_consumers.consumer(config)
+    else:
+        consume = wgmma_bf16x6.consumer(config) if config.right.pieces > 1 else _consumer(config, hooks)
     cluster, maps = config.cluster, config.maps
+    sync_all = hopper.sync_cluster if cluster > 1 else sync_block
     readers = 4 * cluster * (1 if config.pingpong else config.warpgroups)
 
     @cuda.jit
@@ -144,24 +148,22 @@ def gemm_warpgroups(config: WgmmaConfig) -> KernelFunction:
         schedule: TileSchedule, pipeline: PipelineParams, output: EpilogueParams, spans: tuple[Span, ...]
     ) -> None:
         warp = hopper.warp_index()
-        if thread_index() < pipeline.stages:
-            hopper.mbarrier_init(full(thread_index()), 2)
-            hopper.mbarrier_init(empty(thread_index()), readers)
-            hopper.fence_mbarrier_init()
-        if warp == 1 and thread_index() % 32 < maps:
-            hopper.prefetch_tensor_map(hopper.tensor_map(thread_index() % 32))
-        sync_block()
-        if cluster > 1:
-            hopper.sync_cluster()
-
-        if warp < 4:
-            if warp == 0 and hopper.elect_one():
-                produce_left(schedule, pipeline)
-            elif warp == 1 and hopper.elect_one():
-                produce_right(schedule, pipeline)
-            elif warp >= 2:
-                prefetch(spans, thread_index() % 64, 64)
+        if warp < 2:
+            sync_all()
+            if hopper.elect_one():
+                if warp & 1:
+                    produce_right(schedule, pipeline)
+                else:
+                    produce_left(schedule, pipeline)
+        elif warp < 4:
+            for number in unrolled(maps):
+                hopper.prefetch_tensor_map(hopper.tensor_map(number))
+            sync_all()
+            prefetch(spans, thread_index() % 64, 64)
         else:
+            if warp < 8 and hopper.elect_one():
+                init_barriers(warp - 4, readers)
+            sync_all()
             consume(schedule, pipeline, output, warp // 4 - 1)
         if cluster > 1:  # the other block may still signal our barriers
             hopper.sync_cluster()

@@ -23,12 +23,12 @@ def bias_functions(config: WgmmaConfig) -> tuple[device_function, device_functio
     assert config.packed
     slabs, bias_along, squares = config.slabs, config.packed.bias_along, config.packed.width // 16
     row_bias, column_bias = bias_along == "rows", bias_along == "columns"
-    count = 2 * slabs if row_bias else 2
+    count = 2 * slabs if row_bias else 1 if config.right.extent <= 128 else 2
 
     @device_function
     def of_columns(warpgroup: int) -> Pointer:
         """Of each 16, the four that a lane needs lie together."""
-        return viewed_as(shared_memory("uint8") + BIAS_OFFSET, "float32") + warpgroup * 256
+        return viewed_as(shared_memory("uint8") + BIAS_OFFSET, "float32") + warpgroup * (128 * count)
 
     @device_function
     def fetch(bias: Registers, output: EpilogueParams, place: TileOrigin) -> None:
