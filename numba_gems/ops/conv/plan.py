@@ -31,7 +31,8 @@ from .direct_problem import DirectProblem
 from .problem import Convolution, grouped
 from .spec import IMAGE, OUTPUT, WEIGHT, BiasGradientSpec, ConvSpec
 
-_MOST_GEMMS = 16  # one for each phase of the stride; more are offered only where nothing else can run
+_MOST_GEMMS = 16  # one for each phase of the stride; more only if the caller names the algorithm
+_MOST_FORCED_GEMMS = 64  # each takes a millisecond or two to plan, so the direct gather does the work of more
 _WORTH_TUNING = 2.5  # times the best estimate; what moves data for longer than that is not offered
 _SHARED_AXES = {(IMAGE, WEIGHT): 1, (WEIGHT, IMAGE): 1, (OUTPUT, WEIGHT): 1, (WEIGHT, OUTPUT): 0}  # the channels
 
@@ -90,6 +91,8 @@ def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemm
         folded = col2im.options(gpu, problem, spec.algorithm, *limits)
         if folded and not has_few_gemms:
             return folded
+        if gemms.count > _MOST_FORCED_GEMMS and (gathered := polyphase.options(gpu, problem)):
+            return gathered
         try:
             return gemms.options(spec.algorithm) + folded
         except ValueError:  # it needs more workspace

@@ -129,6 +129,13 @@ def test_launches_do_not_grow_with_the_stride(image, weight, stride, algorithm):
         assert len(case.planned(GPUS[sm]).plan().launches) <= 4
 
 
+@pytest.mark.parametrize("algorithm", ["im2col", "implicit_gemm"])
+def test_thousands_of_phases_without_a_workspace_are_gathered(algorithm):
+    arrays = empty(1, 4, 6, 6, 6), empty(4, 4, 33, 33, 33)
+    case = call(ng.conv_transpose3d, *arrays, None, 17, algorithm=algorithm, workspace_limit=0)
+    assert [launch.kernel.name for launch in case.planned(GPUS[90]).plan().launches] == ["gather_phases"]
+
+
 def test_pieces_of_one_shape_rank_their_configs_once():
     case = call(ng.conv1d, empty(64, 16, 500), empty(16, 16, 9), algorithm="im2col", workspace_limit=200_000)
     with mock.patch.object(choosing, "ranked", wraps=choosing.ranked) as ranked:
