@@ -43,6 +43,14 @@ _MULTICAST_SHARE = 0.87  # of an operand's load time that remains when a cluster
 _STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.4, 0.8  # added by lines that are not aligned
 _L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.003, 0.012
 
+# These wgmma tiles seldom win in tuning. Each has to earn the kernel that it takes.
+_RARE_TILE_MARGIN = 1.02
+_RARE_TILES = {  # M, N, whether the schedule is pingpong, and the cluster
+    *((m, n, False, 2) for m, n in [(256, 128), (128, 192), (128, 128), (64, 128)]),
+    *((64, n, True, 2) for n in (256, 192)),
+    *((m, n, False, 1) for m, n in [(256, 96), (128, 32)]),
+}
+
 # bf16x6. Its estimates are raised, so that it is not chosen for a gain that is within their error.
 _BF16X6_MARGIN, _BF16X6_MARGIN_US = 1.1, 1.0
 _BF16X6_CYCLES, _BF16X6_CYCLES_PER_N = 65, 2.55  # for 64 rows and a K of 16
@@ -242,6 +250,8 @@ class Estimator:
         work = tile, splits, self.tiles(tile) * splits, ceil_div(self.steps(tile), splits)
         cycles = self._wgmma_cycles(self.loop, *work) if self.loop else self._tiled_cycles(*work)
         time = self._with_other_costs(cycles, splits)
+        if self.loop and self.itemsize == 2 and (tile.m, tile.n, tile.pingpong, tile.cluster) in _RARE_TILES:
+            return time * _RARE_TILE_MARGIN
         return time * _BF16X6_MARGIN + _BF16X6_MARGIN_US if tile.cuts else time
 
     def _with_other_costs(self, cycles: float, splits: int) -> float:
