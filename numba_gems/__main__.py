@@ -102,11 +102,16 @@ def main(arguments: Sequence[str] = ()) -> int:
         print(error, file=sys.stderr)
         return 2
 
+    def on_kernels(name: str, given: Sequence[object]) -> np.ndarray | tuple[np.ndarray, ...]:
+        return attrgetter(name)(numba_gems)(*(put(a) if isinstance(a, np.ndarray) else a for a in given))
+
     mismatches = 0
     with simulator.simulating(None) if has_gpu else simulator.simulating():
-        for name, given in (*sample_calls(), *filter_calls()):
-            made = attrgetter(name)(numba_gems)(*(put(a) if isinstance(a, np.ndarray) else a for a in given))
-            expected = attrgetter(name)(numba_gems.reference)(*given)
+        calls = *sample_calls(), *filter_calls()
+        if has_gpu:  # in parallel, and so that no kernel stands in for the one to check
+            numba_gems.precompile(lambda: [on_kernels(*each) for each in calls])
+        for name, given in calls:
+            made, expected = on_kernels(name, given), attrgetter(name)(numba_gems.reference)(*given)
             pairs = zip(_as_tuple(made), _as_tuple(expected), strict=True)
             agree = functools.partial(np.allclose, atol=1e-4) if "." in name else np.array_equal  # filters round
             matches = all(agree(get(ours), theirs) for ours, theirs in pairs)
