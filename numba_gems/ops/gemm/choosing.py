@@ -87,7 +87,10 @@ def _partial_bytes(gemm: Gemm, shape: tuple[int, ...], splits: int) -> int:
     return 256 + math.prod(split_k.partial_shape(shape, splits)) * DTYPES[gemm.accumulator_type].itemsize
 
 
-def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, feed: Feed, rival: _Rival) -> Iterator[Candidate]:
+def _options(
+    gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, feed: Feed, rival: _Rival, width: int = 0
+) -> Iterator[Candidate]:
+    """With a `width`, only the tiles that are so wide."""
     like, for_tma, cuts_right = limits.like, feed != Feed.GATHER, feed == Feed.TMA_OF_PIECES
     if like and (swapped, feed) != (like.swapped, like.feed):
         return
@@ -102,7 +105,7 @@ def _options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits, feed: Feed, ri
         estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
         copy_us = costs.copy_us(gpu, copied) if copied else 0
         tiles = loop.tiles() if loop else tiled.tiles(gpu, gemm)
-        tiles = [tile for tile in tiles if (not like or tile == like.tile)]
+        tiles = [tile for tile in tiles if (not like or tile == like.tile) and width in (0, tile.n)]
         tiles = _worthwhile(tiles, estimator.shape)
         ways = [(tile, count) for tile in tiles for count in _splits(estimator, tile, limits.splits)]
         bounds, found = [copy_us + estimator.least_microseconds(*way) for way in ways], {}
@@ -147,6 +150,12 @@ def _unfolding_options(gpu: Gpu, gemm: Gemm, limits: Limits, by_planes: bool) ->
         yield Candidate(time + unfold_us, replace(config, unfolds=True, by_planes=by_planes), more + size)
 
 
+def _swap_fills_lines(gemm: Gemm) -> bool:
+    """TMA loads an N-major tile of 96 columns in half lines. In the transposed GEMM, those columns are K-major."""
+    is_mixed = operands.is_k_major(gemm.left) and not operands.is_k_major(gemm.right)
+    return is_mixed and gemm.dtype.itemsize == 2 and gemm.shape[0] == 1 and 128 < min(gemm.shape[1:3]) <= 2048
+
+
 def _cheapest_first(options: Iterable[Candidate]) -> list[Candidate]:
     return sorted(options, key=lambda option: option.microseconds)
 
@@ -167,6 +176,8 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
             for swapped in (False, True)[: 1 + swaps]
             for option in _options(gpu, gemm.swapped() if swapped else gemm, swapped, limits, feed, rival)
         ]
+    if Feed.TMA in feeds and not (may_swap or gemm.has_patches) and _swap_fills_lines(gemm):
+        options += _options(gpu, gemm.swapped(), True, limits, Feed.TMA, rival, width=96)
     if not gemm.has_patches and not (limits.like and isinstance(limits.like.tile, Tile)):
         options += [*_narrow_options(gpu, gemm, False, limits), *_narrow_options(gpu, gemm.swapped(), True, limits)]
     return _cheapest_first(options)

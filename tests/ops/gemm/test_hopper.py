@@ -117,7 +117,7 @@ def test_exact_loops_have_the_same_bits_whether_tma_feeds_them_or_not(dtype, tra
 
 
 @pytest.mark.parametrize("has_residual", [False, True])
-@pytest.mark.parametrize("way", [""])
+@pytest.mark.parametrize("way", ["", ", swapped"])
 def test_three_warpgroups_add_their_terms(way, has_residual):
     arguments = integers((2000, 2504) if has_residual else (2504,), (2000, 400), (400, 2504))
     (config,) = (c for c in ng.candidates(ng.addmm, *arguments) if str(c) == f"wgmma 192x96x64 in 64x96{way}")
