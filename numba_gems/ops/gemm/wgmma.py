@@ -269,14 +269,9 @@ class WgmmaGemm:
         epilogue_config = epilogue.config(accumulator_type, 1 if packed else epilogue.vector())
         left, right = self.smem_layout(0, tile), self.smem_layout(1, tile)
         sharing = warpgroups, tile.warp_m // 64, tile.pingpong, tile.cluster
-        ways = (
-            epilogue_config,
-            packed,
-            self.outer_k > 1,
-            self.transposes_result,
-            (tile.warp_m, tile.warp_n) if tile.by_tma else (),
-        )
-        config = WgmmaConfig(gemm.dtype.name, left, right, tile.k, *sharing, *ways)
+        ways = epilogue_config, packed, self.outer_k > 1, self.transposes_result
+        warp_tile = (tile.warp_m, tile.warp_n) if tile.by_tma else ()
+        config = WgmmaConfig(gemm.dtype.name, left, right, tile.k, *sharing, *ways, warp_tile)
         resident, steps = self.resident_side(gpu, tile, splits), self.steps(tile)
         # Tiles that share the resident operand's part must be a whole grid apart.
         counts = self._tile_counts(tile)
