@@ -84,7 +84,10 @@ def _with_peak_mb(function: Function, operands: tuple[ndarray, ...]) -> tuple[nd
 
     pool = cupy.cuda.MemoryPool()
     with cupy.cuda.using_allocator(pool.malloc):
-        return function(*operands), pool.total_bytes() / 1e6
+        result = function(*operands)
+    result, peak = result.copy(order="K"), pool.total_bytes() / 1e6
+    pool.free_all_blocks()  # or a suite's pools would fill the GPU before they are collected
+    return result, peak
 
 
 def _mismatch(case: FilterCase, ours: ndarray, theirs: ndarray) -> Row:

@@ -33,7 +33,10 @@ def _fft(shape: Shape, dtype: str, taps: Shape, layout: str = "C") -> FilterCase
 def _auto(shape: Shape, taps: Shape) -> FilterCase:
     ours = functools.partial(signal.convolve, mode="same")
     forced: dict[str, Function] = {method: functools.partial(ours, method=method) for method in ("direct", "fft")}
-    peers = {"convolve": in_cupyx("signal.convolve", "same")}
+    peers = {
+        "fftconvolve": in_cupyx("signal.fftconvolve", "same"),
+        "convolve": in_cupyx("signal.convolve", "same", "direct"),
+    }
     return FilterCase("convolve", f"by {by(taps)}", shape, "float32", ours, peers, _weights(taps), variants=forced)
 
 

@@ -135,13 +135,19 @@ def _shortlist(work: Workload, boxes: list[int], is_batch_inner: bool) -> Iterat
         shapes.append((lengths, points, points * (work.pairs(lengths) + 0.5), math.log2(points) / 4 + odd / 2))
     for box in boxes:
         room = box // RUN if is_batch_inner else box
-        fitting = [(padded * (stages + 2), lengths) for lengths, points, padded, stages in shapes if points <= room]
+        # A small tile takes the fewest stages, but leaves threads idle unless there is a batch to fill its box.
+        small = [(padded * (stages + 2), lengths) for lengths, points, padded, stages in shapes if 2 * points <= room]
+        fitting = [
+            (padded * (stages + 2), lengths)
+            for lengths, points, padded, stages in shapes
+            if room < 2 * points <= 2 * room
+        ]
         others = [
             (padded * (stages + (4 if points <= room * box // RUN else 6)), lengths)
             for lengths, points, padded, stages in shapes
             if room < points <= MOST_POINTS // (box // room)
         ]
-        for _, lengths in heapq.nsmallest(_SHORTLISTED, fitting) + heapq.nsmallest(_SHORTLISTED, others):
+        for _, lengths in (each for kind in (small, fitting, others) for each in heapq.nsmallest(_SHORTLISTED, kind)):
             entries = 1 << max(0, (box // math.prod(lengths)).bit_length() - 1)
             entries = min(entries, 1 << (work.first_entries - 1).bit_length()) if len(lengths) < 3 else 1
             yield FftConfig(lengths, max(entries, RUN) if is_batch_inner else entries, is_batch_inner, box)

@@ -42,6 +42,8 @@ def test_matches_scipy(anywhere, data, up, down, cval):
         pytest.param(3, (3000,), 1, 500, 0, id="most samples are skipped"),
         pytest.param(200, (30,), 101, 30, 0, id="a period longer than the rows"),
         pytest.param(9, (10, 37), 2, 3, 0, id="more neighbours than a block takes"),
+        pytest.param(5, (131, 3), 3, 2, 1, id="rows from the batch"),
+        pytest.param(5, (133, 4, 2), 1, 2, 1, id="rows from the outer axis of the batch"),
         pytest.param(4, (0,), 1, 1, 0, id="no samples"),
     ],
 )

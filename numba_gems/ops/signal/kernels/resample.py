@@ -1,7 +1,7 @@
 """upfirdn: output `m` is the sum of `h[m * down % up + j * up] * x[m * down // up - j]`.
 
-A signal's outputs are cut into a few rows that begin in the same phase, so that a thread loads each tap once for
-all rows. In shared memory the rows are interleaved, so that a few vectors hold one sample of each.
+A thread loads each tap once for a few rows, which begin in the same phase: parts of one signal, or signals from parts
+of a large batch. In shared memory the rows are interleaved, so that a few vectors hold one sample of each.
 """
 
 from typing import NamedTuple
@@ -40,7 +40,8 @@ class Signals(NamedTuple):
     batch: IndexMap
     size: int
     step: int
-    row_length: int
+    row_step: int
+    row_shift: int  # along the signal; zero if the rows are parts of the batch
     is_complex: int
 
 
@@ -60,11 +61,13 @@ class ResampleGrid(NamedTuple):
     groups: FastDivmod
     columns: int
     all_entries: int
+    all_columns: int
     blocks_across: FastDivmod  # the columns of a row
     chunk: int  # taps of a phase whose samples are in shared memory together
     reach: int  # samples from the first column's to the last's
+    splits_batch: int
     full_rows: int
-    rest: int  # outputs in the row after these
+    rest: int  # outputs, or entries of the batch, in the row after these
     fills: tuple[float, float]
 
 
@@ -75,21 +78,23 @@ def resample_rows(config: ResampleConfig) -> KernelFunction:
 
     @device_function
     def load_samples(shared: Pointer, x: Signals, grid: ResampleGrid, first_entry: int, first: int) -> None:
-        values, row_step = registers(reals, dtype), x.row_length * x.step
+        values = registers(reals, dtype)
         for item in range(thread_index(), (grid.reach + grid.chunk) * grid.entries.value, threads):
             position, entry = divide(item, grid.entries)
-            index = first + position
-            sample = x.data + (offset_of(x.batch, min(first_entry + entry, grid.all_entries - 1)) + index * x.step)
-            if (index >= 0) & (index + (rows - 1) * x.row_length < x.size):
+            index, entry = first + position, min(first_entry + entry, grid.all_entries - 1)
+            sample = x.data + (offset_of(x.batch, entry) + index * x.step)
+            count = select(grid.splits_batch, grid.full_rows + (entry < grid.rest), rows)
+            if (index >= 0) & (index + (rows - 1) * x.row_shift < x.size):
                 for row in unrolled(rows):
                     for part in unrolled(parts):
-                        load_if(values + row * parts + part, sample + part, 1, (part == 0) | (x.is_complex != 0))
-                    sample = pinned(sample + row_step)
+                        is_read = (part == 0) | (x.is_complex != 0)
+                        load_if(values + row * parts + part, sample + part, 1, (row < count) & is_read)
+                    sample = pinned(sample + x.row_step)
                 move(shared + item * pitch, values, reals)
             else:
                 for i in range(i32(reals)):
-                    is_real = inside(index + i // parts * x.row_length, x.size)
-                    source = sample + (i // parts * row_step + i % parts)
+                    is_real = inside(index + i // parts * x.row_shift, x.size) & (i // parts < count)
+                    source = sample + (i // parts * x.row_step + i % parts)
                     load_if(values, source, 1, is_real & (i % parts <= x.is_complex))
                     shared[item * pitch + i] = select(is_real, values[0], grid.fills[i % parts])
 
@@ -130,7 +135,7 @@ def resample_rows(config: ResampleConfig) -> KernelFunction:
         rest, entry = divide(thread_index(), grid.entries)
         column, group = divide(rest, grid.groups)
         output = i64(across) * grid.columns + column
-        has_work = (column < grid.columns) & (output < result.row_length) & (down * entries + entry < grid.all_entries)
+        has_work = (column < grid.columns) & (output < grid.all_columns) & (down * entries + entry < grid.all_entries)
         origin = divide64(i64(across) * grid.columns * h.down, h.up)[0]
         newest, phase = divide64(output * h.down, h.up)
         length = select(has_work, h.longest_phase - (phase >= h.longest_phases), 0)
@@ -152,7 +157,8 @@ def resample_rows(config: ResampleConfig) -> KernelFunction:
             totals[i] += sums[i]
 
         target = result.data + (offset_of(result.batch, down * entries + entry) + output * result.step)
-        row_step, count = result.row_length * result.step, select(has_work, grid.full_rows + (output < grid.rest), 0)
+        place = select(grid.splits_batch, i64(down * entries + entry), output)
+        row_step, count = result.row_step, select(has_work, grid.full_rows + (place < grid.rest), 0)
         if groups > 1:
             move(shared + thread_index() * pitch, totals, reals)
             sync_block()
