@@ -9,7 +9,8 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import Any
 
 import torch
 
@@ -114,14 +115,20 @@ class Comparison(contextlib.ExitStack):
             cache = self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)) if cold else None
             process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _configure, (cache, cudnn_benchmark))
             self.processes[name] = self.enter_context(process)
-        self.ask = lambda name, method: self.processes[name].submit(_ask, model, name, method)
         self.warming = {name: self.ask(name, "warm_up") for name in columns}
+
+    def ask(self, name: str, method: str) -> Future[Any]:
+        """Calls a method of that `Column`, in its process."""
+        return self.processes[name].submit(_ask, self.model, name, method)
 
     def rows(self, with_kernels: bool = False) -> list[Row]:
         """The columns take turns, because a step's time follows the host's load and the GPU's heat."""
         rows: dict[str, Row] = {name: {"op": self.model, "case": name} for name in self.warming}
         for name, warming in self.warming.items():
-            rows[name] |= {"error": described(error)} if (error := warming.exception()) else warming.result()
+            try:
+                rows[name] |= warming.result()
+            except Exception as error:
+                rows[name]["error"] = described(error)
         ready = [name for name in rows if "error" not in rows[name]]
         turns = [[self.ask(name, "turn_us").result() for name in ready] for _ in range(TURNS)]
         for name, times in zip(ready, zip(*turns, strict=True), strict=True):

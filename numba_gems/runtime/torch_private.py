@@ -178,25 +178,3 @@ def override(library: Library, name: str, key: str, kernel: Callable[..., object
 
 def unregister(library: Library) -> None:
     library._destroy()
-
-
-def inductor_decompositions() -> dict[Operator, Callable[..., object]]:
-    from torch._inductor.decomposition import select_decomp_table
-
-    return dict(select_decomp_table())
-
-
-def compile_with_inductor(
-    graph: torch.fx.GraphModule,
-    example_inputs: list[object],
-    mode: str,
-    options: dict[str, object],
-    decompositions: dict[Operator, Callable[..., object]],
-) -> Callable[..., object]:
-    from torch._inductor import list_mode_options
-    from torch._inductor.compile_fx import compile_fx
-
-    # That cache's keys leave the decompositions out, so it would mix our graphs with plain Inductor's.
-    with torch._functorch.config.patch(enable_autograd_cache=False):
-        patches = list_mode_options(mode) | options
-        return compile_fx(graph, example_inputs, config_patches=patches, decompositions=decompositions)

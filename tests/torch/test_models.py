@@ -2,6 +2,8 @@
 
 import doctest
 import functools
+import re
+import typing
 from importlib import metadata
 from unittest import mock
 
@@ -13,7 +15,9 @@ from torch import nn
 import numba_gems as ng
 from numba_gems.runtime import dispatch, tuning
 from numba_gems.torch import convolution, rewrites
+from numba_gems.torch.compiler import calls
 from tests.autograd.test_autograd import OurOps
+from tests.torch.test_backend import fused_calls
 from tests.transparency import setting
 
 
@@ -158,13 +162,9 @@ def test_the_compile_backend(device):
     torch.compiler.reset()
     compiled = torch.compile(model, backend=ng.torch.compiler.backend, fullgraph=True)
     torch.testing.assert_close(step(compiled, x), step(model, x), rtol=1e-4, atol=1e-5)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    with fused_calls() as seen:
         step(compiled, x)
-    names = {event.name for event in profile.events()}
-    assert {
-        f"numba_gems::{op}" for op in ("convolution", "product", "max_pool", "avg_pool", "repeat_interleave")
-    } <= names
-    assert not {"aten::convolution", "aten::convolution_backward", "aten::mm", "aten::addmm"} & names
+    assert {settings.kind for settings, *_ in seen} == set(typing.get_args(calls.Kind))
 
 
 def test_the_backend_is_registered_by_name():
@@ -173,13 +173,31 @@ def test_the_backend_is_registered_by_name():
     assert torch._dynamo.lookup_backend("numba_gems") is ng.torch.compiler.backend
 
 
-def test_the_decompositions_serve_export(device):
+@pytest.mark.parametrize("with_defaults", [False, True])
+def test_the_decompositions_serve_export(device, with_defaults):
     model, x = Model().to(device), torch.randn(2, 4, 8, 8, device=device)
-    table = dict(torch.export.default_decompositions().items()) | ng.torch.decompositions()
+    table = (dict(torch.export.default_decompositions().items()) if with_defaults else {}) | ng.torch.decompositions()
     exported = torch.export.export(model, (x,)).run_decompositions(table).module()
     with OurOps() as ops:
         torch.testing.assert_close(exported(x), model(x), rtol=1e-4, atol=1e-5)
-    assert {op.name() for op in ops.seen} >= {"numba_gems::convolution", "numba_gems::product"}
+    wanted = "convolution", "product", "max_pool", "avg_pool", "repeat_interleave"
+    assert {op.name() for op in ops.seen} >= {f"numba_gems::{name}" for name in wanted}
+    assert not re.search(r"aten\.\w*(conv|pool|linear|matmul|mm|repeat)", exported.code)
+
+
+def test_the_decompositions_alone_reach_every_spelling(device):
+    class Spellings(nn.Module):
+        def forward(self, x, w):
+            pooled = F.max_pool1d(x, 2), F.avg_pool1d(x, 2), F.adaptive_avg_pool1d(x, 3), F.adaptive_max_pool1d(x, 3)
+            products = torch.einsum("bcl,ock->bolk", x, w), torch.tensordot(x, w, ([1], [1])), x @ x.mT
+            convolved = F.conv1d(x, w, padding="same"), F.conv_transpose1d(x, w), F.max_pool3d(x[None], 2)
+            return pooled, products, convolved, F.layer_norm(x, [8])
+
+    operands = torch.randn(2, 4, 8, device=device), torch.randn(4, 4, 3, device=device)
+    exported = torch.export.export(Spellings(), operands).run_decompositions(ng.torch.decompositions()).module()
+    torch.testing.assert_close(exported(*operands), Spellings()(*operands), rtol=1e-4, atol=1e-5)
+    assert not re.search(r"aten\.\w*(conv|pool|einsum|dot|mm|matmul)", exported.code)
+    assert "aten.layer_norm" in exported.code  # all else stays whole
 
 
 def test_the_example_of_decompositions():

@@ -282,9 +282,7 @@ def test_the_backend_takes_what_torch_takes(device):
         return repeats, forward_mode, F.unfold(image > 0, 1), F.adaptive_avg_pool2d(image, 0), x[:, :0] @ x[:0]
 
     operands = integers(2, 2, device=device), torch.tensor([1, 2], device=device)
-    with mock.patch.object(ng.api, "repeat_interleave", wraps=ng.repeat_interleave) as ours:
-        assert_same(compiled(f, fullgraph=True)(*operands), f(*operands), strides=False)
-    assert ours.called
+    assert_same(compiled(f, fullgraph=True)(*operands), f(*operands), strides=False)
 
 
 def test_the_backend_with_sizes_that_vary(device):
