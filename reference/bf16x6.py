@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-_LARGEST = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)
+_LARGEST = (2 - 2**-7) * 2.0**127  # of bfloat16
 
 
 def pieces(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
