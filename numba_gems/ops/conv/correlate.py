@@ -24,6 +24,7 @@ _WIDTHS = {4: (16,), 8: (12,)}  # one for each accumulator, so that a new size n
 _WORKSPACE_LIMIT = 2**24  # bytes, for the parts of long sums with few results
 _SHORT_US = 12  # in this time, a second kernel would not make up for being compiled
 _WORTH_ANOTHER_KERNEL = 1.1  # times the estimate
+_SKIPPING_SLOWDOWN = 1.12  # of the long filter kernel, which looks at each tap for a zero
 
 
 class Pass(NamedTuple):
@@ -73,7 +74,7 @@ def _long_filter(gpu: Gpu, filtering: Filtering) -> Pass | None:
             with program.lending_scratch():
                 found[0].config.launch(program, problem, rules)
 
-    return Pass(len(problems) * found[0].microseconds, launch)
+    return Pass(len(problems) * found[0].microseconds * _SKIPPING_SLOWDOWN**filtering.skips_zeros, launch)
 
 
 def _launch_all(program: Program, passes: list[Pass]) -> None:

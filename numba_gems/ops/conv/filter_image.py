@@ -29,7 +29,8 @@ from .kernels.filter_image import (
 )
 
 THREADS = 256
-_RUN = {True: 16, False: 24}  # by whether the filter is separable
+# The rows of a run, by whether the filter is separable. Loads into registers need more, to have as many in flight.
+_RUN, _ASYNC_RUN = {True: 16, False: 24}, {True: 8, False: 12}
 _MOST_CHANNELS = 8  # more than these fill the lanes by themselves
 _REGISTERS, _PLAIN_REGISTERS = 64, 48  # for accumulators of 32 bits; a plain filter is real and not separable
 _LONGEST_AXIS = 2**30
@@ -41,6 +42,7 @@ _SECTOR_BYTES = 32
 _BLOCK_INSTRUCTIONS = 200
 _RUN_INSTRUCTIONS, _LOAD_INSTRUCTIONS = 60, 5.5
 _STRIP_INSTRUCTIONS, _TAP_INSTRUCTIONS, _ROW_STRIP_INSTRUCTIONS = 35, 4.3, 70
+_NARROW_TILE_SLOWDOWN = 1.2  # where a row is shorter than a warp
 _LOAD_LATENCY_CYCLES = 900
 _CYCLES_PER_INSTRUCTION_ALONE = 2
 
@@ -100,7 +102,11 @@ class ImageFilter:
 
     @property
     def run(self) -> int:
-        return _RUN[self.is_separable]
+        return (_ASYNC_RUN if self.is_async else _RUN)[self.is_separable]
+
+    @property
+    def is_async(self) -> bool:
+        return self.gpu.has(Feature.CP_ASYNC) and self.filtering.source.dtype.name == self.filtering.accumulator_type
 
     @cached_property
     def height(self) -> int:
@@ -174,13 +180,14 @@ class ImageFilter:
         blocks, resident = ceil_div(self.blocks, gpu.multiprocessors), min(self.blocks_by_registers, by_shared)
         row_bytes = tile.columns.value * self.filtering.source.itemsize + _SECTOR_BYTES
         stored_bytes = self.height * round_up(tile.result_columns.value * self.filtering.result.itemsize, _SECTOR_BYTES)
-        alone = layers * ceil_div(tile.runs, THREADS) * _LOAD_LATENCY_CYCLES
+        alone = layers * (1 if self.is_async else ceil_div(tile.runs, THREADS)) * _LOAD_LATENCY_CYCLES
         alone += self.instructions * _CYCLES_PER_INSTRUCTION_ALONE / (THREADS // 32)
         cycles = soft_max(
             blocks * self.instructions / _INSTRUCTIONS_PER_CYCLE,
             blocks * (layers * tile.rows.value * row_bytes + stored_bytes) / _L2_BYTES_PER_CYCLE,
             ceil_div(blocks, resident) * alone,
         )
+        cycles *= _NARROW_TILE_SLOWDOWN if tile.result_columns.value < 32 else 1
         return LAUNCH_US + soft_max(cycles / CYCLES_PER_US, memory_us(gpu, self.filtering.moved_bytes))
 
     def _batch_axis(self, dim: Dim) -> BatchAxis:
@@ -200,8 +207,7 @@ class ImageFilter:
             self.tile,
             tuple(number(accumulator_type, cval) for cval in cvals),
         )
-        is_async = self.gpu.has(Feature.CP_ASYNC) and filtering.source.dtype.name == accumulator_type
-        kinds = self.is_separable, self.is_complex, filtering.skips_zeros, is_async
+        kinds = self.is_separable, self.is_complex, filtering.skips_zeros, self.is_async
         config = ImageFilterConfig(accumulator_type, filtering.result.dtype.name, *kinds, THREADS, self.run)
         first, second = (replace(weights, offset=weights.offset + dim.tap_offset).pointer for dim in (down, across))
         taps = Taps(first, second, depth.tap_stride, number(accumulator_type, filtering.scale))

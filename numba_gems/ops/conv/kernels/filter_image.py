@@ -30,7 +30,7 @@ from numba_gems.device.threads import block_index, count_lanes, sync_block, thre
 STRIP = 16  # the results of a thread, and the taps in one turn of its loop
 BATCH_AXES = 3
 PITCH = 81  # of the tile of a filter that is not separable; as a constant it saves an instruction for each access
-_EDGE_RUN = 4  # rows at once; more would take registers from the whole kernel
+_EDGE_RUN = 8  # rows at once; more would take registers from the whole kernel
 
 
 class ImageFilterConfig(NamedTuple):
@@ -136,19 +136,26 @@ def _run_loaders(config: ImageFilterConfig) -> tuple[device_function, device_fun
             target[i * pitch] = values[i]
 
     @device_function
-    def load_at_edge(
-        target: Pointer, pitch: int, column: Pointer, is_real: bool, y: int, down: ImageAxis, cval: float
-    ) -> None:
+    def copy_at_edge(target: Pointer, pitch: int, column: Pointer, y: int, down: ImageAxis, cval: float) -> None:
+        for i in range(i32(0), run):
+            index = source_index(y + i, down.boundary)
+            if index >= 0:
+                copy(target + i * pitch, strided_by(column, index, down.source_step), True)
+            else:
+                target[i * pitch] = cval
+
+    @device_function
+    def load_at_edge(target: Pointer, pitch: int, column: Pointer, y: int, down: ImageAxis, cval: float) -> None:
         values = registers(_EDGE_RUN, accumulator_type)
         for first in range(i32(0), run, _EDGE_RUN):
             for i in unrolled(_EDGE_RUN):
-                index = select(is_real, source_index(y + first + i, down.boundary), -1)
+                index = source_index(y + first + i, down.boundary)
                 load_if(values + i, strided_by(column, index, down.source_step), 1, index >= 0)
                 values[i] = select(index >= 0, values[i], cval)
             for i in unrolled(_EDGE_RUN):
                 target[(first + i) * pitch] = values[i]
 
-    return copy_run if config.is_async else load_run, load_at_edge
+    return (copy_run, copy_at_edge) if config.is_async else (load_run, load_at_edge)
 
 
 def _tile_loader(config: ImageFilterConfig) -> device_function:
@@ -178,10 +185,13 @@ def _tile_loader(config: ImageFilterConfig) -> device_function:
             )
             line = strided_by(strided_by(source, x, across.source_step), channel, channels.source_step)
             target = shared_memory(accumulator_type) + (tile.source_start + row * pitch + column)
-            if is_real & (x >= 0) & (y >= 0) & (y <= down.boundary.size - run):
+            if not (is_real & (x >= 0)):
+                for i in unrolled(run):
+                    target[i * pitch] = cvals[column & 1]
+            elif (y >= 0) & (y <= down.boundary.size - run):
                 load_run(target, pitch, strided_by(line, y, down.source_step), down.source_step)
             else:
-                load_at_edge(target, pitch, line, is_real & (x >= 0), y, down, cvals[column & 1])
+                load_at_edge(target, pitch, line, y, down, cvals[column & 1])
 
     return load_tile
 
