@@ -131,6 +131,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             elif suite == "filter_waiting":
                 header["seconds"] = linear_filters.waiting()
             elif suite in filtering.SUITES:
+                header["timing"] = "queued"
                 rows += filtering.measured(suite, options.match, not options.no_cupy, began + options.seconds)
             else:
                 run_suite(prepared[suite], path, header, rows, began + options.seconds)

@@ -228,3 +228,11 @@ def test_the_numpy_path_works_in_pieces():
         assert tracemalloc.get_traced_memory()[1] < 3 * image.nbytes
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("dtype", "side"), [("uint16", 25), ("float32", 11)])
+def test_long_sums_are_compensated(dtype, side):
+    rank = 2 if dtype == "uint16" else 3
+    arrays = empty(*[256] * rank, dtype=dtype), empty(*[side] * rank, dtype="float32")
+    (launch,) = call(ndimage.correlate, *arrays).planned(HOPPER).plan().launches
+    assert launch.kernel.config.compensates

@@ -105,3 +105,11 @@ def test_lazily_conjugated_tensors():
     tensors = [torch.from_numpy(array).cuda().conj() for array in (image, weights)]
     actual = ndimage.correlate(*tensors, mode="constant", cval=1 + 2j).cpu().numpy()
     assert_identical(actual, scipy.ndimage.correlate(image.conj(), weights.conj(), mode="constant", cval=1 + 2j))
+
+
+@pytest.mark.parametrize("side", [22, 32, 63])
+def test_a_flat_image_stays_flat_within_one(on_gpu, side):
+    levels = np.arange(33000, 65535, 97, dtype="uint16")
+    images = np.broadcast_to(levels[:, None, None], (len(levels), 64, 64)).copy()
+    means = on_gpu.call(ndimage.correlate, images, np.full((side, side), side**-2, "float32"), axes=(1, 2))
+    np.testing.assert_allclose(means.astype(int), images, atol=1)

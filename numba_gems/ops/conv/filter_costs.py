@@ -94,8 +94,13 @@ class BlockShape(NamedTuple):
         return SharedLayout(source, taps, result, start, taps_start, stop * filtering.itemsize)
 
 
+def needs_compensation(accumulator_type: str, result: Array, terms: int) -> bool:
+    """Rounding errors may all have one sign, and must not add up to one step of a 16-bit integer."""
+    return accumulator_type == "float32" and terms > _LONGEST_PLAIN_SUM // (2 if result.dtype.kind in "iu" else 1)
+
+
 def compensates(filtering: FilterProblem) -> bool:
-    return filtering.problem.accumulator_type == "float32" and filtering.sum_length > _LONGEST_PLAIN_SUM
+    return needs_compensation(filtering.problem.accumulator_type, filtering.problem.result, filtering.sum_length)
 
 
 def is_async(gpu: Gpu, filtering: FilterProblem, array: Array, tile: TileExtent) -> bool:

@@ -15,7 +15,7 @@ from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, soft_
 
 from .direct_costs import REGISTERS_PER_SM
 from .filter_axes import Dim, Filtering, as_numbers, split_off_smallest
-from .filter_costs import RESERVED_SHARED_BYTES
+from .filter_costs import RESERVED_SHARED_BYTES, needs_compensation
 from .kernels.filter_image import (
     BATCH_AXES,
     PITCH,
@@ -232,6 +232,9 @@ def best(gpu: Gpu, filtering: Filtering, is_separable: bool) -> ImageFilter | No
     """A separable filter has one or two axes, and two only if one of them lies along the rows."""
     roles = _roles(filtering)
     if roles is None or (is_separable and roles.depth.is_filtered) or filtering.adds:
+        return None
+    terms = (sum if is_separable else math.prod)([dim.taps for dim in filtering.filtered])
+    if needs_compensation(filtering.accumulator_type, filtering.result, terms):
         return None
     options = [ImageFilter(gpu, filtering, roles, is_separable, width) for width in _widths(roles)]
     fitting = [option for option in options if option.fits]
