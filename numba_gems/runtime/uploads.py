@@ -48,7 +48,7 @@ def _for_capture(name: str, key: Hashable) -> object:
 def on_device(name: str, array: np.ndarray, library: Library, device: int) -> object:
     """A copy of `array`, which nothing may write."""
     stream, is_small = library.stream(device), array.nbytes <= _MOST_KEPT_BYTES
-    key: Hashable = (array.tobytes(), array.shape, array.dtype, library, device) if is_small else None
+    key = array.tobytes() if is_small else None, array.shape, array.dtype, id(library), device
     if stream and captures.is_capturing(stream):
         return _for_capture(name, key)
     if not is_small:

@@ -180,8 +180,8 @@ class ImageFilter:
         blocks, resident = ceil_div(self.blocks, gpu.multiprocessors), min(self.blocks_by_registers, by_shared)
         row_bytes = tile.columns.value * self.filtering.source.itemsize + _SECTOR_BYTES
         stored_bytes = self.height * round_up(tile.result_columns.value * self.filtering.result.itemsize, _SECTOR_BYTES)
-        alone = layers * (1 if self.is_async else ceil_div(tile.runs, THREADS)) * _LOAD_LATENCY_CYCLES
-        alone += self.instructions * _CYCLES_PER_INSTRUCTION_ALONE / (THREADS // 32)
+        waiting = layers * (1 if self.is_async else ceil_div(tile.runs, THREADS)) * _LOAD_LATENCY_CYCLES
+        alone = waiting + self.instructions * _CYCLES_PER_INSTRUCTION_ALONE / (THREADS // 32)
         cycles = soft_max(
             blocks * self.instructions / _INSTRUCTIONS_PER_CYCLE,
             blocks * (layers * tile.rows.value * row_bytes + stored_bytes) / _L2_BYTES_PER_CYCLE,
