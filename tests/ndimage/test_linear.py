@@ -123,6 +123,8 @@ def check_correlation(data, backend, kernel, method="direct"):
     with planning(backend, kernel):
         actual = called(data, backend, name, input, weights, method=method, **options)
     expected = in_scipy(name, input, weights, **options)
+    if method == "fft" and actual.dtype == bool:  # a multiple of 256 does not wrap around to False
+        expected = in_scipy(name, input, weights, **options | {"output": float}) != 0
     if method == "fft" and actual.dtype.kind in "fc":
         assert actual.dtype == expected.dtype
         np.testing.assert_allclose(actual, expected, atol=1e-4 * abs(weights).sum())
