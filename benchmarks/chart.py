@@ -15,7 +15,7 @@ def ratios_by_suite() -> dict[str, list[float]]:
     found = {}
     for path in sorted(RESULTS.glob("*.json")):
         content = json.loads(path.read_text())
-        if content["suite"] not in ("host", "cliffs"):
+        if content["suite"] not in ("host", "cliffs") and any("torch us" in row for row in content["rows"]):
             name = f"{content['suite']} ({content['gpu'].split()[1]})"
             found[name] = [
                 ratio(row, "best peer") or ratio(row, "torch") for row in content["rows"] if "ours us" in row
