@@ -13,7 +13,7 @@ from numba_gems.ops.gemm import operands
 from numba_gems.ops.gemm.choosing import Limits
 from numba_gems.ops.gemm.copies import Copies
 from numba_gems.ops.gemm.costs import copy_us
-from numba_gems.ops.gemm.pieces import Pieces
+from numba_gems.ops.gemm.pieces import Pieces, patch_bytes
 from numba_gems.ops.gemm.problem import Gemm, GemmConfig
 
 from . import phases
@@ -169,6 +169,11 @@ class ConvGemms:
         if self.problem.multiplications == 0:
             return [_empty_gemm(replace(self.problem, alpha=1.0))]  # an empty sum is not scaled
         return list(map(_empty_gemm, phases.untouched_parts(self.problem))) if self.by_phases else []
+
+    @property
+    def unfoldings(self) -> int:
+        """At least how often the im2col algorithm fills the workspace."""
+        return sum(map(patch_bytes, self.forms.get("patches", ()))) // max(self.workspace_limit, 1)
 
     def _pieces(self, gemm: Gemm, algorithm: str) -> Pieces:
         return Pieces(self.program, gemm, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)

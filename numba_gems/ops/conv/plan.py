@@ -32,7 +32,7 @@ from .problem import Convolution, grouped
 from .spec import IMAGE, OUTPUT, WEIGHT, BiasGradientSpec, ConvSpec
 
 _MOST_GEMMS = 16  # one for each phase of the stride; more only if the caller names the algorithm
-_MOST_FORCED_GEMMS = 64  # each takes a millisecond or two to plan, so the direct gather does the work of more
+_MOST_FORCED_GEMMS = 64  # each takes a millisecond or two to plan, so a named algorithm that needs more gives way
 _WORTH_TUNING = 2.5  # times the best estimate; what moves data for longer than that is not offered
 _SHARED_AXES = {(IMAGE, WEIGHT): 1, (WEIGHT, IMAGE): 1, (OUTPUT, WEIGHT): 1, (WEIGHT, OUTPUT): 0}  # the channels
 
@@ -94,7 +94,10 @@ def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemm
         if gemms.count > _MOST_FORCED_GEMMS and (gathered := polyphase.options(gpu, problem)):
             return gathered
         try:
-            return gemms.options(spec.algorithm) + folded
+            options = gemms.options(spec.algorithm)
+            if spec.algorithm == "im2col" and gemms.unfoldings > _MOST_FORCED_GEMMS:
+                options = gemms.options("implicit_gemm")
+            return options + folded
         except ValueError:  # it needs more workspace
             if folded:
                 return folded

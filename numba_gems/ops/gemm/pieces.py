@@ -37,7 +37,7 @@ def _is_too_large(shape: tuple[int, ...]) -> bool:
     return max(*shape, math.prod(ceil_div(n, 32) for n in shape[1:3]) * shape[0]) > LARGEST_INDEX
 
 
-def _patch_bytes(gemm: Gemm) -> int:
+def patch_bytes(gemm: Gemm) -> int:
     """At least what the im2col algorithm stores."""
     return sum(math.prod(each.shape) for each in gemm.operands if isinstance(each, Patches)) * gemm.dtype.itemsize
 
@@ -59,7 +59,7 @@ class Pieces:
     @property
     def least_unfolding_us(self) -> float:
         """A lower bound on the im2col algorithm, which stores the patches and reads them again."""
-        gpu, size = self.program.gpu, _patch_bytes(self.gemm)
+        gpu, size = self.program.gpu, patch_bytes(self.gemm)
         return costs.unfold_us(gpu, size, 0, self.gemm.dtype.itemsize) + costs.memory_us(gpu, size) if size else 0
 
     def _options(self, piece: Gemm, room: int) -> tuple[list[Candidate], int | None]:
@@ -67,7 +67,7 @@ class Pieces:
         shape = piece.shape
         if _is_too_large(shape):
             return [], max(range(4 if shape[K] > LARGEST_INDEX else 3), key=shape.__getitem__)
-        may_fit = not self.limits.unfolds or _patch_bytes(piece) <= room
+        may_fit = not self.limits.unfolds or patch_bytes(piece) <= room
         limits = self.limits if self.program.lists_losers else self.limits._replace(room=room)
         options = choosing.ranked(self.program.gpu, piece, limits) if may_fit else []
         fitting = [option for option in options if option.workspace_bytes <= room]

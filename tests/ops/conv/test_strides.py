@@ -136,6 +136,16 @@ def test_thousands_of_phases_without_a_workspace_are_gathered(algorithm):
     assert [launch.kernel.name for launch in case.planned(GPUS[90]).plan().launches] == ["gather_phases"]
 
 
+def test_patches_are_not_unfolded_in_thousands_of_pieces():
+    case = call(ng.conv2d, empty(32, 64, 56, 56), empty(64, 64, 3, 3), algorithm="im2col", workspace_limit=100_000)
+    program = case.planned(GPUS[90]).plan()
+    assert (program.algorithm, program.workspace_bytes <= 100_000, len(program.launches) <= 4) == (
+        "implicit_gemm",
+        True,
+        True,
+    )
+
+
 def test_pieces_of_one_shape_rank_their_configs_once():
     case = call(ng.conv1d, empty(64, 16, 500), empty(16, 16, 9), algorithm="im2col", workspace_limit=200_000)
     with mock.patch.object(choosing, "ranked", wraps=choosing.ranked) as ranked:
