@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from operator import attrgetter
 
 import numpy as np
 
 from .dtypes import DTYPES
 from .errors import ArgumentValueError
 from .params import Address, Pointer, Span, ceil_div
+
+_name_of = cache(attrgetter("name"))  # NumPy takes microseconds to spell it
 
 
 def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -35,7 +38,7 @@ class Array:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -54,9 +57,9 @@ class Array:
             stride // self.itemsize if n > 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)
         )
 
-    @property
+    @cached_property
     def address(self) -> Address:
-        return Address(self.buffer, self.offset, self.dtype.name)
+        return Address(self.buffer, self.offset, _name_of(self.dtype))
 
     @property
     def pointer(self) -> Pointer:

@@ -141,6 +141,7 @@ class ConvGemms:
         self.staged_bytes = round_up(self.staged.size * self.staged.itemsize, 256) if self.staged else 0
         if self.staged:
             problem, self.workspace_limit = replace(problem, image=self.staged), workspace_limit - self.staged_bytes
+        self._cut: dict[tuple[int, str], Pieces] = {}  # by id, since an activation may have no hash
         self.problem, has_sums = problem, problem.multiplications > 0
         self.blocks = _as_blocks(problem) if has_sums and problem.computes == IMAGE else None
         self.by_phases = has_sums and problem.computes == IMAGE and not self.blocks
@@ -176,7 +177,11 @@ class ConvGemms:
         return sum(map(patch_bytes, self.forms.get("patches", ()))) // max(self.workspace_limit, 1)
 
     def _pieces(self, gemm: Gemm, algorithm: str) -> Pieces:
-        return Pieces(self.program, gemm, Limits(None, self.most_parts, algorithm == "im2col"), self.workspace_limit)
+        """The same for options and for launching, which then need not rank the configs again."""
+        if (key := (id(gemm), algorithm)) not in self._cut:
+            limits = Limits(None, self.most_parts, algorithm == "im2col")
+            self._cut[key] = Pieces(self.program, gemm, limits, self.workspace_limit)
+        return self._cut[key]
 
     def options(self, algorithm: str, rival_us: float = math.inf) -> list[Candidate]:
         """It may leave out those that take longer than `rival_us`."""

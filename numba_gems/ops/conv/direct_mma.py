@@ -14,7 +14,7 @@ from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig
 from . import phases
 from .direct import plan_epilogue
 from .direct_costs import REGISTERS_PER_SM, WARP_INSTRUCTIONS_PER_CYCLE
-from .direct_problem import DirectProblem, lies_along_channels, most_in_a_vector
+from .direct_problem import DirectProblem, lies_along_channels
 from .kernels.direct_mma import MmaKernelConfig, PatchLayout, TileGrid, WeightStrides, convolve_few_channels
 from .kernels.direct_tile import RowAccess
 from .problem import Convolution
@@ -76,7 +76,7 @@ class DirectMmaConfig:
         (groups, outs, ins) = direct.channels
         image, result = direct.source, direct.other
         along, pairs_rows = lies_along_channels(result), ins % 2 == 1
-        most = most_in_a_vector(result, along)
+        most = direct.vectors[1, along]
         mmas_m = max(4 // self.mmas_n, 2 if not along and most >= 4 else 1)
         while mmas_m > 1 and round_up(across.output, 16 * mmas_m) > 1.1 * round_up(across.output, 16):
             mmas_m //= 2
@@ -86,7 +86,7 @@ class DirectMmaConfig:
             (down.kernel, across.kernel),
             ins if pairs_rows else ins // 2,
             pairs_rows,
-            math.gcd(most_in_a_vector(image, True), ins) // 2,
+            math.gcd(direct.vectors[0, True], ins) // 2,
         )
         epilogue = EpilogueConfig("", 0, (), None)  # the estimates need none
         config = MmaKernelConfig(
@@ -181,7 +181,7 @@ def _microseconds(
         if lies_along_channels(a)
     )
     moved = direct.problem.moved_bytes * (1 + scattered * (direct.channels[0] > 1))
-    stores_singly = direct.axes[2].output > 8 and most_in_a_vector(direct.other, config.run.along_channels) == 1
+    stores_singly = direct.axes[2].output > 8 and direct.vectors[1, config.run.along_channels] == 1
     time = soft_max(_CYCLES_SCALE * soft_max(busy, waiting) / CYCLES_PER_US, memory_us(gpu, moved))
     return _LAUNCH_US + time * (_TIME_SCALE + stores_singly * min(1, _SCALAR_STORE_STEPS / config.steps))
 

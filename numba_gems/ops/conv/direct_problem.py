@@ -94,7 +94,8 @@ class DirectProblem:
         return max(*reaches, *spans, 2 * self.other.size // self.other.shape[1]) > INT32_MAX
 
     @cached_property
-    def _vectors(self) -> dict[tuple[int, bool], int]:
+    def vectors(self) -> dict[tuple[int, bool], int]:
+        """The most that `source` (0) and `other` (1) allow, along the channels or not."""
         return {
             (i, along): most_in_a_vector(a, along)
             for i, a in enumerate((self.source, self.other))
@@ -102,7 +103,7 @@ class DirectProblem:
         }
 
     def _channel_blocks(self) -> set[tuple[int, int, int]]:
-        (groups, outs, ins), vector = self.channels, self._vectors[0, True]
+        (groups, outs, ins), vector = self.channels, self.vectors[0, True]
         if outs * ins <= 2 and groups > 1:
             return {(math.gcd(n, groups, vector), outs, ins) for n in (2, 4, 1)}
         return {
@@ -139,7 +140,7 @@ class DirectProblem:
         transposed, (reads, writes) = self.transposed, (shape.groups * n for n in (shape.ins, shape.outs))
         along, other_along = lies_along_channels(self.source), lies_along_channels(self.other)
         advance = shape.columns // self.axes[2].stride if transposed else shape.columns * self.axes[2].stride
-        vector = math.gcd(self._vectors[0, along], reads if along else advance if shape.unrolled_axes else 1)
+        vector = math.gcd(self.vectors[0, along], reads if along else advance if shape.unrolled_axes else 1)
         axis_tiles, origins = [], []
         for number, (axis, tile) in enumerate(zip(self.axes, (1, *shape[:2]), strict=True)):
             if number + shape.unrolled_axes >= 3:
@@ -153,7 +154,7 @@ class DirectProblem:
                     if transposed
                     else (axis.stride, axis.dilation, -axis.before, 1)
                 )
-        other_vector = math.gcd(self._vectors[1, other_along], writes if other_along else shape.columns)
+        other_vector = math.gcd(self.vectors[1, other_along], writes if other_along else shape.columns)
         accesses = (
             RowAccess(axis_tiles[2].loaded, reads, along, vector),
             RowAccess(shape.columns, writes, other_along, other_vector),

@@ -100,11 +100,11 @@ def _options(
         trial = Program(gpu, 0)
         ready = operands.with_copies(Copies(trial, plans_only=True), gemm, kinds, cuts_right)
         loop = wgmma.WgmmaGemm.of(ready) if for_tma else None
-        if for_tma and not (loop and loop.tiles()):
+        tiles = loop.tiles() if loop else [] if for_tma else tiled.tiles(gpu, gemm)
+        if not tiles:
             continue
         estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
         copy_us = costs.copy_us(gpu, copied) if copied else 0
-        tiles = loop.tiles() if loop else tiled.tiles(gpu, gemm)
         tiles = [tile for tile in tiles if (not like or tile == like.tile) and width in (0, tile.n)]
         tiles = _worthwhile(tiles, estimator.shape)
         ways = [(tile, count) for tile in tiles for count in _splits(estimator, tile, limits.splits)]
