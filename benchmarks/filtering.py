@@ -26,7 +26,7 @@ from .prepare import described
 if TYPE_CHECKING:
     from cupy import ndarray
 
-SUITES = ["linear_filters", "signals"]
+SUITES = ["box_filters", "linear_filters", "signals"]
 IMAGE, VOLUME, SIGNAL = (4096, 4096), (128, 512, 512), (16_000_000,)
 _MOST_INPUTS = 3  # to rotate among; each is larger than half of an H100's L2 cache
 

@@ -33,6 +33,7 @@ _TRIALS = {
     "ten sigmas": "gaussian_filter(images[0], number)",
     "ten sizes, Gaussian": "gaussian_filter(image, 2)",
     "ten sizes, 5x5": "correlate(image, weights)",
+    "ten windows, maximum": "maximum_filter(images[0], 2 + number**2)",
 }
 
 

@@ -108,9 +108,9 @@ MOVING = {
     "average strips": call(ng.avg_pool2d, empty(8, 64, 112, 112), 3, 2, 1).reaches(
         "pool_strips", direction__name="AVERAGE"
     ),
-    "average gradient": call(ng.avg_pool2d_backward, *[empty(8, 64, 40, 40, channels_last=True)] * 2, 5, 1, 2).reaches(
-        "pool_strips", direction__name="AVERAGE_BACKWARD"
-    ),
+    "average gradient": call(
+        ng.avg_pool2d_backward, *[empty(8, 64, 40, 40, channels_last=True)] * 2, 5, 1, 2, False, False
+    ).reaches("pool_strips", direction__name="AVERAGE_BACKWARD"),
     "adaptive average": call(ng.adaptive_avg_pool2d, empty(8, 64, 56, 56, channels_last=True), 3).reaches(
         "reduce_windows"
     ),
@@ -144,7 +144,13 @@ MOVING = {
     "adaptive gradient": call(ng.adaptive_avg_pool1d_backward, empty(8, 3), empty(8, 7)).reaches(
         "average_backward_general"
     ),
-    "gradient of repeats": call(sum_repeats, empty(2, 9, 3), np.array([4, 5]), 2).reaches("scan_segments sum_repeats"),
+    "gradient of repeats": call(sum_repeats, empty(2, 9, 1), np.array([4, 5]), 2).reaches("sum_short_runs"),
+    "gradient of many short runs": call(sum_repeats, empty(1, 600_000, 1), np.full(30_000, 20), 30_000).reaches(
+        "sum_segments sum_chunks sum_short_runs"
+    ),
+    "gradient of long runs": call(sum_repeats, empty(2, 900, 3), np.array([400, 500]), 2).reaches(
+        "scan_segments sum_repeats"
+    ),
     "average in parts": call(ng.adaptive_avg_pool2d, empty(1, 1, 1001, 1001), 1).reaches(
         "reduce_windows reduce_windows", reads_partials=True
     ),
@@ -175,6 +181,17 @@ MOVING = {
     "gradient of sliding maxima": backward((1, 1, 900, 900), (1, 1, 850, 850), 51, 1).reaches(
         "clear_flag scatter_along_axis scatter_along_axis gather_after_conflict", transposes=True
     ),
+    "sliding maxima of words": call(ng.max_pool2d, empty(1, 900, 900, dtype="int8"), (101, 1), 1).reaches(
+        "slide_along_axis", packed_type="int8"
+    ),
+    "sliding minimum with a mode": call(ng.ndimage.minimum_filter1d, empty(10**6, dtype="float32"), 101).reaches(
+        "slide_along_axis", op__name="MIN", is_filter=True
+    ),
+    "box": call(ng.ndimage.maximum_filter, empty(999, 999, dtype="uint16"), 5).reaches("slide_box", value_type="int32"),
+    "footprint": call(ng.ndimage.maximum_filter, empty(999, 999, dtype="float32"), None, np.eye(5)).reaches(
+        "slide_footprint"
+    ),
+    "strips of wide rows": call(ng.max_pool2d_with_indices, empty(8, 16, 300, 300), (5, 16), 4).reaches("pool_strips"),
     "one count": call(ng.repeat_interleave, empty(4096, 4096), 3).reaches("repeat_evenly", source_axes=0),
     "one count, strided": call(ng.repeat_interleave, empty(50, 30, 7, dtype="int8").T, 3, 1).reaches(
         "repeat_evenly", source_axes=3

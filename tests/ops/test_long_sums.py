@@ -112,7 +112,7 @@ def test_gradient_of_many_repeats(kernels, counts, algorithm):
 
 @settings(max_examples=max(settings().max_examples // 3, 2))
 @given(
-    st.lists(st.sampled_from([0, 1, 3, 40, 100]), min_size=1, max_size=4),
+    st.lists(st.sampled_from([0, 1, 3, 40, 700]), min_size=1, max_size=4),
     st.sampled_from([None, 0]),
     st.sampled_from([1, 1, 3, 8]),
     st.sampled_from(["float32", "float64", "float16"]),

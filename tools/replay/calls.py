@@ -61,7 +61,14 @@ class Call:
 
     @property
     def family(self) -> str:
-        words = {"conv": "conv", "fold": "conv", "ndimage": "conv", "pool": "pool", "repeat": "repeat"}
+        words = {
+            "mum_filter": "pool",
+            "conv": "conv",
+            "fold": "conv",
+            "ndimage": "conv",
+            "pool": "pool",
+            "repeat": "repeat",
+        }
         return next((family for word, family in words.items() if word in self.name), "gemm")
 
     def arguments(self) -> tuple[tuple[object, ...], dict[str, object]]:

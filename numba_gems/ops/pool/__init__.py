@@ -1,10 +1,10 @@
-"""Max and average pooling, their gradients, and unpooling."""
+"""Max and average pooling, their gradients, unpooling, and SciPy's filters of extrema and means."""
 
 from dataclasses import replace
 
 from numba_gems.core.op import Op
 
-from . import on_numpy, plan_avg, plan_max, spec
+from . import filter_spec, numpy_filters, on_numpy, plan_avg, plan_filters, plan_max, spec
 
 MAX_POOL = Op(("input",), spec.max_pool, plan_max.max_pool, on_numpy.max_pool)
 MAX_POOL_BACKWARD = Op(
@@ -34,3 +34,8 @@ AVG_POOL_BACKWARD = Op(
 )
 ADAPTIVE_AVG_POOL = replace(AVG_POOL, parse=spec.adaptive_avg_pool)
 ADAPTIVE_AVG_POOL_BACKWARD = replace(AVG_POOL_BACKWARD, parse=spec.adaptive_avg_pool_backward)
+BOX_FILTER = Op(("input",), filter_spec.box_filter, plan_filters.box_filter, numpy_filters.box_filter)
+BOX_FILTER_1D = replace(BOX_FILTER, parse=filter_spec.box_filter_1d)
+FOOTPRINT_FILTER = Op(
+    ("input", "footprint"), filter_spec.footprint_filter, plan_filters.footprint_filter, numpy_filters.footprint_filter
+)

@@ -1,5 +1,6 @@
 """What the planners that pool one axis at a time share: arrays as lines, scratch arrays, and the choice to do so."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from numba_gems.core.array import Array, dense_strides
-from numba_gems.core.dtypes import is_float
+from numba_gems.core.dtypes import DTYPES, compute_type, is_float
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.images import channels_are_innermost
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod
@@ -15,6 +16,7 @@ from numba_gems.core.program import Program
 from numba_gems.core.window import Window
 
 from . import plan_strips
+from .kernels.divisor import in_accumulator_type
 from .kernels.lines import Line, LineAxis, Lines
 from .kernels.strip_layout import PoolPass
 
@@ -29,16 +31,31 @@ _GENERAL_GRADIENT_SM_US = 6.5e-4  # for each element, to find its windows
 _GENERAL_TAP_LATENCY_US = 0.15  # where one thread takes a whole window
 _BANDWIDTH_FRACTION = 0.88
 _MIN_TAPS = 10
-_MAX_POSITION = 2**30  # leaves room for a tile beyond a line's end
+MAX_POSITION = 2**30  # leaves room for a tile beyond a line's end
 
 
-class TooLarge(Exception):
+class Unsuited(Exception):
+    """A kernel cannot do this pass."""
+
+
+class TooLarge(Unsuited):
     """A pass needs more than its 32-bit positions."""
 
 
 def memory_order(array: Array) -> list[int]:
     """Its axes from outermost to innermost. Those that it does not step along come first."""
     return sorted(range(array.ndim), key=lambda axis: -(abs(array.element_strides[axis]) or math.inf))
+
+
+def as_numbers(array: Array) -> Array:
+    return array.viewed_as("uint8") if array.dtype == bool else array
+
+
+def parameter(value: float, dtype: str) -> float:
+    """A value of `dtype` as a kernel is passed it. Integers keep their bits."""
+    if is_float(dtype):
+        return in_accumulator_type(value, compute_type(dtype))
+    return int(value) if DTYPES[compute_type(dtype)].itemsize == 4 else Int64((int(value) + 2**63) % 2**64 - 2**63)
 
 
 def scratch(program: Program, like: Array, axis: int, size: int, dtype: np.dtype, order: Sequence[int]) -> Array:
@@ -70,7 +87,7 @@ class LineSet:
             else:
                 merged.append((size, steps))
         count, strides = like.size // like.shape[axis], [a.element_strides[axis] * a.itemsize for a in arrays]
-        if max(count, reach) > _MAX_POSITION or max(map(abs, strides)) > INT32_MAX:
+        if max(count, reach) > MAX_POSITION or max(map(abs, strides)) > INT32_MAX:
             raise TooLarge
         merged += [(1, (0,) * len(arrays))] * ((2 if len(merged) <= 2 else 4) - len(merged))  # for fewer variants
         inner = math.prod(like.shape[other] for other in order[: order.index(axis)])
@@ -93,7 +110,7 @@ def _strips_sm_us(strips: plan_strips.StripPlan) -> float:
         return threads * problem.unrolled(rows, 1) * _STRIP_STEP_SM_US[problem.direction]
     cell = zip(problem.axes, (rows, 1, 1), strict=True)
     windows = math.prod(len(axis.outputs_of(count * axis.stride)) for axis, count in cell)
-    return threads * windows * _STRIP_WINDOW_SM_US[problem.direction]
+    return threads * windows * _STRIP_WINDOW_SM_US[problem.direction] * max(problem.image.itemsize // 4, 1)
 
 
 def _general_us(gpu: Gpu, direction: PoolPass, window: Window, image: Array, pooled: Array) -> float:
@@ -124,13 +141,19 @@ def time_to_beat(gpu: Gpu, direction: PoolPass, window: Window, image: Array, po
     return LAUNCH_US + max(working_us, moving_us(gpu, image, pooled))
 
 
-def launch_if_faster(program: Program, plan: Callable[[Program], float], rival_us: float) -> bool:
-    """`plan` fills a program and returns its estimate."""
-    try:
-        if not rival_us or plan(Program(program.gpu, program.first_result)) >= rival_us:
-            return False
-    except TooLarge:
-        return False
-    plan(program)
-    program.algorithm, program.config = "axis by axis", program.launches[-1].kernel.config
-    return True
+def launch_if_faster(program: Program, plans: Sequence[Callable[[Program], float]], rival_us: float) -> bool:
+    """Each of `plans` fills a program and returns its estimate."""
+    best, best_us = None, rival_us
+    for plan in plans if rival_us else ():
+        with contextlib.suppress(Unsuited):
+            if (microseconds := plan(Program(program.gpu, program.first_result))) < best_us:
+                best, best_us = plan, microseconds
+    if best:
+        best(program)
+        name_algorithm(program)
+    return best is not None
+
+
+def name_algorithm(program: Program) -> None:
+    program.algorithm = "box" if program.launches[0].kernel.name == "slide_box" else "axis by axis"
+    program.config = program.launches[-1].kernel.config

@@ -8,16 +8,15 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import compute_type
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.images import channels_are_innermost, index_space, strided
-from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, round_up
+from numba_gems.core.params import INT32_MAX, Address, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
-from . import plan_strips
+from . import passes, plan_strips
 from .kernels import avg_backward, max_scatter, row_runs
 from .kernels.avg_backward import STORES, THREADS, AvgBackwardConfig, FlatConfig
 from .kernels.divisor import in_accumulator_type
 from .kernels.max_scatter import GatherConfig, ScatterConfig, TileAxis
 from .kernels.row_runs import RowsConfig, RowsGrid
-from .kernels.strip_layout import PoolPass
 from .windows import WindowRange, Windows, simplified
 
 _MIN_TAPS = 32  # of a window, below which strips are faster
@@ -28,6 +27,10 @@ _MAX_RUN_BYTES = 128  # that one thread stores
 _MAX_RUN_ROWS = 32
 _LINE_BYTES = 128
 _TILE_BYTES = 8192  # twice this where windows overlap, since tiles then share more of them
+_MIN_TILE_POSITIONS = 12
+_MAX_TILE_GROWTH = 3
+_VISIT_SM_US = 5e-4  # for a tile to read one window
+_GATHERED_WINDOW_SM_US = 1.5e-4
 _MIN_VECTOR_BYTES = 8  # for stores by rows to beat the other kernels
 
 
@@ -143,14 +146,22 @@ def _memory_order(image: Array) -> tuple[int, ...]:
 
 
 def can_scatter(windows: Windows, image: Array) -> bool:
-    is_dense, has_few_terms = image.transposed(_memory_order(image)).is_contiguous, max(windows.overlaps) <= 2
+    is_dense, has_few_terms = (
+        image.transposed(_memory_order(image)).is_contiguous,
+        math.prod(windows.overlaps) <= _MAX_PLAIN_TERMS,
+    )
     return is_dense and has_few_terms and plan_strips.is_large(image) and windows.fit_32_bits(image)
 
 
-def beats_strips(direction: PoolPass, windows: Windows, image: Array, pooled: Array) -> bool:
-    """For fixed windows that do not overlap."""
-    if direction.has_indices:
-        return windows.taps >= _MIN_TAPS and can_scatter(windows, image)
+def scatter_beats(strips: plan_strips.StripPlan | None, windows: Windows, image: Array, unpools: bool = False) -> bool:
+    """For fixed windows that do not overlap. Unpooling has no kernel for rows of channels, so keeps strips longer."""
+    least_taps = _MIN_TAPS * (2 if unpools and channels_are_innermost(image) else 1)
+    is_faster = strips is None or windows.taps >= least_taps or strips.leaves_gaps
+    return is_faster and can_scatter(windows, image)
+
+
+def beats_strips(windows: Windows, image: Array, pooled: Array) -> bool:
+    """For the means of fixed windows that do not overlap."""
     vector = image.vector(1 if channels_are_innermost(image) else image.ndim - 1)
     suits_rows = windows.taps >= _MIN_TAPS and vector * image.itemsize >= _MIN_VECTOR_BYTES
     return is_flat(windows, image, pooled) or (suits_rows and plan_strips.is_large(image))
@@ -159,7 +170,9 @@ def beats_strips(direction: PoolPass, windows: Windows, image: Array, pooled: Ar
 def _tiling(windows: Windows, image: Array) -> tuple[TileAxis, ...]:
     """Whole inner axes and a part of the next, so that a tile is contiguous. In the order of a 5-D standard image."""
     ranges = [*map(WindowRange.identity, image.shape[:2]), *windows.ranges]
-    room = _TILE_BYTES * max(windows.overlaps) // image.itemsize
+    room = _TILE_BYTES * min(max(windows.overlaps), 2) // image.itemsize
+    if channels_are_innermost(image):  # each channel has a window of its own at every position
+        room = min(max(room, _MIN_TILE_POSITIONS * image.shape[1]), _MAX_TILE_GROWTH * room)
     lengths = [1] * image.ndim
     for axis in reversed(_memory_order(image)):
         size = image.shape[axis]
@@ -170,6 +183,15 @@ def _tiling(windows: Windows, image: Array) -> tuple[TileAxis, ...]:
         for r, length in zip(ranges, lengths, strict=True)
     ]
     return (*axes[:2], *[TileAxis(1, 1, fast_divmod(1), fast_divmod(1))] * (3 - windows.rank), *axes[2:])
+
+
+def scatter_us(gpu: Gpu, windows: Windows, image: Array, pooled: Array) -> float:
+    """For windows that overlap. Infinite where the kernel cannot take them."""
+    if not can_scatter(windows, image):
+        return math.inf
+    visits = math.prod(axis.tiles.value * axis.windows.value for axis in _tiling(windows, image))
+    sm_us = visits * _VISIT_SM_US + pooled.size * math.prod(windows.overlaps) * _GATHERED_WINDOW_SM_US
+    return passes.LAUNCH_US + sm_us / gpu.multiprocessors + passes.moving_us(gpu, image)
 
 
 def _launch_channel_rows(program: Program, windows: Windows, image: Array, pooled: Array, indices: Array) -> bool:
@@ -196,14 +218,22 @@ def maximum(program: Program, windows: Windows, image: Array, pooled: Array, ind
         kernel = Kernel(max_scatter.max_backward_gather, program.config, threads)
         program.launch(kernel, ceil_div(image.size, threads), *arrays, index_space(image), windows.axes(wide=True))
         return
-    if _launch_channel_rows(program, windows, image, *results):
-        return
-    config = ScatterConfig(image.dtype.name, windows.rank, channels_are_innermost(image), not windows.are_disjoint)
-    tiling = _tiling(windows, image)
+    if not _launch_channel_rows(program, windows, image, *results):
+        scatter(program, windows, image, results[0], results[1], None)
+
+
+def scatter(
+    program: Program, windows: Windows, image: Array, pooled: Array, indices: Array, stray_flag: Address | None
+) -> None:
+    """Where `can_scatter`. With a flag for stray indices, it unpools."""
+    overlaps, threads, tiling = not windows.are_disjoint, max_scatter.THREADS, _tiling(windows, image)
+    config = ScatterConfig(image.dtype.name, windows.rank, channels_are_innermost(image), overlaps, bool(stray_flag))
     program.algorithm, program.config = "scatter", config
     program.launch(
         Kernel(max_scatter.max_backward_scatter, config, threads),
         math.prod(axis.tiles.value for axis in tiling),
-        *(*arrays, tiling, math.prod(axis.windows.value for axis in tiling), windows.axes(wide=False)),
+        *map(strided, (image, pooled, indices)),
+        *(tiling, math.prod(axis.windows.value for axis in tiling), windows.axes(wide=False)),
         (fast_divmod(tiling[3].size), fast_divmod(tiling[4].size)),
+        stray_flag or plan_strips.NO_FLAG,
     )

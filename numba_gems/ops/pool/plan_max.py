@@ -10,10 +10,10 @@ from numba_gems.core.dtypes import DTYPES, compute_type
 from numba_gems.core.formats import ImageFormat
 from numba_gems.core.images import index_space, standard, strided
 from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_divmod64
-from numba_gems.core.program import WORKSPACE, FaultCode, Kernel, KernelFunction, Program
+from numba_gems.core.program import FaultCode, Kernel, KernelFunction, Program
 from numba_gems.core.window import Window
 
-from . import plan_gradients, plan_reductions, plan_scatter, plan_sliding, plan_strips
+from . import passes, plan_gradients, plan_reductions, plan_scatter, plan_sliding, plan_strips
 from .kernels import max_general, unpool
 from .kernels.max_general import MaxPoolConfig
 from .kernels.results import Reduction
@@ -24,6 +24,9 @@ from .windows import Windows
 
 _BLOCKS_PER_SM = 8
 _MIN_ELEMENTS_PER_THREAD = 64  # of a plane that several blocks unpool
+_MAX_UNSPLIT_PLANE = (
+    2**16
+)  # elements; for stray indices, which are rare, a smaller plane is not worth two more launches
 _INDEX_FAULTS = {1: FaultCode.UNPOOL1D_INDEX, 2: FaultCode.UNPOOL2D_INDEX, 3: FaultCode.UNPOOL3D_INDEX}
 
 
@@ -48,7 +51,7 @@ def _launch_general(
 
 
 def _standard_numbers(format: ImageFormat, *arrays: Array) -> list[Array]:
-    return [standard(array.viewed_as("uint8") if array.dtype == bool else array, format) for array in arrays]
+    return [standard(passes.as_numbers(array), format) for array in arrays]
 
 
 def _maxima(program: Program, windows: Windows, with_indices: bool, image: Array, *results: Array) -> None:
@@ -69,11 +72,10 @@ def _gradient(program: Program, windows: Windows, format: ImageFormat, *arrays: 
     window, (image, pooled, indices) = windows.fixed, (_signless(standard(array, format)) for array in arrays)
     if image.size == 0 or (window and plan_scatter.gradient(program, window, image, pooled, indices)):
         return
-    if window is None or (
-        _is_binning(windows) and plan_gradients.beats_strips(PoolPass.BACKWARD, windows, image, pooled)
-    ):
+    strips = plan_strips.fit(program.gpu, PoolPass.BACKWARD, window, image, pooled, indices) if window else None
+    if window is None or (_is_binning(windows) and plan_gradients.scatter_beats(strips, windows, image)):
         plan_gradients.maximum(program, windows, image, pooled, indices)
-    elif strips := plan_strips.fit(program.gpu, PoolPass.BACKWARD, window, image, pooled, indices):
+    elif strips:
         strips.launch(program)
     else:
         config = MaxPoolConfig(image.dtype.name)
@@ -109,6 +111,31 @@ def adaptive_max_pool_backward(program: Program, spec: AdaptiveMaxPoolBackwardSp
     _gradient(program, windows, spec.format, result, spec.grad_output, spec.indices)
 
 
+def _unpool_within_windows(
+    program: Program, window: Window, image: Array, pooled: Array, indices: Array
+) -> Address | None:
+    """Indices from pooling lie in their own windows, where the gradient's kernels handle them at full speed.
+
+    Returns the flag by which they report any other. Only then does the general kernel do its work.
+    """
+    if not plan_strips.is_large(image):
+        return None
+    strips, windows = plan_strips.fit(program.gpu, PoolPass.UNPOOL, window, image, pooled, indices), Windows.of(window)
+    # The scatter kernel reads only windows that reach the image.
+    all_reach = all((axis.output - 1) * axis.stride - axis.before < axis.size for axis in window.axes)
+    is_disjoint = all(axis.kernel <= axis.stride for axis in window.axes)
+    scatters = all_reach and is_disjoint and plan_gradients.scatter_beats(strips, windows, image, unpools=True)
+    if not (scatters or strips):
+        return None
+    stray_flag = program.scratch([1], np.dtype("int32")).address
+    program.launch(Kernel(unpool.clear_flag, None, 1), 1, stray_flag)
+    if strips and not scatters:
+        strips.launch(program, stray_flag)
+    else:
+        plan_gradients.scatter(program, windows, image, pooled, indices, stray_flag)
+    return stray_flag
+
+
 def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> None:
     image, pooled = (
         standard(array, spec.format).viewed_as(f"int{8 * result.itemsize}") for array in (result, spec.input)
@@ -118,24 +145,15 @@ def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> N
         return
 
     winners = program.scratch([image.size], DTYPES["int32" if math.prod(shape[2:]) <= INT32_MAX else "int64"])
-    # Indices from pooling lie in their own windows, which strips handle at full speed. They report
-    # any other, and only then does the general kernel do its work.
-    strips = (
-        plan_strips.fit(program.gpu, PoolPass.UNPOOL, window, image, pooled, indices)
-        if plan_strips.is_large(image)
-        else None
-    )
-    stray_flag = Address(WORKSPACE, 0, "int32")
     program.algorithm = "general"
-    if strips:
-        stray_flag = program.scratch([1], np.dtype("int32")).address
-        program.launch(Kernel(unpool.clear_flag, None, 1), 1, stray_flag)
-        strips.launch(program, stray_flag)
+    stray_flag = _unpool_within_windows(program, window, image, pooled, indices)
 
     # A block can take a plane through all phases alone. A few large planes need more blocks, and so more launches.
     planes, resident = math.prod(shape[:2]), _BLOCKS_PER_SM * program.gpu.multiprocessors
     splits = max(1, min(resident // planes, math.prod(window.size) // (_MIN_ELEMENTS_PER_THREAD * unpool.THREADS)))
-    kernel = Kernel(unpool.unpool_anywhere, UnpoolConfig(winners.dtype.name, bool(strips)), unpool.THREADS)
+    if stray_flag and math.prod(window.size) <= _MAX_UNSPLIT_PLANE:
+        splits = 1
+    kernel = Kernel(unpool.unpool_anywhere, UnpoolConfig(winners.dtype.name, bool(stray_flag)), unpool.THREADS)
     for phases in [Phases(CLEAR, WRITE)] if splits == 1 else [Phases(phase, phase) for phase in (CLEAR, CLAIM, WRITE)]:
         program.launch(
             kernel,
@@ -148,6 +166,6 @@ def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> N
             fast_divmod64(shape[1]),
             fast_divmod64(splits),
             phases,
-            stray_flag,
+            stray_flag or plan_strips.NO_FLAG,
             program.fault(_INDEX_FAULTS[spec.format.rank]),
         )

@@ -29,6 +29,7 @@ _MAX_BAND_WINDOW_BYTES = 128  # along a row; a group reads wider windows in whol
 _ALIGNED_WINDOW_BYTES = 64  # a group reads multiples of this without waste
 _MAX_BAND_WINDOW_WIDTH = 64
 _MIN_BAND_THREADS_PER_SM = 256  # for bands of many rows, which a group would share among more threads
+_MAX_WIDTH_BY_ELEMENTS = 7  # of a window that one thread reads, although it is no aligned vector
 _FEW_ROWS = 8
 _LOADS_IN_FLIGHT = 4
 _MAX_BAND_LOADS = 8  # of a thread in one row
@@ -53,11 +54,15 @@ def _band_config(reduction: Reduction, windows: Windows, image: Array, results: 
     width = last.reach if channels == 1 and last.tiles and vector % last.reach == 0 else 0
     if width and not all(array.can_move(array.ndim - 1, vector // width) for array in results):
         width = 0
+    access = vector
+    if not width and channels == 1 and last.tiles and 1 < last.reach <= _MAX_WIDTH_BY_ELEMENTS:
+        vector, width, access = last.reach, last.reach, math.gcd(vector, last.reach)
     unroll = rows if rows < 3 else min((4, 3), key=lambda count: round_up(rows, count))
-    loads = min(max(_LOADS_IN_FLIGHT // unroll, 1) * 16 // (vector * image.itemsize), _MAX_BAND_LOADS)
+    in_flight = _LOADS_IN_FLIGHT * (2 if reduction.finds_max and access == vector and not width else 1)
+    loads = min(max(in_flight // unroll, 1) * 16 // (vector * image.itemsize), _MAX_BAND_LOADS)
     total_bytes = DTYPES[reduction.accumulator_type].itemsize + 4 * reduction.finds_max
     loads = max(min(loads, _MAX_BAND_TOTALS_BYTES // (vector * total_bytes)), 1)
-    return BandConfig(reduction, windows.rank, vector, loads, unroll, width)
+    return BandConfig(reduction, windows.rank, vector, loads, unroll, width, access)
 
 
 def _band_grid(config: BandConfig, windows: Windows, image: Array) -> BandGrid | None:

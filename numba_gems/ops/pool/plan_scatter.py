@@ -9,12 +9,13 @@ from numba_gems.core.params import INT32_MAX, Address, ceil_div, fast_divmod
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.window import Axis, Window
 
-from . import passes
+from . import passes, plan_gradients
 from .kernels import max_general, scatter
 from .kernels.scatter import SEGMENT, ScatterAxis, ScatterConfig, ScatterGrid
 from .kernels.strip_layout import PoolPass
 from .kernels.unpool import clear_flag
 from .passes import LineSet
+from .windows import Windows
 
 _MIN_INNER_LINES = 8  # side by side in memory, for a thread each to access them well
 _GATHERING_BLOCKS_PER_SM = 8
@@ -86,6 +87,13 @@ def _plan(program: Program, window: Window, image: Array, pooled: Array, indices
 
 
 def gradient(program: Program, window: Window, image: Array, pooled: Array, indices: Array) -> bool:
-    """Plans the passes, if they are the fastest way. The arrays are standard images."""
-    rival_us = passes.time_to_beat(program.gpu, PoolPass.BACKWARD, window, image, pooled, indices)
-    return passes.launch_if_faster(program, lambda program: _plan(program, window, image, pooled, indices), rival_us)
+    """Plans the passes or, for few windows, a visit to each, if that beats a gather. The arrays are standard images."""
+    gather_us = passes.time_to_beat(program.gpu, PoolPass.BACKWARD, window, image, pooled, indices)
+    windows, is_dilated = Windows.of(window), any(axis.span > axis.kernel for axis in window.axes)
+    visits_us = math.inf if is_dilated else plan_gradients.scatter_us(program.gpu, windows, image, pooled)
+    plans = [lambda program: _plan(program, window, image, pooled, indices)]
+    if passes.launch_if_faster(program, plans, min(gather_us, visits_us)):
+        return True
+    if visits_us < gather_us:
+        plan_gradients.scatter(program, windows, image, pooled, indices, None)
+    return visits_us < gather_us

@@ -5,10 +5,12 @@ The last axis goes first, so that of equal values the first in row-major order w
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from numba_gems.core.array import Array, dense_strides
+from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES, compute_type, is_float
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod
@@ -16,8 +18,11 @@ from numba_gems.core.program import Kernel, Program
 from numba_gems.core.types import Shape
 from numba_gems.core.window import Axis, Window
 
-from . import passes
+from . import passes, plan_box
+from .filter_spec import Side
+from .kernels.combining import identity_of
 from .kernels.divisor import in_accumulator_type
+from .kernels.packed import as_word
 from .kernels.results import Reduction
 from .kernels.sliding import slide_along_axis
 from .kernels.sliding_layout import SlidingAxis, SlidingConfig, SlidingDivisor, SlidingOp, SlidingTile, TapCount
@@ -27,16 +32,18 @@ from .windows import Windows
 
 CHUNKS = (7, 15)
 BLOCK_SIZES = (256, 512)
+FUSED_AXES = (0, 2)  # of the first pass
 MAX_KERNEL = 512  # of one pass; it bounds the halo, and the totals that are added without compensation
 _MIN_COLUMNS = 16  # with fewer side by side, accesses are interleaved along the line
 _BANKS = 32
 _POSITION_SM_US = {
     SlidingOp.MAX: 2.8e-4,
+    SlidingOp.MIN: 2.8e-4,
     SlidingOp.MAX_WITH_INDICES: 7e-4,
     SlidingOp.MEAN: 2.4e-4,
     SlidingOp.MEAN_BACKWARD: 2.4e-4,
 }
-_INTEGER_MAX_SM_US = 1.7e-4  # one instruction, where floats take three
+_PLAIN_MAX_SM_US = 2.2e-4  # one instruction, where floats that keep their order take three
 _PARTIAL_SECTOR_BYTES = 12  # what each contiguous run of accesses wastes
 _LARGE_BLOCK_COST = 1.15  # barriers hold up more warps
 
@@ -113,6 +120,8 @@ class SlidingPlanner:
     dtype: str  # of the arrays between passes
     image: Array  # whose memory order they have
     indexed: Shape  # whose planes are numbered: by the indices of maxima, or to find the divisors of windows
+    mode: Mode | None = None  # a filter's
+    fill: float | None = None  # what padding holds, if it is to count
     microseconds: float = 0
 
     @property
@@ -131,26 +140,44 @@ class SlidingPlanner:
         return Array(self.indexed, (0, 0, *dense_strides(self.indexed[2:], 1)), DTYPES["uint8"])
 
     def _packed(self, divisor: Divisor, number: int) -> SlidingDivisor:
-        counts, own = list(divisor.counts), number - len(self.indexed)
+        counts, own = list(divisor.counts), number - len(self.indexed) if divisor.counts_taps else 0
         counts[own] = TapCount()
         constant = in_accumulator_type(divisor.constant, self.dtype if self.op.is_sum else "float32")
         height, width = self.indexed[-2:] if divisor.counts_taps else (1, 1)
         return SlidingDivisor(constant, divisor.counts[own], tuple(counts), fast_divmod(height), fast_divmod(width))
+
+    def _as_words(self, number: int, source: Array, target: Array) -> list[Array]:
+        """Both as int32, if lines of narrow extrema lie side by side in whole words."""
+        arrays, inner = [source, passes.as_numbers(target)], passes.memory_order(source)[-1]
+        count, is_same = 4 // source.itemsize, source.dtype == arrays[1].dtype
+        is_exact = compute_type(self.dtype) == compute_type(source.dtype.name)
+        if self.op not in (SlidingOp.MAX, SlidingOp.MIN) or count < 2 or inner == number or not (is_same and is_exact):
+            return []
+        if not all(array.can_move(inner, count) for array in arrays):
+            return []
+        return [array.sliced(inner, 0, array.shape[inner] // count, count).viewed_as("int32") for array in arrays]
 
     def _launch(
         self, number: int, axis: Axis, source: Operand, target: Operand, divisor: Divisor, addend: Array | None
     ) -> None:
         gpu, is_backward = self.program.gpu, self.op is SlidingOp.MEAN_BACKWARD
         starts = axis.output if is_backward else (axis.output - 1) * axis.stride + 1
+        dtype, packed_type = self.dtype, ""
+        fill = identity_of(self.op, dtype) if self.fill is None else self.fill
+        if words := self._as_words(number, source.values, target.values):
+            dtype, packed_type = "int32", source.values.dtype.name
+            fill = as_word(identity_of(self.op, packed_type) if self.fill is None else fill, packed_type)
+            source, target = map(Operand, words)
+        target_type, written = target.values.dtype.name, passes.as_numbers(target.values)
         arrays = (
             source.values,
             source.indices or (self._own_indices() if self.has_indices or divisor.counts_taps else source.values),
-            target.values,
-            target.indices or addend or target.values,
+            written,
+            target.indices or addend or written,
         )
         reach = starts + axis.span + abs(axis.before) + 2 * CHUNKS[1] * axis.dilation
-        lines = LineSet.along(number, arrays, target.values, reach)
-        itemsize, narrowest = DTYPES[compute_type(self.dtype)].itemsize, min(a.itemsize for a in arrays[::2])
+        lines = LineSet.along(number, arrays, written, reach)
+        itemsize, narrowest = DTYPES[compute_type(dtype)].itemsize, min(a.itemsize for a in arrays[::2])
         phases = min(axis.dilation, starts)
         tiling = min(
             (
@@ -165,7 +192,7 @@ class SlidingPlanner:
             raise passes.TooLarge
         config = SlidingConfig(
             self.op,
-            self.dtype,
+            dtype,
             tiling.chunk,
             axis.kernel >= tiling.chunk,
             tiling.interleaves,
@@ -173,8 +200,10 @@ class SlidingPlanner:
             divisor.counts_taps,
             source.indices is not None,
             addend is not None,
-            target.values.dtype.name if self.op.is_sum and not is_float(target.values.dtype.name) else "",
+            target_type if is_float(dtype) and not is_float(target_type) else "",
             len(lines.axes),
+            self.mode is not None,
+            packed_type,
         )
         *layout, shared_bytes = tiling.shared_layout(itemsize, self.has_indices)
         tile = SlidingTile(
@@ -188,19 +217,22 @@ class SlidingPlanner:
             fast_divmod(lines.inner),
             *layout,
         )
+        extension = Boundary.of(axis.size, self.mode or Mode.CONSTANT), passes.parameter(fill, dtype)
         self.program.launch(
             Kernel(slide_along_axis, config, tiling.threads),
             math.prod(tiling.grid),
             lines.first,
             lines.axes,
-            SlidingAxis(axis.size, axis.kernel, fast_divmod(axis.stride), axis.before, axis.dilation, starts),
+            SlidingAxis(
+                axis.size, axis.kernel, fast_divmod(axis.stride), axis.before, axis.dilation, starts, *extension
+            ),
             tile,
             self._packed(divisor, number),
             shared_bytes=shared_bytes,
         )
         moved = [array for array in (*source, *target, addend) if array]
-        is_integer_max = self.op is SlidingOp.MAX and not is_float(self.dtype)
-        working_us = tiling.positions(gpu) * (_INTEGER_MAX_SM_US if is_integer_max else _POSITION_SM_US[self.op])
+        is_plain_max = self.op in (SlidingOp.MAX, SlidingOp.MIN) and (self.mode or not is_float(self.dtype))
+        working_us = tiling.positions(gpu) * (_PLAIN_MAX_SM_US if is_plain_max else _POSITION_SM_US[self.op])
         self.microseconds += passes.LAUNCH_US + max(working_us, passes.moving_us(gpu, *moved))
 
     def along(self, number: int, axis: Axis, source: Operand, target: Operand, divisor: Divisor) -> None:
@@ -226,11 +258,36 @@ class SlidingPlanner:
             outer = Axis(starts, pieces, outer_stride, 0, length * axis.dilation, axis.output)
             self._launch(number, outer, combined, target, outer_divisor, addend)
 
-    def all_axes(self, axes: Sequence[Axis], result: Operand, divisor: Divisor) -> float:
-        """Returns the estimate. The pass that writes or reads the pooled array divides."""
+    def _box(self, axes: dict[int, Axis], result: Operand | None, divisor: Divisor) -> Operand:
+        """The first pass, over two axes. Without a `result`, it writes to scratch memory."""
+        plain = all(axis.stride == axis.dilation == 1 and axis.kernel <= MAX_KERNEL for axis in axes.values())
+        keeps_order = self.has_indices or (self.op is SlidingOp.MAX and is_float(self.dtype))
+        if keeps_order or not plain or divisor.counts_taps or not 0 < divisor.constant <= INT32_MAX:
+            raise passes.Unsuited
+        shape = tuple(axes[n].output if n in axes else size for n, size in enumerate(self.image.shape))
+        result = result or self._scratch(replace(self.image, shape=shape), 0, shape[0])
+        op, fill = SlidingOp.MEAN if self.op.is_sum else self.op, identity_of(self.op, self.dtype)
+        statistic = plan_box.Statistic(op, compute_type(self.dtype), fill, divisor.constant, is_filter=False)
+        sides = [Side(n, axis.kernel, axis.before, Mode.CONSTANT) for n, axis in axes.items()]
+        if not (box := plan_box.fastest(self.program.gpu, statistic, self.image, result.values, sides)):
+            raise passes.Unsuited
+        box.launch(self.program)
+        self.microseconds += box.microseconds(self.program.gpu)
+        return result
+
+    def all_axes(self, axes: Sequence[Axis], result: Operand, divisor: Divisor, fused: int) -> float:
+        """Returns the estimate. The pass that writes or reads the pooled array divides.
+
+        The first pass takes `fused` axes as a box, unless that is 0.
+        """
         numbers = [n for n, axis in enumerate(axes) if axis != Axis(axis.size, output=axis.size)][::-1] or [0]
         source, dividing = Operand(self.image), numbers[0 if self.op is SlidingOp.MEAN_BACKWARD else -1]
-        for n in numbers:
+        if fused > len(numbers):
+            raise passes.Unsuited
+        if boxed := {2 + n: axes[n] for n in numbers[:fused]}:
+            own_divisor = divisor if 2 + dividing in boxed else Divisor()
+            source = self._box(boxed, result if fused == len(numbers) else None, own_divisor)
+        for n in numbers[fused:]:
             target = result if n == numbers[-1] else self._scratch(source.values, 2 + n, axes[n].output)
             self.along(2 + n, axes[n], source, target, divisor if n == dividing else Divisor())
             source = target
@@ -241,12 +298,12 @@ def maxima(program: Program, window: Window, image: Array, pooled: Array, indice
     """Plans the passes, if they are the fastest way. The arrays are standard images."""
     op, direction = (SlidingOp.MAX_WITH_INDICES, PoolPass.INDICES) if indices else (SlidingOp.MAX, PoolPass.VALUES)
 
-    def plan(program: Program) -> float:
+    def plan(fused: int, program: Program) -> float:
         planner = SlidingPlanner(program, op, image.dtype.name, image, image.shape)
-        return planner.all_axes(window.axes, Operand(pooled, indices), Divisor())
+        return planner.all_axes(window.axes, Operand(pooled, indices), Divisor(), fused)
 
     rival_us = passes.time_to_beat(program.gpu, direction, window, image, pooled, indices or pooled)
-    return passes.launch_if_faster(program, plan, rival_us)
+    return passes.launch_if_faster(program, [partial(plan, fused) for fused in FUSED_AXES], rival_us)
 
 
 def _divisor(windows: Windows, window: Window) -> Divisor:
@@ -273,9 +330,9 @@ def means(
         op, source, result = SlidingOp.MEAN_BACKWARD, pooled, image
         axes = tuple(a._replace(size=a.output, before=a.kernel - 1 - a.before, output=a.size) for a in axes)
 
-    def plan(program: Program) -> float:
+    def plan(fused: int, program: Program) -> float:
         planner = SlidingPlanner(program, op, reduction.quotient_type, source, pooled.shape)
-        return planner.all_axes(axes, Operand(result), _divisor(windows, window))
+        return planner.all_axes(axes, Operand(result), _divisor(windows, window), fused)
 
     rival_us = passes.time_to_beat(program.gpu, direction, window, image, pooled, pooled)
-    return passes.launch_if_faster(program, plan, rival_us)
+    return passes.launch_if_faster(program, [partial(plan, fused) for fused in FUSED_AXES], rival_us)

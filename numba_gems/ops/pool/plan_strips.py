@@ -39,7 +39,7 @@ _MIN_STAGED_BYTES = 16384
 _MAX_STAGED_BYTES = 27000
 _MAX_SCATTERED_BYTES = 40000
 
-_NO_FLAG = Address(WORKSPACE, 0, "int32")
+NO_FLAG = Address(WORKSPACE, 0, "int32")
 
 
 class StripTiling(NamedTuple):
@@ -185,7 +185,14 @@ class StripPlan:
             options = range(ceil_div(most, 2), most + 1)
         return max(options, key=lambda strips: (round(strips * width / round_up(strips * width, threads), 1), strips))
 
-    def launch(self, program: Program, extra: Address | AvgDivisor = _NO_FLAG) -> None:
+    @property
+    def leaves_gaps(self) -> bool:
+        """Whether the stores of a gradient's warp lie several elements apart, and so fill little of each sector."""
+        problem = self.problem
+        is_direct = not (problem.channels_inner or problem.can_store_vectors or self._strips_per_block())
+        return is_direct and problem.axes[2].stride > 2
+
+    def launch(self, program: Program, extra: Address | AvgDivisor = NO_FLAG) -> None:
         """`extra` is unpooling's flag for stray indices, or an average's `AvgDivisor`."""
         problem, (rows, vector, threads, _) = self.problem, self.tiling
         per_block = self._strips_per_block()
@@ -266,6 +273,8 @@ def fit(gpu: Gpu, direction: PoolPass, window: Window, image: Array, pooled: Arr
     if max(reaches) > INT32_MAX:  # offsets within a plane are 32-bit
         return None
     rows, vector, threads, staged_bytes = choose_tiling(gpu, problem)
+    while rows >= 2 * problem.extents[0] > 0:
+        rows //= 2
     while problem.unrolled(rows, vector) > MAX_UNROLLED and rows * vector > 1:
         rows, vector = (rows, vector // 2) if vector > rows else (rows // 2, vector)
     count = (

@@ -33,7 +33,7 @@ def _mean(windows: Windows, image: Array, pooled: Array) -> Reduction:
 
 def _suits_strips(direction: PoolPass, windows: Windows, image: Array, pooled: Array) -> bool:
     if not direction.is_forward:
-        if windows.are_disjoint and plan_gradients.beats_strips(direction, windows, image, pooled):
+        if windows.are_disjoint and plan_gradients.beats_strips(windows, image, pooled):
             return False
         return max(ceil_div(axis.reach, axis.step) for axis in windows.ranges) <= _MAX_STRIP_TERMS
     if image.dtype != pooled.dtype or not is_float(image.dtype.name):

@@ -168,6 +168,10 @@ def repeat(program: Program, spec: RepeatSpec[Array], result: Array) -> None:
 
 def repeat_backward(program: Program, spec: RepeatBackwardSpec[Array], result: Array) -> None:
     repeated, counts, total = spec.grad_output, spec.counts, spec.grad_output.shape[1]
-    if result.size:
-        ends = _prefix_sums(program, _counts(program, counts, total), "int64") if counts else None
+    if result.size and counts and plan_backward.has_short_runs(repeated, result):
+        described = _counts(program, counts, total)
+        plan_backward.launch_short_runs(program, repeated, described, _segment_sums(program, described), result)
+    elif result.size:
+        end_type = "int32" if total < MAX_32_BIT_COUNT else "int64"
+        ends = _prefix_sums(program, _counts(program, counts, total), end_type) if counts else None
         plan_backward.launch(program, repeated, ends, result)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems.ops.pool import plan_gradients, plan_reductions, plan_strips
+from numba_gems.ops.pool import passes, plan_gradients, plan_reductions, plan_strips
 from numba_gems.runtime import dispatch
 from numba_gems.runtime.simulator import simulating
 from tests import oracle
@@ -26,7 +26,7 @@ def as_if_large():
     with (
         mock.patch.object(plan_strips, "LARGE", 0),
         mock.patch.multiple(plan_reductions, beats_strips=lambda *_: True, _MIN_BAND_THREADS_PER_SM=0),
-        mock.patch.multiple(plan_gradients, beats_strips=lambda *_: True, _TILE_BYTES=600),
+        mock.patch.multiple(plan_gradients, beats_strips=lambda *_: True, _MIN_TAPS=0, _TILE_BYTES=600),
         mock.patch.dict(dispatch.prepared_calls, clear=True),
     ):
         yield
@@ -79,6 +79,7 @@ def check_gradient(backend, algorithm, kind, shape, window, dtype, layout, seed=
 
 REDUCTIONS = [
     ("bands", (1, 2, 5, 6, 32), (2,), "float16", FIRST),
+    ("bands", (1, 2, 5, 19), (3,), "float16", "misaligned"),
     ("bands", (2, 2, 23, 40), [5, 9], "float32", FIRST),
     ("bands", (2, 3, 13, 24), (5, 5, 2), "float16", LAST),
     ("bands", (1, 2, 2100), (3,), "float64", "misaligned"),
@@ -119,6 +120,34 @@ def test_binning_a_volume(kernels, size, out_dtype):
 )
 def test_gradients(kernels, algorithm, kind, shape, window, dtype, layout):
     check_gradient(kernels, algorithm, kind, shape, window, dtype, layout)
+
+
+@pytest.mark.parametrize("layout", [FIRST, LAST])
+def test_few_overlapping_windows_are_visited(kernels, layout):
+    with mock.patch.object(passes, "LAUNCH_US", 0), mock.patch.object(plan_gradients, "_VISIT_SM_US", 0):
+        check_gradient(kernels, "scatter", "max", (1, 3, 6, 9, 8), ((6, 9, 5), 1, (1, 0, 0)), "float32", layout)
+
+
+@pytest.mark.parametrize("stray", [None, 0, 150])
+@pytest.mark.parametrize("layout", [FIRST, LAST])
+def test_unpooling_by_scatter(kernels, layout, stray):
+    image, window = small_integers(0, (1, 3, 13, 17), "float16", 100), (3, 3, 1)
+    values, indices = (arranged(each, layout) for each in oracle.max_pool2d_with_indices(image, *window))
+    if stray is not None:
+        indices[0, 1, 4, 5] = stray
+    check(kernels, "scatter", "max_unpool2d", assert_same, values, indices, *window, image.shape[2:])
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "dtype", "layout"),
+    [((2, 1, 77300), 60180, "float32", FIRST), ((1, 2, 10979960), 454, "float16", LAST)],
+)
+def test_adaptive_windows_whose_bounds_pass_32_bits(on_gpu, shape, count, dtype, layout):
+    image = arranged(small_integers(0, shape, dtype, 100), layout)
+    starts, stops = np.arange(count) * shape[2] // count, -(-np.arange(1, count + 1) * shape[2] // count)
+    sums = np.pad(image.cumsum(2, np.float64), [(0, 0), (0, 0), (1, 0)])
+    expected = (sums[..., stops] - sums[..., starts]) / (stops - starts)
+    assert_close(on_gpu.call(ng.adaptive_avg_pool1d, image, count), expected.astype(dtype))
 
 
 @st.composite

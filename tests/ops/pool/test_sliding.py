@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import numba_gems as ng
 from numba_gems.core.dtypes import TABLE
 from numba_gems.core.program import Program
-from numba_gems.ops.pool import passes, plan_sliding
+from numba_gems.ops.pool import passes, plan_box, plan_gradients, plan_sliding
 from numba_gems.runtime import dispatch
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, assert_same
@@ -30,7 +30,8 @@ def by_axes(kernels, max_kernel=plan_sliding.MAX_KERNEL):
     sizes = (32,) if kernels.name == "simulator" else plan_sliding.BLOCK_SIZES
     with (
         mock.patch.object(passes, "time_to_beat", lambda *_: math.inf),
-        mock.patch.multiple(plan_sliding, MAX_KERNEL=max_kernel, BLOCK_SIZES=sizes),
+        mock.patch.object(plan_gradients, "scatter_us", lambda *_: math.inf),
+        mock.patch.multiple(plan_sliding, MAX_KERNEL=max_kernel, BLOCK_SIZES=sizes, FUSED_AXES=(0,)),
         mock.patch.dict(dispatch.prepared_calls, clear=True),
     ):
         yield
@@ -120,6 +121,44 @@ def test_gradient_of_maxima(kernels, strays, case, index_dtype, layout):
     assert_equal(run(kernels, name + "_backward", *arguments, **case.window), expected)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "float16", "bfloat16"])
+def test_narrow_maxima_share_a_word(kernels, dtype):
+    random = np.random.default_rng(0)
+    input = awkward_values(3, (1, 1, 40, 8), dtype)
+    input[..., 4:] = random.integers(-128, 128, (40, 4)).astype(input.dtype)
+    if dtype in FLOATS:
+        input[..., :2] = random.choice([0.0, -0.0, -1.0, np.nan], (40, 2), p=[0.3, 0.3, 0.37, 0.03])
+    window = (9, 1), 1, (4, 0)
+    with by_axes(kernels):
+        assert kernels.explain(ng.max_pool2d, input, *window).config.packed_type == dtype
+    assert_same(run(kernels, "max_pool2d", input, *window), oracle.max_pool2d(input, *window))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "layout"),
+    [
+        ("max_pool3d", "int16", "contiguous"),
+        ("avg_pool3d", "uint8", "channels_last"),
+        ("avg_pool3d_backward", "float16", "reversed"),
+    ],
+)
+def test_a_box_takes_two_axes(kernels, name, dtype, layout):
+    input, window = small_integers(0, (1, 2, 3, 10, 14), dtype, 100), ((2, 3, 10), 1, (0, 1, (2, 4)))
+    arrays, options = [arranged(input, layout)], {"out_dtype": dtype} if dtype == "uint8" else {}
+    if "backward" in name:
+        arrays.insert(0, arranged(small_integers(1, (1, 2, 2, 10, 11), dtype), layout))
+    threads = 16 if kernels.name == "simulator" else plan_box.THREADS
+    with (
+        by_axes(kernels),
+        mock.patch.object(plan_sliding, "FUSED_AXES", [2]),
+        mock.patch.object(plan_box, "THREADS", threads),
+    ):
+        plan = kernels.explain(getattr(ng, name), *arrays, *window, **options)
+        actual = kernels.call(getattr(ng, name), *arrays, *window, **options)
+    assert (plan.algorithm, len(plan.kernels)) == ("box", 2)
+    (assert_close if dtype in FLOATS else assert_equal)(actual, getattr(oracle, name)(*arrays, *window, **options))
+
+
 def test_indices_from_pooling_need_no_second_try(kernels):
     input = awkward_values(1, (1, 2, 5, 9, 40), "float32")
     gradient, indices = oracle.max_pool3d_with_indices(input, (3, 4, 9), 1, 1)
@@ -162,5 +201,5 @@ def test_large_windows_take_the_passes_on_every_gpu(sm, shape, kernel):
         ("avg_pool{}d_backward", input, input),
     ]:
         program = call(getattr(ng, name.format(rank)), *arrays, *window).planned(GPUS[sm]).plan()
-        assert program.algorithm == ALGORITHM
+        assert program.algorithm in (ALGORITHM, "box")
         assert all(launch.shared_bytes <= GPUS[sm].shared_bytes for launch in program.launches)

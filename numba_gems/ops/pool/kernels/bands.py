@@ -31,6 +31,7 @@ class BandConfig(NamedTuple):
     loads: int  # of one thread in each row
     unroll: int  # rows in flight
     width: int  # of the windows, if they tile a vector; else 0
+    access: int  # elements in one instruction: a whole vector, unless that is a window with less alignment
 
     @property
     def columns(self) -> int:
@@ -55,7 +56,7 @@ class BandGrid(NamedTuple):
 
 
 def _column_reducer(config: BandConfig) -> device_function:
-    reduction, rank, vector, loads, unroll, _ = config
+    reduction, rank, vector, loads, unroll, _, access = config
     accumulator_type, finds_max, columns = reduction.accumulator_type, reduction.finds_max, config.columns
     held, initial = unroll * columns, initial_value(accumulator_type, finds_max)
 
@@ -78,9 +79,9 @@ def _column_reducer(config: BandConfig) -> device_function:
                 start, numbers[row] = stepped(corner, z * steps[0] + y * steps[1]), z * plane_height + y
                 for load in unrolled(loads):
                     is_needed = (first + row < count) & (load * steps[2] < shape[2])
-                    load_if(
-                        values + (row * columns + load * vector), stepped(start, load * steps[2]), vector, is_needed
-                    )
+                    own, source = values + (row * columns + load * vector), stepped(start, load * steps[2])
+                    for part in unrolled(vector // access):
+                        load_if(own + part * access, source + part * access, access, is_needed)
                 y += 1
                 if rank > 2:
                     z, y = z + (y == shape[1]), select(y == shape[1], 0, y)
@@ -97,7 +98,7 @@ def _column_reducer(config: BandConfig) -> device_function:
 
 
 def reduce_bands(config: BandConfig) -> KernelFunction:
-    reduction, rank, vector, loads, _, tiled_width = config
+    reduction, rank, vector, loads, _, tiled_width, _ = config
     accumulator_type, result_type, columns = reduction.accumulator_type, reduction.result_type, config.columns
     finds_max, with_indices, is_tiled = reduction.finds_max, reduction.with_indices, tiled_width > 0
     per_vector, rows_place = (

@@ -7,7 +7,7 @@ from numba_gems.core.images import IndexSpace, Strided
 from numba_gems.core.params import FastDivmod, Pointer
 from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
-from numba_gems.device.arithmetic import divide, i32, i64, inside, unrolled
+from numba_gems.device.arithmetic import divide, i32, i64, inside, select, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import misalignment, move, registers, viewed_as
 from numba_gems.device.reduction import compensate
@@ -29,6 +29,7 @@ class ScatterConfig(NamedTuple):
     rank: int
     channels_inner: bool
     overlaps: bool
+    reports_strays: bool  # indices outside their own windows, which unpooling cannot ignore
 
 
 class TileAxis(NamedTuple):
@@ -106,7 +107,7 @@ def _next_tile(number: int, axis: TileAxis) -> tuple[int, int, int]:
 
 
 def max_backward_scatter(config: ScatterConfig) -> KernelFunction:
-    dtype, rank, channels_inner, overlaps = config
+    dtype, rank, channels_inner, overlaps, reports_strays = config
     clear, gather, value_type = _clearer(dtype), _gatherer(dtype, rank, wide=False), compute_type(dtype)
     (window_z, window_y, window_x), (over_z, over_y, over_x) = finders_by_axis(False, rank)
 
@@ -119,6 +120,7 @@ def max_backward_scatter(config: ScatterConfig) -> KernelFunction:
         windows: int,
         axes: RangeAxes,
         sizes: tuple[FastDivmod, FastDivmod],
+        stray_flag: Pointer,
     ) -> None:
         """A block clears a contiguous tile, then visits its windows and stores the few elements that they chose."""
         rest, x0, width = _next_tile(block_index(), tiling[4])
@@ -147,18 +149,21 @@ def max_backward_scatter(config: ScatterConfig) -> KernelFunction:
             index = element(indices, batch, channel, out_z, out_y, out_x)[0]
             total[0] = 0
             total[0] += element(pooled, batch, channel, out_z, out_y, out_x)[0]
-            if not inside(index, axes[0].size * axes[1].size * axes[2].size):
-                continue
-            rest, x = divide(i32(index), sizes[1]) if rank > 1 else (i32(0), i32(index))
+            is_in_plane = inside(index, axes[0].size * axes[1].size * axes[2].size)
+            place = select(is_in_plane, i32(index), 0)
+            rest, x = divide(place, sizes[1]) if rank > 1 else (i32(0), place)
             z, y = divide(rest, sizes[0]) if rank > 2 else (i32(0), rest)
-            if not (inside(z - z0, depth) & inside(y - y0, height) & inside(x - x0, width)):
-                continue
-            if overlaps:  # all windows that chose this element store the same sum
-                gather(image, pooled, indices, (batch, channel, z, y, x), axes)
+            is_in_tile = is_in_plane & inside(z - z0, depth) & inside(y - y0, height) & inside(x - x0, width)
+            if overlaps:
+                if is_in_tile:  # all windows that chose this element store the same sum
+                    gather(image, pooled, indices, (batch, channel, z, y, x), axes)
                 continue
             along_z, along_y, along_x = window_z(out_z, axes[0]), window_y(out_y, axes[1]), window_x(out_x, axes[2])
-            is_in_row = inside(x - along_x[0], along_x[1])
-            if is_in_row & inside(y - along_y[0], along_y[1]) & inside(z - along_z[0], along_z[1]):
+            is_in_row = is_in_plane & inside(x - along_x[0], along_x[1])
+            is_own = is_in_row & inside(y - along_y[0], along_y[1]) & inside(z - along_z[0], along_z[1])
+            if is_own & is_in_tile:
                 element(image, batch, channel, z, y, x)[0] = total[0]
+            if reports_strays and not is_own:
+                stray_flag[0] = 1
 
     return kernel

@@ -1,4 +1,4 @@
-"""Sliding maxima and sums along one axis, in a time that hardly depends on the window.
+"""Sliding extrema and sums along one axis, in a time that hardly depends on the window.
 
 This is van Herk's and Gil and Werman's scheme with chunks of a fixed length, one in each thread's registers.
 A window is a suffix of one chunk, the totals of some whole chunks, and a prefix of another. These are combined
@@ -17,8 +17,10 @@ from numba_gems.device.memory import registers, shared_memory
 from numba_gems.device.reduction import beats
 from numba_gems.device.threads import block_index, sync_block, thread_index
 
+from .combining import combiner, identity_of
 from .lines import LineAxis, Lines, line_finder, shifted
-from .sliding_io import identity_of, loader, storer
+from .packed import as_word, word_combiner
+from .sliding_io import loader, storer
 from .sliding_layout import SlidingAxis, SlidingConfig, SlidingDivisor, SlidingOp, SlidingTile
 
 Entry = tuple[float, int]  # a value and its index
@@ -45,26 +47,29 @@ def _accessors(has_indices: bool) -> tuple[device_function, device_function]:
     return read, write
 
 
-def _combiner(op: SlidingOp) -> device_function:
-    has_indices = op is SlidingOp.MAX_WITH_INDICES
+def _combiner(config: SlidingConfig) -> device_function:
+    op, packed_type, has_indices = config.op, config.packed_type, config.op is SlidingOp.MAX_WITH_INDICES
+    combine = word_combiner(op, packed_type) if packed_type else combiner(op, compute_type(config.dtype))
 
     @device_function
-    def add(earlier: Entry, later: Entry) -> Entry:
-        return earlier[0] + later[0], earlier[1]
+    def without_index(earlier: Entry, later: Entry) -> Entry:
+        return combine(earlier[0], later[0]), earlier[1]
 
     @device_function
     def larger(earlier: Entry, later: Entry) -> Entry:
         wins = beats(later[0], earlier[0]) | (has_indices & (earlier[1] < 0))  # padding loses even a tie
         return select(wins, later[0], earlier[0]), select(wins, later[1], earlier[1])
 
-    return add if op.is_sum else larger
+    return without_index if op.is_sum or config.is_filter or packed_type else larger
 
 
 def _window_steps(config: SlidingConfig) -> tuple[device_function, device_function]:
     """What a thread shares of its chunk, and how it then turns the chunk into the windows that start there."""
-    chunk, value_type, identity = config.chunk, compute_type(config.dtype), identity_of(config)
-    (read, write), combine = _accessors(config.op is SlidingOp.MAX_WITH_INDICES), _combiner(config.op)
+    chunk, value_type, identity = config.chunk, compute_type(config.dtype), identity_of(config.op, config.dtype)
+    (read, write), combine = _accessors(config.op is SlidingOp.MAX_WITH_INDICES), _combiner(config)
     is_shared_already = config.interleaves
+    if config.packed_type:
+        identity = as_word(identity_of(config.op, config.packed_type), config.packed_type)
 
     @device_function
     def padding() -> Entry:

@@ -1,50 +1,16 @@
 """How a sliding pass loads and stores a thread's elements. Padding, strides and divisors are applied here."""
 
-from typing import cast
-
-import numpy as np
-
-from numba_gems.core.dtypes import compute_type, is_float
+from numba_gems.core.dtypes import compute_type
 from numba_gems.core.params import Registers
 from numba_gems.device.arithmetic import divide, inside, select, unrolled
-from numba_gems.device.declare import device_function, ptx
+from numba_gems.device.boundary import source_index, truncator
+from numba_gems.device.declare import device_function
 from numba_gems.device.memory import load_if, registers, strided_by
 
-from .divisor import rough_reciprocal
+from .divisor import quotient_by_count
 from .lines import Lines, on_line
 from .results import rounder
 from .sliding_layout import SlidingAxis, SlidingConfig, SlidingDivisor, SlidingOp, TapCount
-
-
-@ptx(
-    "{ .reg .f32 q, e; .reg .pred p; mul.rn.f32 q, $value, $reciprocal; neg.f32 e, q; fma.rn.f32 e, e, $count, $value;"
-    " setp.num.f32 p, e, e; @p fma.rn.f32 q, e, $reciprocal, q; mov.f32 $result, q; }",
-    pure=True,
-    result="f",
-    value="f",
-    count="f",
-    reciprocal="f",
-)
-def _refined_quotient(value: float, count: float, reciprocal: float) -> float:
-    """One Newton step makes exact quotients exact. div.rn would branch, for operands that a count never is."""
-    return value / count
-
-
-@device_function
-def _divided_by_count(value: float, count: float) -> float:
-    return _refined_quotient(value, count, rough_reciprocal(count))
-
-
-@device_function
-def _divided(value: float, count: float) -> float:
-    return value / count
-
-
-def identity_of(config: SlidingConfig) -> float:
-    """The value of padding."""
-    if is_float(config.dtype):
-        return cast(float, np.dtype(compute_type(config.dtype)).type(0 if config.op.is_sum else -np.inf))
-    return int(np.iinfo(config.dtype).min)
 
 
 @device_function
@@ -55,7 +21,7 @@ def _taps(window: int, count: TapCount) -> int:
 
 def _divider(config: SlidingConfig) -> device_function:
     value_type, counts_taps = compute_type(config.dtype), config.counts_taps
-    divided = _divided_by_count if value_type == "float32" else _divided
+    divided = quotient_by_count(value_type)
 
     @device_function
     def mean_of(total: float, window: int, first_index: int, divisor: SlidingDivisor) -> float:
@@ -82,15 +48,18 @@ def _unrounded(value: float) -> float:
 
 
 def loader(config: SlidingConfig) -> device_function:
-    chunk, value_type, identity = config.chunk, compute_type(config.dtype), identity_of(config)
+    chunk, value_type = config.chunk, compute_type(config.dtype)
     is_backward, has_indices = config.op is SlidingOp.MEAN_BACKWARD, config.op is SlidingOp.MAX_WITH_INDICES
     spreads, loads_indices, is_sum = is_backward and config.is_strided, config.loads_indices, config.op.is_sum
-    mean_of = _divider(config)
+    mean_of, is_filter = _divider(config), config.is_filter
 
     @device_function
     def locate(padded: int, axis: SlidingAxis) -> tuple[int, bool]:
         """The element at a position of the padded line, and whether there is one."""
         position = padded - axis.before
+        if is_filter:
+            element = source_index(position, axis.boundary)
+            return element, element >= 0
         if spreads:
             element, rest = divide(max(position, 0), axis.stride)
             return element, (position >= 0) & (rest == 0) & (element < axis.size)
@@ -109,7 +78,7 @@ def loader(config: SlidingConfig) -> device_function:
     ) -> None:
         """A chunk's worth of positions, `step` apart. Padding has the index -1."""
         source, source_indices, padding = lines.source, lines.source_indices, registers(1, value_type)
-        padding[0] = identity
+        padding[0] = axis.fill
         first_element = first - axis.before
         if not spreads and (first_element >= 0) & (first_element + (chunk - 1) * step < axis.size):
             # Away from the edges, which is most of a long line, this takes half the instructions.
@@ -137,7 +106,7 @@ def loader(config: SlidingConfig) -> device_function:
             element, exists = locate(first + i * step, axis)
             if is_backward:
                 values[i] = mean_of(values[i], element, first_index, divisor)
-            if not is_sum:
+            if is_filter or not is_sum:
                 values[i] = select(exists, values[i], padding[0])
             indices[i] = select(exists & has_indices, indices[i], -1)
 
@@ -148,7 +117,8 @@ def storer(config: SlidingConfig) -> device_function:
     chunk, mean_of, has_addend = config.chunk, _divider(config), config.has_addend
     is_mean, has_indices = config.op is SlidingOp.MEAN, config.op is SlidingOp.MAX_WITH_INDICES
     skips, value_type = config.is_strided and config.op is not SlidingOp.MEAN_BACKWARD, compute_type(config.dtype)
-    rounded = rounder(value_type, config.rounded_type) if config.rounded_type else _unrounded
+    to_integer = truncator if config.is_filter else rounder
+    rounded = to_integer(value_type, config.rounded_type) if config.rounded_type else _unrounded
 
     @device_function
     def store(

@@ -3,6 +3,7 @@
 import enum
 from typing import NamedTuple
 
+from numba_gems.core.boundary import Boundary
 from numba_gems.core.params import FastDivmod
 
 
@@ -11,6 +12,7 @@ class SlidingOp(enum.IntEnum):
     MAX_WITH_INDICES = enum.auto()
     MEAN = enum.auto()
     MEAN_BACKWARD = enum.auto()  # divides as it loads, and its stride spreads the source out
+    MIN = enum.auto()
 
     @property
     def is_sum(self) -> bool:
@@ -27,8 +29,10 @@ class SlidingConfig(NamedTuple):
     counts_taps: bool  # the divisor is not the same for all windows
     loads_indices: bool  # otherwise an element's index is its own
     has_addend: bool  # in the place of the target's indices
-    rounded_type: str  # the target's dtype, if means become integers
+    rounded_type: str  # the target's dtype, if floats become integers
     line_axes: int
+    is_filter: bool  # with SciPy's boundary modes and its rounding, and without an order among equal values
+    packed_type: str  # if `dtype` is int32 only as words of this narrow type
 
 
 class SlidingAxis(NamedTuple):
@@ -40,6 +44,8 @@ class SlidingAxis(NamedTuple):
     before: int
     dilation: int
     starts: int
+    boundary: Boundary  # a filter's
+    fill: float  # what padding holds
 
 
 class TapCount(NamedTuple):

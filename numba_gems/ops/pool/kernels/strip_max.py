@@ -12,7 +12,10 @@ from numba_gems.device.memory import move, registers, stepped
 from numba_gems.device.reduction import beats
 from numba_gems.device.windows import Plane, at
 
+from .strip_backward import ones_if_inside
 from .strip_layout import PoolPass, StripConfig, StripGeometry
+
+_MAX_SHORT_ROW_TAPS = 9
 
 
 @device_function
@@ -33,7 +36,7 @@ def forward_strip(config: StripConfig) -> device_function:
     windows, vector, value_type = config.rows, config.vector, compute_type(config.dtype)
     with_indices, has_middle_axis = config.direction is PoolPass.INDICES, config.has_middle_axis
     rows, taps = len(first.inputs_of(windows)), middle.kernel * last.kernel
-    row_values = rows * vector
+    row_values, is_short = rows * vector, not with_indices or taps <= _MAX_SHORT_ROW_TAPS
 
     @device_function
     def pool_strip(
@@ -58,11 +61,13 @@ def forward_strip(config: StripConfig) -> device_function:
         for row in unrolled(rows):
             z = _tap(strip * windows, row, first, shape.size[0])
             best, where = row_best + row * vector, row_where + row * vector
-            for tap in unrolled(taps):
-                move(value, stepped(stepped(image.data, z * image.z_step), tap_offsets[tap]), vector)
-                for item in unrolled(vector):
-                    wins = (tap == 0) | beats(value[item], best[item])
-                    _keep(wins, best + item, value[item], where + item, tap_indices[tap])
+            # This always holds, but its branch keeps the assembler from starting more loads than it has registers for.
+            if is_short or ones_if_inside(z, shape.size[0]) != 0:
+                for tap in unrolled(taps):
+                    move(value, stepped(stepped(image.data, z * image.z_step), tap_offsets[tap]), vector)
+                    for item in unrolled(vector):
+                        wins = (tap == 0) | beats(value[item], best[item])
+                        _keep(wins, best + item, value[item], where + item, tap_indices[tap])
             for item in unrolled(vector):
                 where[item] += z * shape.pitch[0]
 

@@ -18,6 +18,8 @@ from numba_gems.device.reduction import group_reducer, place_in_group, window_re
 from numba_gems.device.threads import block_index
 from numba_gems.device.windows import coordinate_finder, element, offset_in
 
+from .by_counts import owner_by_warp, owner_of
+
 CHUNK = 2048  # copies that are added beforehand, where an element may have many times more
 
 
@@ -26,6 +28,7 @@ class SumRepeatsConfig(NamedTuple):
     chunk_loads: LoadConfig | None  # if there are sums of chunks to read
     has_counts: bool
     writes_chunks: bool
+    searches_by_warp: bool = False  # all lanes of a warp have the same chunk
 
 
 class Runs(NamedTuple):
@@ -35,17 +38,6 @@ class Runs(NamedTuple):
     ends: Pointer
     length: int
     total: int
-
-
-@device_function
-def _end_of_run(copy: int, runs: Runs) -> int:
-    """Where the run that holds `copy` ends."""
-    low, high = i64(0), runs.length - 1
-    while low < high:
-        middle = (low + high) // 2
-        is_later = runs.ends[middle] <= copy
-        low, high = select(is_later, middle + 1, low), select(is_later, high, middle)
-    return runs.ends[low]
 
 
 def _run_adder(loads: LoadConfig) -> device_function:
@@ -64,7 +56,7 @@ def _run_adder(loads: LoadConfig) -> device_function:
 
 
 def sum_repeats(config: SumRepeatsConfig) -> KernelFunction:
-    loads, chunk_loads, has_counts, writes_chunks = config
+    loads, chunk_loads, has_counts, writes_chunks, searches_by_warp = config
     accumulator_type, channels, reads_chunks = loads.accumulator_type, loads.channels, chunk_loads is not None
     coordinates_of, add_copies, add_chunks = coordinate_finder(1), _run_adder(loads), _run_adder(chunk_loads or loads)
     reduce_group = group_reducer(loads)
@@ -82,7 +74,11 @@ def sum_repeats(config: SumRepeatsConfig) -> KernelFunction:
         batch, channel_group, _, _, run = coordinates_of(min(index, space.total - 1), space)
         start, stop = run * runs.each, (run + 1) * runs.each
         if has_counts and writes_chunks:
-            stop = select(_end_of_run(start, runs) < stop, start, stop)
+            if searches_by_warp:
+                owner = owner_by_warp(runs.ends, start, runs.length)
+            else:
+                owner = owner_of(runs.ends, start, i64(0), runs.length - 1)
+            stop = select(runs.ends[owner] < stop, start, stop)
         elif has_counts:
             start = min(runs.ends[run - 1], runs.total) if run else i64(0)
             stop = min(runs.ends[run], runs.total)

@@ -19,7 +19,7 @@ _BOUNDS = SCAN_SHARED_BYTES // 8 - 2  # two int64 in shared memory, past what th
 
 
 @device_function
-def _owner(ends: Pointer, position: int, low: int, high: int) -> int:
+def owner_of(ends: Pointer, position: int, low: int, high: int) -> int:
     """The first count from `low` on that ends after `position`, or else `high`."""
     while low < high:
         middle = low + ((high - low) >> 1)
@@ -28,8 +28,8 @@ def _owner(ends: Pointer, position: int, low: int, high: int) -> int:
 
 
 @device_function
-def _owner_by_warp(ends: Pointer, position: int, length: int) -> int:
-    """`_owner` among all counts. The 32 lanes probe at once, since each step waits for memory."""
+def owner_by_warp(ends: Pointer, position: int, length: int) -> int:
+    """`owner_of` among all counts. The 32 lanes probe at once, since each step waits for memory."""
     low = length * 0
     while length > 1:
         step = (length + 31) >> 5
@@ -66,7 +66,7 @@ def _tabulator(config: RepeatConfig) -> device_function:
         bounds, warp = shared_memory("int64") + _BOUNDS, thread_index() // 32
         if warp < 2:
             outer, position = unwrapped(first + warp * (rows - 1), total)
-            found = outer * length.value + _owner_by_warp(ends, position, length.value)
+            found = outer * length.value + owner_by_warp(ends, position, length.value)
             if thread_index() % 32 == 0:
                 bounds[warp] = found
         if may_mark and rows > THREADS:
@@ -93,7 +93,7 @@ def _tabulator(config: RepeatConfig) -> device_function:
                 low, high = as_index(0), length.value - 1
             for row in range(thread_index(), rows, THREADS):
                 outer, position = unwrapped(first + row, total)
-                table[row] = outer * length.value + _owner(ends, position, low, high)
+                table[row] = outer * length.value + owner_of(ends, position, low, high)
         sync_block()
 
     return tabulate

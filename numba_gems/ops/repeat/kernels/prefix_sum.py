@@ -38,7 +38,7 @@ def _count_at(counts: RepeatCounts, index: int, stop: int) -> int:
 
 
 @device_function
-def _scan_block(value: int) -> tuple[int, int]:
+def scan_block(value: int) -> tuple[int, int]:
     """The sum of `value` over the threads before this one, and over all."""
     lane, warp = thread_index() % 32, thread_index() // 32
     for step in unrolled(5):
@@ -58,14 +58,14 @@ def _scan_block(value: int) -> tuple[int, int]:
 
 
 @device_function
-def _scan_chunk(counts: RepeatCounts, start: int, carried: int, ends: Pointer) -> int:
+def scan_chunk(counts: RepeatCounts, start: int, carried: int, ends: Pointer) -> int:
     """Write where each count of a chunk ends, but never beyond `counts.total`; return the new carry."""
     first = start + thread_index() * SCAN_ITEMS
     sums = registers(SCAN_ITEMS, "int64")
     own = i64(0)
     for i in unrolled(SCAN_ITEMS):
         own = sums[i] = _plus(own, _count_at(counts, first + i, counts.length))
-    before, total = _scan_block(own)
+    before, total = scan_block(own)
     before = _plus(before, carried)
     for i in unrolled(SCAN_ITEMS):
         sums[i] = min(sums[i] + before, counts.total)
@@ -75,7 +75,7 @@ def _scan_chunk(counts: RepeatCounts, start: int, carried: int, ends: Pointer) -
 
 
 @device_function
-def _check_total(counts: RepeatCounts, total: int) -> None:
+def check_total(counts: RepeatCounts, total: int) -> None:
     if (total != counts.total) & (thread_index() == 0):
         counts.fault.flag[0] = counts.fault.number
 
@@ -97,8 +97,8 @@ def block_scanner(items: int) -> device_function:
         own, own_sum = ends + thread_index() * items, i64(0)
         for i in unrolled(items):
             own_sum += own[i]
-        before, total = _scan_block(own_sum)
-        _check_total(counts, total)
+        before, total = scan_block(own_sum)
+        check_total(counts, total)
         end = i32(min(before, counts.total))
         for i in unrolled(items):
             end = own[i] = min(end + own[i], i32(counts.total))
@@ -117,7 +117,7 @@ def sum_segments(config: None) -> KernelFunction:
         for first in range(start + thread_index(), stop, THREADS * SCAN_ITEMS):
             for i in unrolled(SCAN_ITEMS):
                 own = _plus(own, _count_at(counts, first + i * THREADS, stop))
-        total = _scan_block(own)[1]
+        total = scan_block(own)[1]
         if thread_index() == 0:
             sums[block_index()] = total
 
@@ -130,11 +130,11 @@ def scan_segments(config: None) -> KernelFunction:
         own = i64(0)
         for earlier in range(thread_index(), block_index(), THREADS):
             own = _plus(own, sums[earlier])
-        carried = _scan_block(own)[1]
+        carried = scan_block(own)[1]
         start = block_index() * per_segment
         for chunk in range(start, min(start + per_segment, counts.length), THREADS * SCAN_ITEMS):
-            carried = _scan_chunk(counts, chunk, carried, ends)
+            carried = scan_chunk(counts, chunk, carried, ends)
         if block_index() == block_count() - 1:
-            _check_total(counts, carried)
+            check_total(counts, carried)
 
     return kernel
