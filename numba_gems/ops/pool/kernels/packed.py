@@ -58,6 +58,6 @@ def word_combiner(op: SlidingOp, dtype: str) -> Assembly:
     def combine_words(earlier: int, later: int) -> int:
         first, second = np.array([[i32(earlier)], [i32(later)]], np.int32).view(element)
         wins = (second < first if is_minimum else second > first) | (second != second)
-        return int(np.frombuffer(np.where(wins, second, first).tobytes(), np.int32)[0])
+        return int(np.asarray(np.where(wins, second, first)).view(np.int32)[0])
 
     return combine_words
