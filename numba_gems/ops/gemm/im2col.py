@@ -11,6 +11,8 @@ from .copies import Copies, padded_shape
 from .operands import is_aligned, is_k_major
 from .problem import Gemm
 
+_LONG_RUN = 16  # elements
+
 
 def _has_channels_outermost(taps_and_channels: Index) -> bool:
     *taps, (_, channel_step) = taps_and_channels
@@ -30,11 +32,19 @@ def can_go_by_planes(gemm: Gemm) -> bool:
     )
 
 
+def _has_long_rows(patches: Patches, channels_first: bool) -> bool:
+    """Whether neighbouring windows lie far apart, while each has long runs of neighbouring values."""
+    _, windows, values = replace(patches, is_transposed=False).unbounded.indices
+    length, step = merged(values[:-1] if channels_first else values)[-1]
+    return step == 1 and min(length, abs(merged(windows)[-1][1])) >= _LONG_RUN
+
+
 def _stored(program: Program, patches: Patches, gemm: Gemm, channels_first: bool) -> Matrix:
-    """Its aligned rows run along channels if those make vectors, and else along windows."""
+    """Its aligned rows run along a window's values if the image is read best that way, and else along windows."""
     image, window, dtype = patches.image, patches.window, gemm.dtype
     groups, batch, channels, pixels = *image.shape[:2], image.shape[-1], math.prod(window.output)
     along_channels = is_k_major(patches) != patches.is_transposed and channels % 4 == 0
+    along_channels |= _has_long_rows(patches, channels_first) and not (gemm.tf32 and patches.is_transposed)
     lines, length = (batch * pixels, window.taps * channels)[:: 1 if along_channels else -1]
     shape = padded_shape((groups, lines, length), dtype)
     stored = program.scratch(shape, dtype).sliced(2, 0, length)

@@ -192,6 +192,14 @@ def test_unfold_and_fold(kernels, case, layout):
     assert_equal(kernels.call(ng.fold, columns, sizes, **window), oracle.fold(columns, sizes, **window))
 
 
+@pytest.mark.parametrize("layout", ["channels_last", "contiguous"])
+@pytest.mark.parametrize("computes", ["output", "weight"])
+def test_windows_with_long_rows_are_unfolded_along_them(kernels, computes, layout):
+    case = case_of((2, 3, 4, 34), (5, 3, 2, 17), layout=layout, stride=(2, 17), padding=(1, 0))
+    (plan,) = check(kernels, case, computes, algorithm="im2col")
+    assert plan.padding["patches"] == (2 * 3 * 2, 104)
+
+
 @pytest.mark.parametrize(("size", "interleaves"), [(7, True), (11, False)])
 def test_threads_share_the_taps_of_few_windows(kernels, size, interleaves):
     image, window = small_integers(0, (2, 3, size, 14 if size > 7 else 8), "float32"), {"kernel_size": 7}
