@@ -95,7 +95,7 @@ def _planners() -> list[ModuleType]:
 def _is_cost(module: ModuleType, name: str) -> bool:
     """Sizes in bytes are facts, and limits are no estimates."""
     has_unit = re.search(r"_(US|CYCLES?|INSTRUCTIONS)(_|$)", name)
-    is_given = re.search("_BYTES$|REGISTERS|MOST_|OFFERED", name)
+    is_given = re.search("_BYTES$|REGISTERS|THREADS|MOST_|OFFERED", name)
     return bool(has_unit or (module.__name__.endswith("costs") and not is_given))
 
 

@@ -21,7 +21,7 @@ WORKSPACE, ERROR_FLAG, FIRST_OPERAND = 0, 1, 2
 
 # The error flag is mapped host memory of the calling thread: a fault's number, then a word for an answer.
 ERROR_FLAG_BYTES = 16
-_WORTH_SPREADING_US = 5  # a shorter call gains more from starting beside the one before it
+_WORTH_SPREADING_US = 6  # a shorter call gains more from starting beside the one before it
 
 
 class FaultCode(enum.IntEnum):

@@ -211,12 +211,13 @@ MOVING = {
     "depthwise upsampling": call(
         ng.conv_transpose2d,
         empty(8, 21, 64, 64, dtype="float32"),
-        empty(21, 1, 16, 16, dtype="float32"),
+        empty(21, 1, 3, 3, dtype="float32"),
         None,
         8,
-        4,
+        1,
         0,
         21,
+        algorithm="direct",
     ).reaches("gather_phases", weight="scalars"),
     "fft": call(ng.signal.fftconvolve, empty(99999, dtype="float32"), empty(99, dtype="float32")).reaches(
         "fft_pass fft_pass", value_type="float32"
@@ -236,8 +237,8 @@ MULTIPLYING = {
         call(ng.conv2d, empty(64, 64, 56, 56), empty(64, 64, 3, 3), empty(64), 1, 1, algorithm="implicit_gemm"),
         "copy_padded {}",
     ),
-    "im2col": call(ng.conv3d, empty(2, 3, 9, 9, 9), empty(24, 3, 3, 3, 3), algorithm="im2col").reaches(
-        "unfold_windows gemm_tiled"
+    "im2col": on_tensor_cores(
+        call(ng.conv3d, empty(2, 8, 10, 10, 10), empty(24, 8, 3, 3, 3), algorithm="im2col"), "unfold_windows {}"
     ),
     "depthwise": call(
         ng.conv2d, empty(64, 96, 56, 56, channels_last=True), empty(96, 1, 3, 3), empty(96), 1, 1, 1, 96
@@ -268,7 +269,7 @@ MULTIPLYING = {
     ).reaches({75: "convolve_directly", ...: "fold_few_channels"}),
     "first layer's weight gradient": call(
         ng.conv2d_weight, empty(64, 3, 224, 224), (64, 3, 7, 7), empty(64, 64, 112, 112), 2, 3, algorithm="direct"
-    ).reaches({75: "correlate_directly sum_parts", ...: "correlate_few_channels sum_parts"}),
+    ).reaches({75: "correlate_directly", ...: "correlate_few_channels sum_parts"}),
     "product": on_tensor_cores(call(ng.mm, empty(4096, 4096), empty(4096, 4096))),
     "ragged product": on_tensor_cores(
         call(ng.addmm, empty(4095), empty(4095, 4095), empty(4095, 4095).T, activation="gelu"),
@@ -290,7 +291,7 @@ MULTIPLYING = {
         "gemm_small", out__vector=AS_RUN
     ),
     "small matrices": call(ng.bmm, empty(12288, 49, 32), empty(12288, 49, 32).mT).reaches(
-        "gemm_small", uses_mma={75: False, ...: True}, left__vector=8
+        {75: "gemm_tiled", ...: "gemm_small"}, uses_mma={75: None, ...: True}, left__vector={75: 1, ...: 8}
     ),
     "float32 product": call(ng.mm, *[empty(2048, 2048, dtype="float32")] * 2, activation="tanh").reaches(
         {90: "copy_padded gemm_warpgroups", ...: "gemm_tiled"},

@@ -23,10 +23,10 @@ _MOST_CHANNELS = 8
 _MOST_ACCUMULATORS = 64
 
 _SEGMENT_CYCLES = 60  # of a multiprocessor, as are the next three
-_LOAD_CYCLES = 8  # for 8 windows of a chunk
+_LOAD_CYCLES = 8.6  # for 8 windows of a chunk
 _MMA_CYCLES = 0.6
-_FOLD_CYCLES = 3  # for a warp's term or store
-_LOAD_LATENCY_CYCLES = 700
+_FOLD_CYCLES = 2.81  # for a warp's term or store
+_LOAD_LATENCY_CYCLES = 630
 
 
 def _with_aligned_gradient(problem: Convolution, copies: Copies) -> Convolution:

@@ -22,9 +22,6 @@ from .problem import Convolution, with_channels_exchanged
 _WEIGHT_BYTES = 32768  # of shared memory
 _LONGEST_SUM = 4096  # without compensation, which takes a second set of registers
 _MULTIPLICATIONS_PER_STAGED_WEIGHT = 300  # that a thread does before staging has paid for itself
-# These put the estimates on the scale of the GEMMs' estimates.
-_TO_GEMM_SCALE = 1.25
-_TO_GEMM_OFFSET_US = 0.9
 
 
 def _slots_and_steps(direct: DirectProblem, shape: TileShape) -> tuple[int, int]:
@@ -40,6 +37,26 @@ def _compensates(direct: DirectProblem) -> bool:
 def _registers(direct: DirectProblem, tile: DirectTile) -> int:
     sums = math.prod(tile.shape[:2]) * tile.other.channels
     return costs.registers(tile, sums * (1 + _compensates(direct)), tile.weights_per_tap)
+
+
+def _blocks(gpu: Gpu, direct: DirectProblem, tile: DirectTile) -> costs.Blocks:
+    (all_slots, steps), tiles = _slots_and_steps(direct, tile.shape), direct.tiles(tile.shape)
+    weights = tile.taps * tile.weights_per_tap
+    slot_bytes = steps * weights * DTYPES[tile.accumulator_type].itemsize
+    # Enough slots for a warp to fill cache lines, or for the threads that the tiles would leave idle.
+    wanted = (256 if direct.channels[0] > 1 else 64) // (tile.other.channels * direct.other.itemsize)
+    most = max(wanted if tile.other.along_channels else 1, THREADS // tiles, 1)
+    slots = slots_in_a_block(all_slots, max(1, min(most, 64, _WEIGHT_BYTES // slot_bytes)))
+    slabs, stripes = ceil_div(all_slots, slots), ceil_div(tiles, THREADS // slots)
+    resident = costs.resident_blocks(_registers(direct, tile))
+
+    # A block takes enough tiles to pay for staging its weights.
+    each = 1 + ceil_div(_MULTIPLICATIONS_PER_STAGED_WEIGHT * slots * weights // THREADS, tile.multiplications)
+    capacity = resident * gpu.multiprocessors
+    if slabs * stripes < 4 * capacity * each:
+        each = ceil_div(stripes, max(1, capacity // slabs)) if each > 2 else 1
+    staged = slots * steps * weights / THREADS * (each if slot_bytes > _WEIGHT_BYTES else 1)
+    return costs.Blocks(slabs * ceil_div(stripes, each), resident, slots, each, steps, staged)
 
 
 def thread_map(direct: DirectProblem, shape: TileShape, all_slots: int, slots: int, stripes: int) -> DirectThreadMap:
@@ -106,46 +123,27 @@ class DirectConfig:
     def launch(self, program: Program, problem: Convolution) -> None:
         direct, shape = DirectProblem(problem), self.shape
         tile = direct.tile(shape)[0]
-        (all_slots, steps) = _slots_and_steps(direct, shape)
-        tiles = direct.tiles(shape)
-        weights, itemsize = tile.taps * tile.weights_per_tap, DTYPES[tile.accumulator_type].itemsize
-        # Enough slots for a warp to fill cache lines, or for the threads that the tiles would leave idle.
-        wanted = (256 if direct.channels[0] > 1 else 64) // (tile.other.channels * direct.other.itemsize)
-        most = max(wanted if tile.other.along_channels else 1, THREADS // tiles, 1)
-        slots = slots_in_a_block(all_slots, max(1, min(most, 64, _WEIGHT_BYTES // (steps * weights * itemsize))))
-        slabs = ceil_div(all_slots, slots)
-        resident = costs.resident_blocks(_registers(direct, tile))
-        stripes = ceil_div(tiles, THREADS // slots)
-
-        # A block takes enough tiles to pay for staging its weights.
-        iterations = 1 + ceil_div(_MULTIPLICATIONS_PER_STAGED_WEIGHT * slots * weights // THREADS, tile.multiplications)
-        capacity = resident * program.gpu.multiprocessors
-        if slabs * stripes < 4 * capacity * iterations:
-            iterations = ceil_div(stripes, max(1, capacity // slabs)) if iterations > 2 else 1
-        stripes = ceil_div(stripes, iterations)
-
+        blocks, all_slots = _blocks(program.gpu, direct, tile), _slots_and_steps(direct, shape)[0]
+        slots, itemsize = blocks.slots, DTYPES[tile.accumulator_type].itemsize
         filters, (epilogue, output) = self._filters(direct, tile, slots), plan_epilogue(direct, tile.other)
         arguments = (
             direct.strided(direct.source),
             filters,
             output,
             direct.origins(shape),
-            thread_map(direct, shape, all_slots, slots, stripes),
+            thread_map(direct, shape, all_slots, slots, blocks.count // ceil_div(all_slots, slots)),
             (direct.source.span, problem.weight.span),
         )
         config = DirectKernelConfig(tile, epilogue, _compensates(direct))
-        kernel = Kernel(convolve_directly, config, THREADS, resident)
-        program.launch(kernel, slabs * stripes, *arguments, shared_bytes=slots * filters.pitch * itemsize)
+        kernel = Kernel(convolve_directly, config, THREADS, blocks.resident)
+        program.launch(kernel, blocks.count, *arguments, shared_bytes=slots * filters.pitch * itemsize)
 
 
 @functools.lru_cache(64)
 def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_limit: int) -> list[Candidate]:
     direct, found = DirectProblem(problem), []
     for tile in direct.direct_tiles():
-        if (registers := _registers(direct, tile)) <= costs.MOST_REGISTERS:
-            slots, steps = _slots_and_steps(direct, tile.shape)
-            weights = tile.taps * tile.weights_per_tap / math.gcd(tile.weights_per_tap, 4)
-            time = costs.microseconds(gpu, direct, tile, slots, steps, costs.resident_blocks(registers), weights)
-            time = _TO_GEMM_SCALE * time - _TO_GEMM_OFFSET_US
+        if _registers(direct, tile) <= costs.MOST_REGISTERS:
+            time = costs.microseconds(gpu, direct, tile, _blocks(gpu, direct, tile))
             found.append(Candidate(time, DirectConfig(tile.shape)))
     return costs.best_few(found)

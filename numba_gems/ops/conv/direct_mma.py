@@ -9,11 +9,12 @@ from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us, soft_max
+from numba_gems.ops.gemm.footprints import SECTOR_BYTES
 from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig
 
 from . import phases
 from .direct import plan_epilogue
-from .direct_costs import REGISTERS_PER_SM, WARP_INSTRUCTIONS_PER_CYCLE
+from .direct_costs import REGISTERS_PER_SM
 from .direct_problem import DirectProblem, lies_along_channels
 from .kernels.direct_mma import MmaKernelConfig, PatchLayout, TileGrid, WeightStrides, convolve_few_channels
 from .kernels.direct_tile import RowAccess
@@ -27,25 +28,24 @@ _OFFERED = 12
 # The cost model, fitted to timings on Hopper. Instructions are a thread's.
 _BASE_REGISTERS = 72
 _MOST_RESIDENT_BLOCKS = 4
-_SEGMENT_INSTRUCTIONS = 30
-_STEP_INSTRUCTIONS = 2
-_FRAGMENT_LOAD_INSTRUCTIONS = 5
-_STORE_INSTRUCTIONS = 8
+_SEGMENT_INSTRUCTIONS = 24.4
+_STEP_INSTRUCTIONS = 1.95
+_FRAGMENT_LOAD_INSTRUCTIONS = 3.8
+_STORE_INSTRUCTIONS = 13
 _EPILOGUE_INSTRUCTIONS_PER_MMA = 6
 _EXTRA_ISSUE_SLOTS_PER_MMA = 3
-_PIXEL_ADDRESS_INSTRUCTIONS = 20
-_WHOLE_WORD_INSTRUCTIONS = 4
-_SPLIT_WORD_INSTRUCTIONS = 10
-_PROLOGUE_INSTRUCTIONS = 150
-_WEIGHT_WORD_INSTRUCTIONS = 7
-_LOAD_LATENCY_CYCLES = 600
-_STAGING_CYCLES_PER_INSTRUCTION = 2  # for a warp that runs alone
-_SEGMENT_CYCLES_PER_INSTRUCTION = 2.5
-_SECTOR_BYTES = 32
-_CYCLES_SCALE = 1.5
-_TIME_SCALE = 1.05
-_SCALAR_STORE_STEPS = 3  # the steps that take as long as storing single elements
-_LAUNCH_US = 1.3
+_PIXEL_ADDRESS_INSTRUCTIONS = 15.6
+_WHOLE_WORD_INSTRUCTIONS = 6.3
+_SPLIT_WORD_INSTRUCTIONS = 7.2
+_PROLOGUE_INSTRUCTIONS = 172
+_WEIGHT_WORD_INSTRUCTIONS = 7.5
+_INSTRUCTIONS_PER_CYCLE = 1.82  # of warps, on one multiprocessor
+_LOAD_LATENCY_CYCLES = 1230
+_START_CYCLES_PER_INSTRUCTION = 3.2
+_STAGING_CYCLES_PER_INSTRUCTION = 3.1  # for a warp that runs alone
+_SEGMENT_CYCLES_PER_INSTRUCTION = 3.9
+_NARROW_STORE_CYCLES = 0.3  # of a multiprocessor, for each element that is stored alone
+_LAUNCH_US = 1.56
 
 
 def _forward(problem: Convolution) -> Convolution | None:
@@ -169,21 +169,21 @@ def _microseconds(
     staging = words * (_PIXEL_ADDRESS_INSTRUCTIONS / config.planes + word_instructions) / config.threads
     start = _PROLOGUE_INSTRUCTIONS + _WEIGHT_WORD_INSTRUCTIONS * config.channels * config.steps * 8 / config.threads
     tile_instructions = staging + iterations * (segment + _EXTRA_ISSUE_SLOTS_PER_MMA * mmas)
-    busy = (each * tile_instructions + min(each, resident) * start) * warps / WARP_INSTRUCTIONS_PER_CYCLE
-    waiting = 2 * start + ceil_div(each, resident) * (
+    busy = (each * tile_instructions + min(each, resident) * start) * warps / _INSTRUCTIONS_PER_CYCLE
+    waiting = _START_CYCLES_PER_INSTRUCTION * start + ceil_div(each, resident) * (
         _LOAD_LATENCY_CYCLES * ceil_div(words, config.planes * config.pixels_at_once * config.threads)
         + _STAGING_CYCLES_PER_INSTRUCTION * staging
         + _SEGMENT_CYCLES_PER_INSTRUCTION * iterations * segment
     )
     scattered = sum(
-        max(1, _SECTOR_BYTES / (n * 2)) - 1
+        max(1, SECTOR_BYTES / (n * 2)) - 1
         for a, n in zip((direct.other, direct.source), tiles.channels, strict=True)
         if lies_along_channels(a)
     )
     moved = direct.problem.moved_bytes * (1 + scattered * (direct.channels[0] > 1))
     stores_singly = direct.axes[2].output > 8 and direct.vectors[1, config.run.along_channels] == 1
-    time = soft_max(_CYCLES_SCALE * soft_max(busy, waiting) / CYCLES_PER_US, memory_us(gpu, moved))
-    return _LAUNCH_US + time * (_TIME_SCALE + stores_singly * min(1, _SCALAR_STORE_STEPS / config.steps))
+    storing = stores_singly * direct.other.size / gpu.multiprocessors * _NARROW_STORE_CYCLES
+    return _LAUNCH_US + soft_max(soft_max(busy, waiting, storing) / CYCLES_PER_US, memory_us(gpu, moved))
 
 
 @functools.lru_cache(64)

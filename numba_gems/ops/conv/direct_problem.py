@@ -1,5 +1,6 @@
 """A convolution as the direct kernels see it, and the tiles of pixels and channels that a thread can take."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -213,6 +214,7 @@ class DirectProblem:
         return Strided(image.pointer, Int64(batch), self.number(channel), tuple(map(self.number, spatial)))
 
 
+@functools.lru_cache(1024)
 def slots_in_a_block(total: int, most: int) -> int:
     """How many of `total` sets of channels a block takes, so that few of its threads are idle."""
 

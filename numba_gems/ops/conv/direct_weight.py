@@ -23,7 +23,6 @@ from .problem import Convolution, by_filters, grouped
 from .spec import WEIGHT
 
 _BLOCK_REDUCTION_TILES = 2  # adding up a block's sums takes as long as so many tiles
-_IMBALANCE_EXPONENT = 0.7
 _MOST_ACCUMULATOR_BYTES = 400  # of a thread
 
 
@@ -130,10 +129,8 @@ def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_li
 
         most = min(stripes, most_parts or stripes, workspace_limit // part_bytes)
         count = min((max(1, min(most, waves * capacity // slabs)) for waves in (1, 2, 3, 4)), key=rounds)
-        time = costs.microseconds(gpu, direct, tile, all_slots, 1, resident, 0)
-        time *= (
-            max(1, rounds(count) / (ceil_div(slabs * stripes, capacity) + _BLOCK_REDUCTION_TILES))
-            ** _IMBALANCE_EXPONENT
+        time = costs.microseconds(
+            gpu, direct, tile, costs.Blocks(slabs * count, resident, slots, ceil_div(stripes, count))
         )
         time += pass_us(gpu, count * part_bytes) * (count > 1)
         found.append(Candidate(time, DirectWeightConfig(shape, count), count * part_bytes * (count > 1)))

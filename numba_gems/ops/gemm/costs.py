@@ -1,6 +1,7 @@
 """Estimates of a GEMM's time in microseconds. The constants are fitted to timings on Hopper."""
 
 import math
+from functools import cached_property
 
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, merged
@@ -8,40 +9,40 @@ from numba_gems.core.params import ceil_div
 
 from . import tiled, wgmma
 from .epilogue import Epilogue
+from .footprints import LINE_BYTES, SECTOR_BYTES, GatherTraffic
 from .operands import is_k_major
 from .problem import Gemm, Tile
 
 CYCLES_PER_US = 1700
-LAUNCH_US = 1.5
+LAUNCH_US = 1.12
 _SUSTAINED_SHARE = 0.8  # of the memory's peak bandwidth
 _SOFT_MAX_POWER = 4
-_LINE_BYTES, _SECTOR_BYTES = 128, 32
 
 # The kernels around the main loop.
-_MAIN_LAUNCH_US, _COPY_LAUNCH_US, _UNFOLD_LAUNCH_US, _SPLIT_K_LAUNCH_US = 1.1, 1.35, 1.15, 1.7
-_UNFOLD_BYTES_PER_BYTE, _UNFOLD_BYTES_PER_ELEMENT, _UNFOLD_BYTES_PER_IMAGE_BYTE = 0.85, 2.5, 2.1
-_SPLIT_K_BYTES_PER_RESULT, _SPLIT_K_BYTES_PER_PARTIAL, _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL = 15, 5.3, 17
+_MAIN_LAUNCH_US, _COPY_LAUNCH_US, _UNFOLD_LAUNCH_US, _SPLIT_K_LAUNCH_US = 2.09, 0.78, 1.23, 0.89
+_UNFOLD_BYTES_PER_BYTE, _UNFOLD_BYTES_PER_ELEMENT, _UNFOLD_BYTES_PER_IMAGE_BYTE = 0.75, 3.1, 1.1
+_SPLIT_K_BYTES_PER_RESULT, _SPLIT_K_BYTES_PER_PARTIAL, _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL = 9, 5.1, 10.9
 
 # Epilogues. Cycles are for each accumulator, unless the name says otherwise.
-_STORE_CYCLES, _STORE_CYCLES_PER_VECTOR = 0.1, 0.52
-_NEAR_SCATTER_BYTES, _NEAR_SCATTER_CYCLES, _FAR_SCATTER_CYCLES = 64, 1.1, 2.8
-_TERM_SHARE = 0.42  # of the stores' time, added by each term
-_PARTIAL_STORE_CYCLES = 0.085
-_TMA_STORE_CYCLES, _TMA_STORE_CYCLES_PER_CHUNK = 0.088, 36
-_ROW_STORE_CYCLES, _ROW_STORE_CYCLES_PER_CHUNK = 0.07, 1500
+_STORE_CYCLES, _STORE_CYCLES_PER_VECTOR = 0.198, 0.231
+_NEAR_SCATTER_BYTES, _NEAR_SCATTER_CYCLES, _FAR_SCATTER_CYCLES = 64, 1.01, 2.15
+_TERM_SHARE = 0.39  # of the stores' time, added by each term
+_PARTIAL_STORE_CYCLES = 0.245
+_TMA_STORE_CYCLES, _TMA_STORE_CYCLES_PER_CHUNK = 0.08, 36
+_ROW_STORE_CYCLES, _ROW_STORE_CYCLES_PER_CHUNK = 0.106, 1420
 
 # The wgmma loop.
-_PROLOGUE_CYCLES, _CLUSTER_SYNC_CYCLES, _EPILOGUE_START_CYCLES = 410, 780, 60
-_PINGPONG_EPILOGUE_SLOWDOWN, _ONE_WARPGROUP_EPILOGUE_SLOWDOWN = 1.9, 1.33
+_PROLOGUE_CYCLES, _CLUSTER_SYNC_CYCLES, _EPILOGUE_START_CYCLES = 550, 780, 62
+_PINGPONG_EPILOGUE_SLOWDOWN, _ONE_WARPGROUP_EPILOGUE_SLOWDOWN = 1.81, 1.24
 _WGMMA_CYCLES_PER_N = 1 / 2  # of one instruction, in the tensor cores
-_WGMMA_SMEM_CYCLES, _WGMMA_SMEM_CYCLES_PER_N = 29, 1 / 8  # and to read its operands
-_WAVE_FIXED_SHARE = 0.8  # of a wave's time; the rest shrinks with the multiprocessors that are busy
-_LOAD_LATENCY_CYCLES, _TMA_ISSUE_CYCLES = 2200, 190
-_TMA_CYCLES_PER_BOX, _TMA_CYCLES_PER_LINE = 18, 1.37
-_IM2COL_CYCLES_PER_BOX, _IM2COL_CYCLES_PER_LINE = 57, 1.9
-_MULTICAST_SHARE = 0.87  # of an operand's load time that remains when a cluster shares it
-_STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.4, 0.8  # added by lines that are not aligned
-_L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.003, 0.012
+_WGMMA_SMEM_CYCLES, _WGMMA_SMEM_CYCLES_PER_N = 26.1, 0.11  # and to read its operands
+_WAVE_FIXED_SHARE = 0.87  # of a wave's time; the rest shrinks with the multiprocessors that are busy
+_LOAD_LATENCY_CYCLES, _TMA_ISSUE_CYCLES = 2200, 244
+_TMA_CYCLES_PER_BOX, _TMA_CYCLES_PER_LINE = 19.5, 0.8
+_IM2COL_CYCLES_PER_BOX, _IM2COL_CYCLES_PER_LINE = 54, 3.5
+_MULTICAST_SHARE = 0.99  # of an operand's load time that remains when a cluster shares it
+_STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.291, 0.84  # added by lines that are not aligned
+_L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.0033, 0.0129
 
 # These wgmma tiles seldom win in tuning. Each has to earn the kernel that it takes.
 _RARE_TILE_MARGIN = 1.02
@@ -62,15 +63,21 @@ _TMA_FED_FMAS_PER_CYCLE, _TMA_FED_CYCLES_PER_ELEMENT = {4: 158, 8: 166}, {4: 0.0
 _K_MAJOR_FMA_SHARE = 0.07  # added by each such operand, through conflicts between the registers' banks
 
 # The FMA and mma.sync loops. Tables are by the operands' bytes per element.
-_FMAS_PER_CYCLE = {2: 135, 4: 135, 8: 40}
-_FMA_SMEM_ELEMENTS_PER_CYCLE, _FMA_IM2COL_SLOWDOWN = 40, 1.5
-_MMA_FMAS_PER_CYCLE = {2: 1400, 4: 600, 8: 175}
-_MMA_SMEM_BYTES_PER_CYCLE = 300
-_GATHER_CYCLES_PER_LOAD, _IM2COL_GATHER_CYCLES_PER_LOAD, _NARROW_LOAD_SLOWDOWN = 0.09, 0.23, 1.67
-_GATHER_BYTES_PER_CYCLE, _GATHER_EXTRA_BYTES_PER_LINE, _STRADDLING_BYTES_PER_LINE = 44, 66, 13
-_WARPS_TO_HIDE_LATENCY = {"fma": 5, "mma": 3.6}
-_LONE_BLOCK_SLOWDOWN = 1.07  # no other block fills the waits at each step's barrier
-_LEAST_STEP_CYCLES, _BLOCK_START_CYCLES = 130, 1500
+_FMAS_PER_CYCLE = {2: 93, 4: 132, 8: 35}
+_FMA_SMEM_ELEMENTS_PER_CYCLE = 18.7
+_MMA_FMAS_PER_CYCLE = {2: 2460, 4: 830, 8: 171}
+_MMA_SMEM_BYTES_PER_CYCLE = 196
+_STEP_CYCLES_PER_WARP = 8.2
+_GATHER_CYCLES_PER_LOAD, _GATHER_CYCLES_PER_AXIS, _IM2COL_GATHER_CYCLES_PER_LOAD = 0.082, 0.047, 0.123  # to issue
+_GATHER_L1_CYCLES_PER_LOAD, _GATHER_L1_CYCLES_PER_LINE = 0.215, 0.68
+_GATHER_BYTES_PER_CYCLE, _STRADDLING_GATHER_SHARE = 56, 0.4
+_WARPS_TO_HIDE_LATENCY = {"fma": 2.49, "mma": 2.56}
+# Where one block takes all registers, no other fills the waits at each step's barrier.
+_LONE_BLOCK_SLOWDOWN, _LONE_IM2COL_SLOWDOWN = {2: 1.14, 4: 1, 8: 1.12}, 1.16
+_LEAST_STEP_CYCLES, _WAITING_STEP_CYCLES = 51, 1090  # the latter where loads are too narrow for cp.async
+_ASYNC_LATENCY_CYCLES = 900
+_BLOCK_START_CYCLES = 292
+_EXPOSED_SHARE = 0.261  # of a block's own work, which adds to its waits
 
 
 def memory_us(gpu: Gpu, moved_bytes: float) -> float:
@@ -107,7 +114,16 @@ def _straddling(operand: Operand) -> float:
     array = operand.array
     strides = (abs(stride) for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)
     pitch = min((stride for stride in strides if stride > operand.itemsize), default=0)
-    return 0 if pitch < _LINE_BYTES else ((pitch % _LINE_BYTES > 0) + (pitch % _SECTOR_BYTES > 0)) / 2
+    return 0 if pitch < LINE_BYTES else ((pitch % LINE_BYTES > 0) + (pitch % SECTOR_BYTES > 0)) / 2
+
+
+def _gather_issue_cycles(operand: Operand) -> float:
+    """For one load, whose line takes a division for each axis but its first."""
+    if isinstance(operand, Patches):
+        divisions, checks = len(operand.window.axes), _IM2COL_GATHER_CYCLES_PER_LOAD
+    else:
+        divisions, checks = len(merged(operand.rows if is_k_major(operand) else operand.columns)) - 1, 0
+    return _GATHER_CYCLES_PER_LOAD + divisions * _GATHER_CYCLES_PER_AXIS + checks
 
 
 def _store_cycles(epilogue: Epilogue, step: int) -> float:
@@ -125,8 +141,6 @@ class Estimator:
         self.shape = loop.shape if loop else gemm.shape[:3]
         self.itemsize, epilogue = gemm.dtype.itemsize, gemm.epilogue
         self.bytes = moved_bytes(gemm)
-        self.k_major = list(map(is_k_major, gemm.operands))
-        self.vectors = [(f if is_k_major(f) else f.transposed()).vector(partial=True) for f in gemm.operands]
         self.are_patches = [isinstance(operand, Patches) for operand in gemm.operands]
         self.straddling = list(map(_straddling, gemm.operands))
         self.scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1
@@ -200,12 +214,20 @@ class Estimator:
         between = soft_max(main, (main + epilogue) / 2) if tile.pingpong else main + epilogue
         return _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + (waves - 1) * between + main + epilogue
 
-    def _tiled_step_cycles(self, tile: Tile) -> float:
+    @cached_property
+    def _gathers(self) -> list[GatherTraffic]:
+        return list(map(GatherTraffic.of, self.gemm.operands))
+
+    @cached_property
+    def _issue_cycles(self) -> list[float]:
+        return list(map(_gather_issue_cycles, self.gemm.operands))
+
+    def _arithmetic_cycles(self, tile: Tile) -> float:
+        """Of one step of the FMA and mma.sync loops, without its gathers."""
         volume = tile.m * tile.n * tile.k
         fragments = volume * (1 / tile.warp_m + 1 / tile.warp_n)
         if tile.loop == "fma":
             issuing = volume / _FMAS_PER_CYCLE[self.itemsize] + fragments / _FMA_SMEM_ELEMENTS_PER_CYCLE
-            issuing *= _FMA_IM2COL_SLOWDOWN if self.gemm.has_patches else 1
         elif tile.cuts:
             issuing = volume * _BF16X6_MMA_CYCLES_PER_FMA / self.gpu.arch.mma_speedup
             issuing += fragments * _BF16X6_CUT_CYCLES_PER_ELEMENT
@@ -213,25 +235,32 @@ class Estimator:
             issuing = (
                 volume / _MMA_FMAS_PER_CYCLE[self.itemsize] + fragments * self.itemsize / _MMA_SMEM_BYTES_PER_CYCLE
             )
-        fetched = 0.0
-        for side, (extent, vector) in enumerate(zip(tile[1:3], self.vectors, strict=True)):
-            per_load = _IM2COL_GATHER_CYCLES_PER_LOAD if self.are_patches[side] else _GATHER_CYCLES_PER_LOAD
-            per_load *= 1 if vector * self.itemsize == 16 else _NARROW_LOAD_SLOWDOWN
-            issuing += extent * tile.k / vector * per_load
-            lines = extent if self.k_major[side] else tile.k
-            extra = _GATHER_EXTRA_BYTES_PER_LINE + _STRADDLING_BYTES_PER_LINE * self.straddling[side]
-            fetched += extent * tile.k * self.itemsize + lines * extra * (self.itemsize < 8)
-        return soft_max(issuing, fetched / _GATHER_BYTES_PER_CYCLE)
+        return issuing + _STEP_CYCLES_PER_WARP * tiled.threads_of(tile) / 32
+
+    def _tiled_step_cycles(self, tile: Tile) -> float:
+        issuing, caching, fetched = self._arithmetic_cycles(tile), 0.0, 0.0
+        for side, (vector, lines, sector_bytes) in enumerate(self._gathers):
+            extent, size = (tile.m, tile.n)[side], self.shape[1 + side]
+            loads, real = extent * tile.k / vector, size / ceil_div(size, extent) * min(tile.k, self.gemm.shape[3])
+            real *= 1 + _STRADDLING_GATHER_SHARE * self.straddling[side]
+            issuing += loads * self._issue_cycles[side]
+            caching += loads * _GATHER_L1_CYCLES_PER_LOAD + real * lines * _GATHER_L1_CYCLES_PER_LINE
+            fetched += real * sector_bytes
+        return soft_max(issuing, caching, fetched / _GATHER_BYTES_PER_CYCLE)
 
     def _tiled_cycles(self, tile: Tile, splits: int, items: int, steps: int) -> float:
         each, at_once = ceil_div(items, self.gpu.multiprocessors), tiled.blocks_at_once(tile, self.gemm)
         warps = tiled.threads_of(tile) // 32 * min(each, at_once)
         slowness = soft_max(1, _WARPS_TO_HIDE_LATENCY[tile.loop] / warps)
         busy = each * (steps * self._tiled_step_cycles(tile) + self._epilogue_cycles(tile, splits)) * slowness
-        if at_once == 1 and (tile.loop == "fma" or self.itemsize == 8):
-            busy *= _LONE_BLOCK_SLOWDOWN
+        if at_once == 1:
+            busy *= _LONE_IM2COL_SLOWDOWN if self.gemm.has_patches else _LONE_BLOCK_SLOWDOWN[self.itemsize]
         rounds = ceil_div(each, at_once)
-        return soft_max(busy, _LEAST_STEP_CYCLES * rounds * steps) + _BLOCK_START_CYCLES * (rounds - 1)
+        waits = any(gather.vector * self.itemsize < 4 for gather in self._gathers)
+        stages = tiled.stages_of(self.gpu, min(each, at_once), (tile.m + tile.n) * (tile.k + 3) * self.itemsize)
+        latency = _WAITING_STEP_CYCLES if waits else _ASYNC_LATENCY_CYCLES / (stages - 1)
+        waiting = steps * (_LEAST_STEP_CYCLES + latency) + _BLOCK_START_CYCLES
+        return soft_max(busy, rounds * waiting + _EXPOSED_SHARE * busy / min(each, at_once))
 
     def least_microseconds(self, tile: Tile, splits: int) -> float:
         """A lower bound on `microseconds` that is far quicker to compute."""
@@ -241,9 +270,9 @@ class Estimator:
             cycles = _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + max(rounds, 1) * steps * step
             cycles += _EPILOGUE_START_CYCLES + min(_PARTIAL_STORE_CYCLES, _TMA_STORE_CYCLES) * tile.m * tile.n
         else:
-            rate = (_FMAS_PER_CYCLE if tile.loop == "fma" else _MMA_FMAS_PER_CYCLE)[self.itemsize]
-            step = tile.k * max(tile.m * tile.n / rate, (tile.m + tile.n) * self.itemsize / _GATHER_BYTES_PER_CYCLE)
-            cycles = steps * max(math.ceil(rounds) * step, _LEAST_STEP_CYCLES)
+            loads = (tile.m + tile.n) * tile.k * self.itemsize / 16
+            step = self._arithmetic_cycles(tile) + loads * _GATHER_CYCLES_PER_LOAD
+            cycles = steps * max(math.ceil(rounds) * step, _LEAST_STEP_CYCLES + _ASYNC_LATENCY_CYCLES / 3)
         return self._with_other_costs(cycles, splits)
 
     def microseconds(self, tile: Tile, splits: int) -> float:

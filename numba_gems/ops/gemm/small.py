@@ -12,7 +12,7 @@ from numba_gems.core.program import Kernel, Program
 
 from . import costs
 from .epilogue import epilogue_params
-from .kernels.small import SmallConfig, SmallGrid, gemm_small
+from .kernels.small import RowMap, SmallConfig, SmallGrid, gemm_small
 from .kernels.small_staging import AS_RUN, THREADS
 from .problem import Gemm, SmallTile
 from .small_layout import SharedLayout, shared_layout
@@ -26,19 +26,19 @@ _LEAST_MMA_VOLUME = 512  # M * N * K
 _BANKS = 32
 
 # Fitted to timings on an H100. Instructions are those of a warp.
-_LAUNCH_US = 0.5
-_WARP_INSTRUCTIONS = 114
-_RUN_INSTRUCTIONS = 5.8  # for each vector that is copied
-_LINE_INSTRUCTIONS = 7.9
-_TILE_INSTRUCTIONS = 30
-_READ_INSTRUCTIONS = 1.4
-_MMA_READ_INSTRUCTIONS = 4.6
-_RESULT_INSTRUCTIONS = 17
-_INSTRUCTIONS_PER_CYCLE = 3
-_CYCLES_PER_WAVEFRONT = 0.7
-_LATENCY_CYCLES = 230
-_NARROW_LOAD_CYCLES = 200
-_SERIAL_CYCLES_PER_INSTRUCTION = 5.7
+_LAUNCH_US = 1.28
+_WARP_INSTRUCTIONS = 149
+_RUN_INSTRUCTIONS = 5.1  # for each vector that is copied
+_LINE_INSTRUCTIONS = 20.9
+_TILE_INSTRUCTIONS = 45
+_READ_INSTRUCTIONS = 1.41
+_MMA_READ_INSTRUCTIONS = 5.4
+_RESULT_INSTRUCTIONS = 9.9
+_INSTRUCTIONS_PER_CYCLE = 2.43
+_CYCLES_PER_WAVEFRONT = 0.72
+_LATENCY_CYCLES = 248
+_NARROW_LOAD_CYCLES = 370
+_SERIAL_CYCLES_PER_INSTRUCTION = 4.6
 
 
 def _wavefronts(layout: SharedLayout, places: Iterable[tuple[int, int, int]]) -> int:
@@ -46,6 +46,10 @@ def _wavefronts(layout: SharedLayout, places: Iterable[tuple[int, int, int]]) ->
     (matrix, row, column), itemsize = layout.strides, layout.matrix.itemsize
     words = {(m * matrix + r * row + c * column) * itemsize // 4 for m, r, c in places}
     return max(collections.Counter(word % _BANKS for word in words).values())
+
+
+def _fragment_places(rows_apart: int, columns_apart: int = 1) -> list[tuple[int, int, int]]:
+    return [(0, lane // 4 * rows_apart, lane % 4 * 2 * columns_apart) for lane in range(32)]
 
 
 def _fitting(size: int, extents: Iterable[int], overhead: int) -> int:
@@ -113,12 +117,23 @@ class SmallGemm:
     def _reads_pairs(self) -> tuple[bool, bool]:
         return self.arrays[0].vector() > 1, self.arrays[1].vector() > 1
 
+    def _row_maps(self, tile: SmallTile, layouts: list[SharedLayout]) -> list[RowMap]:
+        """Neighbouring lanes take neighbouring rows, unless an mma meets fewer bank conflicts with rows far apart."""
+        found = []
+        for layout, size, extent in zip(layouts, (tile.rows, self.gemm.shape[2]), tile[1:3], strict=False):
+            tiles = ceil_div(size, extent)
+            maps = [RowMap(extent, 8, 1), RowMap(extent // 8, 1, tiles * extent // 8)] if tile.uses_mma else []
+            conflicts = [_wavefronts(layout, _fragment_places(each.group)) for each in maps]
+            found.append(maps[conflicts[1] < conflicts[0]] if maps else RowMap(1, tiles, 0))
+        return found
+
     def _tile_cost(self, tile: SmallTile, layouts: list[SharedLayout]) -> tuple[float, float]:
         """The instructions and the shared-memory wavefronts of one warp's pass over its tiles."""
         (_, _, n, k), itemsize = self.gemm.shape, self.gemm.dtype.itemsize
         if tile.uses_mma:
-            places = [(0, lane // 4, lane % 4 * 2) for lane in range(32)]
-            lanes, results, steps = [places] * 3, tile.m * tile.n // 32, ceil_div(k, 16)
+            rows, columns = (row_map.group for row_map in self._row_maps(tile, layouts))
+            lanes = [_fragment_places(rows), _fragment_places(columns), _fragment_places(rows, columns)]
+            results, steps = tile.m * tile.n // 32, ceil_div(k, 16)
             reads = [size // (4 if pairs else 2) for size, pairs in zip(tile[1:3], self._reads_pairs(), strict=True)]
             step = sum(reads) * _MMA_READ_INSTRUCTIONS + results / 2
         else:
@@ -153,7 +168,8 @@ class SmallGemm:
             each * (passes * wavefronts + shared_bytes / 128) * _CYCLES_PER_WAVEFRONT,
             max(1, each / at_once) * alone,
         )
-        memory_us = costs.memory_us(self.gpu, costs.moved_bytes(self.gemm))
+        moved = sum(each.matrix.array.size * each.matrix.itemsize * each.waste for each in layouts)
+        memory_us = costs.memory_us(self.gpu, moved)
         return _LAUNCH_US + costs.soft_max(cycles / costs.CYCLES_PER_US, memory_us)
 
     def launch(self, program: Program, tile: SmallTile) -> None:
@@ -175,6 +191,8 @@ class SmallGemm:
         scaled = [(term, scale) for term, (_, scale) in zip(terms, epilogue.terms, strict=True)]
         output = epilogue_params(gemm.accumulator_type, out, (m, n), epilogue.alpha, scaled, epilogue.activation)
         counts = ceil_div(m, tile.rows), ceil_div(tile.rows, tile.m), ceil_div(n, tile.n)
-        grid = SmallGrid(batches, k, tile.matrices, tile.rows, *map(fast_divmod, counts))
+        grid = SmallGrid(
+            batches, k, tile.matrices, tile.rows, *map(fast_divmod, counts), tuple(self._row_maps(tile, layouts))
+        )
         kernel = Kernel(gemm_small, config, THREADS)
         program.launch(kernel, self._blocks(tile), left, right, output, grid, shared_bytes=offsets[-1])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from numba_gems.core.matrix import Matrix, index_map, merged
 from numba_gems.core.params import Int64, ceil_div, fast_divmod, round_up
 
+from .footprints import SECTOR_BYTES
 from .kernels.small_staging import AS_RUN, Staged, Staging
 
 _MOST_READ_PER_USED = 2  # of a run with gaps
@@ -43,6 +44,12 @@ class SharedLayout(NamedTuple):
         if self.vector == AS_RUN:
             return ceil_div(self.size * self.matrix.itemsize, 16)
         return (self.size // self.strides[0] if self.strides[0] else 1) * self.lines * self.vectors
+
+    @property
+    def waste(self) -> float:
+        """How many times its own bytes a copy moves, if its elements lie apart."""
+        itemsize = self.matrix.itemsize
+        return min(max(abs(self.vector_step), 1), SECTOR_BYTES / itemsize) if self.vector == 1 else 1
 
     @property
     def staging(self) -> Staging:

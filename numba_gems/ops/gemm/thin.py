@@ -14,6 +14,7 @@ from numba_gems.core.params import ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
 from . import costs
+from .footprints import LINE_BYTES, SECTOR_BYTES, footprint
 from .kernels.thin import THREADS, Fragment, ThinConfig, ThinGrid, gemm_thin
 from .operands import is_k_major
 from .problem import Gemm, ThinTile
@@ -27,35 +28,20 @@ _MOST_TILES = 2**30
 _PLAIN_SUM_SHARE = 1 / 256  # of `Gemm.longest_sum`; compensating costs this kernel so little that it begins early
 
 # Fitted to timings on an H100.
-_LAUNCH_US = 1.1
-_THREAD_INSTRUCTIONS = 72
-_LOAD_INSTRUCTIONS = 6.9
-_STORE_INSTRUCTIONS = 10
-_REDUCTION_INSTRUCTIONS = 4.9  # for each accumulator and round
-_REDUCTION_CYCLES = 17  # of one pairwise round
-_INSTRUCTIONS_PER_CYCLE = 2.7  # of warps, on one multiprocessor
-_LOAD_CYCLES_PER_LINE = 2
-_STORE_CYCLES_PER_SECTOR = 0.4
-_L2_BYTES_PER_CYCLE = 69
-_LATENCY_CYCLES = 1180
+_LAUNCH_US = 1.41
+_THREAD_INSTRUCTIONS = 70
+_LOAD_INSTRUCTIONS = 8.2
+_STORE_INSTRUCTIONS = 9.6
+_REDUCTION_INSTRUCTIONS = 9.5  # for each accumulator and round
+_REDUCTION_CYCLES = 23.2  # of one pairwise round
+_INSTRUCTIONS_PER_CYCLE = 2.78  # of warps, on one multiprocessor
+_LOAD_CYCLES_PER_LINE = 1.08
+_STORE_CYCLES_PER_SECTOR, _STORE_CYCLES_PER_RUN = 1.24, 1.86
+_L2_BYTES_PER_CYCLE = 67
+_LATENCY_CYCLES = 1240
 _BURST_BYTES = 5  # what each separate run of a block's reads costs the memory on top of its length
 _MEMORY_SHARE = 0.91  # of `costs.memory_us`
-_SPLIT_US = 0.6
-_LINE_BYTES, _SECTOR_BYTES = 128, 32
-
-
-def _footprint(axes: list[tuple[float, int]], width: int, unit: int) -> tuple[float, float]:
-    """The number and the length of the runs that accesses of `width` bytes touch, in whole `unit`s.
-
-    `axes` are counts of accesses, with their distance in bytes.
-    """
-    runs, length = 1.0, float(width)
-    for count, distance in sorted(axes, key=lambda axis: axis[1]):
-        if distance <= max(length, unit):
-            length += (count - 1) * distance
-        else:
-            runs *= count
-    return runs, math.ceil(length / unit) * unit
+_SPLIT_US = 1.02
 
 
 def _stride(index: Index, itemsize: int) -> int:
@@ -221,21 +207,26 @@ class ThinGemm:
             (batch, row, column), width = self._accesses[side].strides, row_vector * k_vector * itemsize
             own = rows * k * itemsize // width
             axes = [(warp[0], batch), (warp[1 + side], run * row), (warp[3], tile.chunk * column)]
-            loads, lines = loads + own, lines + own * math.prod(_footprint(axes, width, _LINE_BYTES)) / _LINE_BYTES
+            loads, lines = loads + own, lines + own * math.prod(footprint(axes, width, LINE_BYTES)) / LINE_BYTES
             axes = [(block[0], batch), (block[1 + side] * run, row), (min(block[3] * k, self.shape[3]), column)]
-            runs, length = _footprint(axes, itemsize, _SECTOR_BYTES)
+            runs, length = footprint(axes, itemsize, SECTOR_BYTES)
             l2_bytes, bursts = l2_bytes + rows // run * runs * length, bursts + rows // run * runs
 
         epilogue, (batch, row, column) = self.gemm.epilogue, self._accesses[2].strides
         vector = math.gcd(self._store_vector, tile.n)
-        stores = count // vector * (1 + len(epilogue.terms)) / (1 if tile.k_major else min(tile.k_threads, 8))
+        stores = count // vector / (1 if tile.k_major else min(tile.k_threads, 8))
         axes = [(warp[0], batch), (warp[1], fragments[0].run * row), (warp[2], fragments[1].run * column)]
-        sectors = math.prod(_footprint(axes, vector * epilogue.out.itemsize, _SECTOR_BYTES)) / _SECTOR_BYTES
+        runs, length = footprint(axes, vector * epilogue.out.itemsize, SECTOR_BYTES)
+        store_cycles = runs * (_STORE_CYCLES_PER_RUN + length / SECTOR_BYTES * _STORE_CYCLES_PER_SECTOR)
         rounds = tile.k_threads.bit_length() - 1
         arithmetic = k * (count * self._accumulator_words**2 + (tile.m + tile.n) * (itemsize == 2))
         instructions = _THREAD_INSTRUCTIONS + steps * (loads * _LOAD_INSTRUCTIONS + arithmetic)
-        instructions += stores * _STORE_INSTRUCTIONS + count * 2 + rounds * (8 + count * _REDUCTION_INSTRUCTIONS)
-        l1_cycles = steps * lines * _LOAD_CYCLES_PER_LINE + stores * sectors * _STORE_CYCLES_PER_SECTOR
+        instructions += (
+            stores * (1 + len(epilogue.terms)) * _STORE_INSTRUCTIONS
+            + count * 2
+            + rounds * (8 + count * _REDUCTION_INSTRUCTIONS)
+        )
+        l1_cycles = steps * lines * _LOAD_CYCLES_PER_LINE + stores * store_cycles
 
         blocks = self._blocks(tile) * splits
         each = ceil_div(blocks, self.gpu.multiprocessors)

@@ -56,6 +56,11 @@ def blocks_at_once(tile: Tile, gemm: Gemm) -> int:
     )
 
 
+def stages_of(gpu: Gpu, resident: int, stage_bytes: int) -> int:
+    """Few blocks cannot hide each other's waits, and have the shared memory to load further ahead."""
+    return max(2, min(4, (gpu.shared_bytes // resident - 1024) // stage_bytes))
+
+
 def steps_of(gemm: Gemm, tile: Tile) -> int:
     return ceil_div(gemm.shape[3], tile.k)
 
@@ -88,17 +93,16 @@ def launch(program: Program, gemm: Gemm, tile: Tile, splits: int) -> None:
     left, left_source = _gather(gpu, gemm.left, tile, tile.m)
     right, right_source = _gather(gpu, gemm.right, tile, tile.n)
     stage_bytes = (left.size + right.size) * gemm.dtype.itemsize
-    stages = (
-        max(2, min(4, (gpu.shared_bytes // blocks - 1024) // stage_bytes)) if left.is_async or right.is_async else 2
-    )
+    shape = (gemm.left.shape[0], *gemm.shape[1:])
+    order = schedule(shape, tile, steps_of(gemm, tile), splits, blocks * gpu.multiprocessors)
+    resident = min(blocks, ceil_div(order.items, gpu.multiprocessors))
+    stages = stages_of(gpu, resident, stage_bytes) if left.is_async or right.is_async else 2
     epilogue = gemm.epilogue.config(gemm.accumulator_type, gemm.epilogue.vector())
     strip_bytes = threads // 32 * STRIP_ROWS * tile.warp_n * (8 if gemm.accumulator_type == "float64" else 4)
     unrolls = tile.loop == "mma" and "mma" not in gpu.arch.large_warp_tiles
     sizes = tile.k, stages, threads, tile.warp_m, tile.warp_n
     ways = unrolls, compensates(gemm, tile), tile.cuts
     config = TiledConfig(tile.loop, gemm.dtype.name, left, right, *sizes, epilogue, *ways)
-    shape = (gemm.left.shape[0], *gemm.shape[1:])
-    order = schedule(shape, tile, steps_of(gemm, tile), splits, blocks * gpu.multiprocessors)
     # Loads that wait in registers need more of them than the limit would leave.
     min_blocks = blocks if left.vector > 1 and right.vector > 1 and not (unrolls or config.compensates) else 1
     kernel = Kernel(gemm_tiled, config, threads, min_blocks)

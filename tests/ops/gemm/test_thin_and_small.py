@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import numba_gems as ng
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, configs_of
+from tests.ops.cases import HOPPER, call
 from tests.ops.gemm.test_kernels import cut_from_nans
 from tests.strategies import ACTIVATIONS, FLOATS, LAYOUTS, arranged, seeds, small_integers
 
@@ -94,6 +95,18 @@ def test_small_on_the_tensor_cores_keeps_a_nan_in_its_row(kernels, dtype, sizes,
     ]
     arrays[1][1, -1, -1] = np.nan
     check(kernels, "small", (arrays, {}, "contiguous"), lambda configs: next(c for c in configs if c.tile.uses_mma))
+
+
+def test_rows_with_an_odd_pitch_are_spread_over_the_banks(kernels):
+    arrays = [small_integers(i, shape, "float16") for i, shape in enumerate([(61,), (2, 63, 31), (2, 31, 61)])]
+
+    def spread(configs):
+        planned = call(ng.baddbmm, *arrays).planned(HOPPER)
+        config = next(c for c in configs if c.tile.uses_mma)
+        assert planned.plan(config).launches[0].arguments[-1].row_maps[0].group == 8
+        return config
+
+    check(kernels, "small", (arrays, {}, "contiguous"), spread)
 
 
 def test_a_long_dot_product_is_compensated(kernels):

@@ -33,6 +33,14 @@ class SmallConfig(NamedTuple):
     epilogue: EpilogueConfig
 
 
+class RowMap(NamedTuple):
+    """The rows of an operand between two tiles, between a thread's own rows, and between an mma's groups of lanes."""
+
+    tile: int
+    own: int
+    group: int
+
+
 class SmallGrid(NamedTuple):
     batches: int
     k: int
@@ -41,6 +49,7 @@ class SmallGrid(NamedTuple):
     row_blocks: FastDivmod
     down: FastDivmod  # tiles in a block's share of one matrix
     across: FastDivmod
+    row_maps: tuple[RowMap, RowMap]
 
 
 class MainLoop(NamedTuple):
@@ -54,23 +63,22 @@ class MainLoop(NamedTuple):
     multiply: device_function
 
 
-# One operand in shared memory: its matrix, the array, the tile's number, the number of tiles, and its rows.
-Side = tuple[Pointer, Staged, int, FastDivmod, int]
+# One operand in shared memory: its matrix, the array, the tile's number, the tiles' rows, and how many rows exist.
+Side = tuple[Pointer, Staged, int, RowMap, int]
 
 
 def _fma_loop(config: SmallConfig) -> MainLoop:
-    """A thread's rows and columns are spread out, so that neighbouring threads take neighbouring ones."""
     tile_m, tile_n, accumulator_type = config.tile_m, config.tile_n, config.epilogue.accumulator_type
 
     @device_function
-    def row_of(tile: int, tiles: FastDivmod, i: int) -> int:
-        return tile + i * tiles.value
+    def row_of(tile: int, row_map: RowMap, i: int) -> int:
+        return tile * row_map.tile + i * row_map.own
 
     @device_function
     def read(values: Registers, count: int, side: Side, k: int) -> None:
-        matrix, array, tile, tiles, rows = side
+        matrix, array, tile, row_map, rows = side
         for i in unrolled(count):
-            values[i] = (matrix + min(row_of(tile, tiles, i), rows - 1) * array.row_stride)[k * array.column_stride]
+            values[i] = (matrix + min(row_of(tile, row_map, i), rows - 1) * array.row_stride)[k * array.column_stride]
 
     @device_function
     def multiply(acc: Registers, left: Side, right: Side, size_k: int) -> None:
@@ -84,16 +92,21 @@ def _fma_loop(config: SmallConfig) -> MainLoop:
     return MainLoop(tile_m, tile_n, row_of, row_of, device_function(lambda i, j: i * tile_n + j), multiply)
 
 
+@device_function
+def _fragment_row(tile: int, row_map: RowMap, i: int) -> int:
+    return tile * row_map.tile + i * row_map.own + thread_index() % 32 // 4 * row_map.group
+
+
 def _fragment_reader(extent: int, reads_pairs: bool, is_left: bool) -> device_function:
     @device_function
     def read(words: Registers, side: Side, first: int, size_k: int) -> None:
         """The fragments for 16 values of K, with zeros beyond `size_k`."""
-        (matrix, array, tile, _, rows), lane = side, thread_index() % 32
+        (matrix, array, tile, row_map, rows), lane = side, thread_index() % 32
         for half in unrolled(2):
             k = first + 8 * half + lane % 4 * 2
             mask = select(k + 1 < size_k, i32(-1), select(k < size_k, i32(0xFFFF), 0))
             for i in unrolled(extent // 8):
-                row = viewed_as(matrix, "uint16") + min(tile * extent + 8 * i + lane // 4, rows - 1) * array.row_stride
+                row = viewed_as(matrix, "uint16") + min(_fragment_row(tile, row_map, i), rows - 1) * array.row_stride
                 if reads_pairs:
                     word = viewed_as(row + min(k, size_k - 2), "int32")[0]
                 else:
@@ -111,12 +124,8 @@ def _mma_loop(config: SmallConfig) -> MainLoop:
     left_words, right_words, across = tile_m // 4, tile_n // 4, tile_n // 8
 
     @device_function
-    def row_of(tile: int, tiles: FastDivmod, i: int) -> int:
-        return tile * tile_m + 8 * i + thread_index() % 32 // 4
-
-    @device_function
-    def column_of(tile: int, tiles: FastDivmod, j: int) -> int:
-        return tile * tile_n + j // 2 * 8 + j % 2 + thread_index() % 4 * 2
+    def column_of(tile: int, row_map: RowMap, j: int) -> int:
+        return tile * row_map.tile + j // 2 * row_map.own + (j % 2 + thread_index() % 4 * 2) * row_map.group
 
     @device_function
     def index_of(i: int, j: int) -> int:
@@ -131,7 +140,7 @@ def _mma_loop(config: SmallConfig) -> MainLoop:
             for i in unrolled(tile_m // 16 * across):
                 mma(acc + 4 * i, a + i // across * 4, b + i % across * 2)
 
-    return MainLoop(tile_m // 8, tile_n // 4, row_of, column_of, index_of, multiply)
+    return MainLoop(tile_m // 8, tile_n // 4, _fragment_row, column_of, index_of, multiply)
 
 
 @device_function
@@ -181,19 +190,19 @@ def gemm_small(config: SmallConfig) -> KernelFunction:
 
         acc, out = registers(count, accumulator_type), place_out(output.view, share)
         lefts, rights = place_left(left, share), place_right(right, right_share)
-        tiles = matrices * grid.down.value * grid.across.value
+        tiles, (down, across) = matrices * grid.down.value * grid.across.value, grid.row_maps
         for tile in range(thread_index() // tile_threads, tiles, THREADS // tile_threads):
             rest, tile_column = divide(tile, grid.across)
             matrix, tile_row = divide(rest, grid.down)
             for i in unrolled(count):
                 acc[i] = 0
-            left_side = lefts + matrix * left.matrix_stride, left, tile_row, grid.down, size_m
-            right_side = rights + matrix * right.matrix_stride, right, tile_column, grid.across, size_n
+            left_side = lefts + matrix * left.matrix_stride, left, tile_row, down, size_m
+            right_side = rights + matrix * right.matrix_stride, right, tile_column, across, size_n
             multiply(acc, left_side, right_side, grid.k)
             # Rows and columns beyond the matrix repeat its last ones, so they store the same bits in the same place.
             for i in unrolled(rows):
                 for j in unrolled(columns):
-                    row, column = row_of(tile_row, grid.down, i), column_of(tile_column, grid.across, j)
+                    row, column = row_of(tile_row, down, i), column_of(tile_column, across, j)
                     at = matrix, min(row, size_m - 1), min(column, size_n - 1)
                     out[_offset(output.view, *at)] = finish(acc[index_of(i, j)], output, share, at)
         sync_block()

@@ -1,0 +1,51 @@
+"""The sectors and cache lines that neighbouring accesses touch, which is what they cost the caches."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from numba_gems.core.matrix import Index, Operand, indices_of, merged
+
+from .operands import is_k_major
+
+LINE_BYTES, SECTOR_BYTES = 128, 32
+
+Accesses = tuple[float, int]  # how many lie along an axis, and the bytes between them
+
+
+def footprint(axes: list[Accesses], width: int, unit: int) -> tuple[float, float]:
+    """The number and the length of the runs that accesses of `width` bytes touch, in whole `unit`s."""
+    runs, length = 1.0, float(width)
+    for count, distance in sorted(axes, key=lambda axis: axis[1]):
+        if distance <= max(length, unit):
+            length += (count - 1) * distance
+        else:
+            runs *= count
+    return runs, math.ceil(length / unit) * unit
+
+
+def first_accesses(index: Index, count: float, itemsize: int) -> Iterator[Accesses]:
+    """To the first `count` elements of an index."""
+    for size, step in merged(index)[::-1]:
+        if count > 1:
+            yield min(size, count), abs(step) * itemsize
+        count /= size
+
+
+class GatherTraffic(NamedTuple):
+    """For each element that a warp gathers into a tile."""
+
+    vector: int
+    lines: float
+    sector_bytes: float
+
+    @staticmethod
+    def of(operand: Operand) -> "GatherTraffic":
+        k_major, itemsize = is_k_major(operand), operand.itemsize
+        lined = operand if k_major else operand.transposed()
+        (_, rows, columns), vector = indices_of(lined), lined.vector(partial=True)
+        along = min(32 * vector, max(16, 64 // itemsize) if k_major else 64)
+        axes = [*first_accesses(columns, along, itemsize), *first_accesses(rows, 32 * vector / along, itemsize)]
+        elements = math.prod(count for count, _ in axes)
+        lines, sectors = (math.prod(footprint(axes, itemsize, unit)) for unit in (LINE_BYTES, SECTOR_BYTES))
+        return GatherTraffic(vector, lines / LINE_BYTES / elements, sectors / elements)
