@@ -39,14 +39,14 @@ _OFFERED = 6
 # Fitted to timings on Hopper. Instructions are a thread's.
 _BASE_REGISTERS = 21  # besides the filters and the rows
 _SPARE_REGISTERS = 26  # for a weight gradient, and so that no epilogue or generation spills
-_INSTRUCTIONS_PER_CYCLE = 0.7  # of one of a multiprocessor's four schedulers
-_CYCLES_PER_INSTRUCTION_ALONE = 2.09
-_LOAD_INSTRUCTIONS = 5.6
+_INSTRUCTIONS_PER_CYCLE = 0.73  # of one of a multiprocessor's four schedulers
+_CYCLES_PER_INSTRUCTION_ALONE = 2.14
+_LOAD_INSTRUCTIONS = 5.9
 _STORE_INSTRUCTIONS = 7.6
-_STEP_INSTRUCTIONS = 49
+_STEP_INSTRUCTIONS = 51
 _BLOCK_INSTRUCTIONS_PER_TAP = 6
 _STRIP_LATENCY_CYCLES = 200
-_BLOCK_LATENCY_CYCLES = 3300
+_BLOCK_LATENCY_CYCLES = 3400
 
 
 def _as_fprop(problem: Convolution) -> Convolution:

@@ -26,20 +26,20 @@ _MOST_RESIDENT_BLOCKS = 6
 _CHANNEL_ACCESS_INSTRUCTIONS = 5.1  # for each vector, with its address and bounds
 _PIXEL_ACCESS_INSTRUCTIONS = 6.1
 _STEP_INSTRUCTIONS = 37
-_TILE_INSTRUCTIONS = 35
-_STORE_INSTRUCTION_FACTOR = 1.88  # against a load
-_STORE_CYCLES_PER_SECTOR, _CYCLES_PER_WEIGHT = 0.66, 0.66
-_INSTRUCTIONS_PER_CYCLE = 3.3  # of warps, on one multiprocessor
-_CYCLES_PER_WAVEFRONT = 0.38
+_TILE_INSTRUCTIONS = 32
+_STORE_INSTRUCTION_FACTOR = 1.8  # against a load
+_STORE_CYCLES_PER_SECTOR, _CYCLES_PER_WEIGHT = 0.8, 0.77
+_INSTRUCTIONS_PER_CYCLE = 3.2  # of warps, on one multiprocessor
+_CYCLES_PER_WAVEFRONT = 0.3
 _L2_CYCLES_PER_BYTE = 0.0167
-_CYCLES_PER_INSTRUCTION_ALONE = 1.37
-_BLOCK_LATENCY_CYCLES, _TILE_LATENCY_CYCLES, _STEP_LATENCY_CYCLES = 440, 204, 380
-_ROW_LATENCY_CYCLES = 46  # for each row that a step loads
-_STAGING_INSTRUCTIONS, _STAGING_LATENCY_CYCLES = 54, 148  # for each weight
-_REDUCTION_INSTRUCTIONS, _RESULT_INSTRUCTIONS = 6.4, 54  # for each sum that a thread passes on, and that it stores
-_LAUNCH_US = 2.02
-_BANDWIDTH_SHARE = 1.03  # of what a copy reaches
-_EXPOSED_SHARE = 0.054  # of the cycles, which do not overlap with memory traffic
+_CYCLES_PER_INSTRUCTION_ALONE = 1.41
+_BLOCK_LATENCY_CYCLES, _TILE_LATENCY_CYCLES, _STEP_LATENCY_CYCLES = 410, 181, 360
+_ROW_LATENCY_CYCLES = 47  # for each row that a step loads
+_STAGING_INSTRUCTIONS, _STAGING_LATENCY_CYCLES = 66, 148  # for each weight
+_REDUCTION_INSTRUCTIONS, _RESULT_INSTRUCTIONS = 5.7, 51  # for each sum that a thread passes on, and that it stores
+_LAUNCH_US = 2.2
+_BANDWIDTH_SHARE = 0.95  # of what a copy reaches
+_EXPOSED_SHARE = 0.056  # of the cycles, which do not overlap with memory traffic
 
 
 class Blocks(NamedTuple):

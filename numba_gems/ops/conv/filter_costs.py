@@ -22,14 +22,14 @@ _LINE_BYTES = 128
 
 # Fitted to timings on Hopper. Instructions are a warp's, and rates are a multiprocessor's.
 _INSTRUCTIONS_PER_CYCLE = 3.9
-_L2_BYTES_PER_CYCLE = 20
+_L2_BYTES_PER_CYCLE = 18.8
 _BLOCK_INSTRUCTIONS = 310
-_STAGE_INSTRUCTIONS = 130
+_STAGE_INSTRUCTIONS = 136
 _RUN_INSTRUCTIONS = 107
-_WAITING_RUN_INSTRUCTIONS = 164  # what a run costs that is loaded through registers
+_WAITING_RUN_INSTRUCTIONS = 178  # what a run costs that is loaded through registers
 _CHUNK_INSTRUCTIONS = 26.8
 _ROW_INSTRUCTIONS = 5
-_LOAD_LATENCY_CYCLES = 790
+_LOAD_LATENCY_CYCLES = 870
 _BLOCK_LATENCY_CYCLES = 1790
 _CYCLES_PER_INSTRUCTION_ALONE = 1.44
 

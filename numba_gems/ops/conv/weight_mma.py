@@ -25,13 +25,13 @@ _LONGEST_SUM = 2**16  # pixels in one accumulator
 _OFFERED = 8
 
 _THREAD_REGISTERS = 64  # beside the accumulators
-_COPY_INSTRUCTIONS = 31  # for a vector of the gradient
-_PATCH_PIXEL_INSTRUCTIONS = 25.1
+_COPY_INSTRUCTIONS = 32  # for a vector of the gradient
+_PATCH_PIXEL_INSTRUCTIONS = 26.5
 _PATCH_VALUE_INSTRUCTIONS = 5
 _STEP_INSTRUCTIONS = 11.7
-_ROW_INSTRUCTIONS = 30
-_INSTRUCTIONS_PER_CYCLE = 2.49  # of warps, on one multiprocessor
-_LOAD_LATENCY_CYCLES = 1550
+_ROW_INSTRUCTIONS = 31
+_INSTRUCTIONS_PER_CYCLE = 2.38  # of warps, on one multiprocessor
+_LOAD_LATENCY_CYCLES = 1620
 
 
 class _Shaped(NamedTuple):

@@ -28,20 +28,20 @@ _MOST_TILES = 2**30
 _PLAIN_SUM_SHARE = 1 / 256  # of `Gemm.longest_sum`; compensating costs this kernel so little that it begins early
 
 # Fitted to timings on an H100.
-_LAUNCH_US = 1.41
+_LAUNCH_US = 1.51
 _THREAD_INSTRUCTIONS = 70
 _LOAD_INSTRUCTIONS = 8.2
 _STORE_INSTRUCTIONS = 9.6
 _REDUCTION_INSTRUCTIONS = 9.5  # for each accumulator and round
-_REDUCTION_CYCLES = 23.2  # of one pairwise round
-_INSTRUCTIONS_PER_CYCLE = 2.78  # of warps, on one multiprocessor
+_REDUCTION_CYCLES = 24.8  # of one pairwise round
+_INSTRUCTIONS_PER_CYCLE = 2.88  # of warps, on one multiprocessor
 _LOAD_CYCLES_PER_LINE = 1.08
-_STORE_CYCLES_PER_SECTOR, _STORE_CYCLES_PER_RUN = 1.24, 1.86
+_STORE_CYCLES_PER_SECTOR, _STORE_CYCLES_PER_RUN = 1.38, 2.03
 _L2_BYTES_PER_CYCLE = 67
 _LATENCY_CYCLES = 1240
 _BURST_BYTES = 5  # what each separate run of a block's reads costs the memory on top of its length
 _MEMORY_SHARE = 0.91  # of `costs.memory_us`
-_SPLIT_US = 1.02
+_SPLIT_US = 0.97
 
 
 def _stride(index: Index, itemsize: int) -> int:
