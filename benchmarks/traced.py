@@ -42,7 +42,7 @@ class Traced(float):
         power = base**exponent
         return Traced(power, (self, exponent * power / base), (other, power * math.log(base)))
 
-    def __rpow__(self, other: float, modulus: None = None) -> "Traced":  # type: ignore[override]
+    def __rpow__(self, other: float, modulus: None = None) -> "Traced":
         return Traced(other) ** self
 
     __radd__, __rmul__ = __add__, __mul__

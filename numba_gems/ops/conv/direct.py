@@ -131,12 +131,12 @@ class DirectConfig:
             filters,
             output,
             direct.origins(shape),
-            thread_map(direct, shape, all_slots, slots, blocks.count // ceil_div(all_slots, slots)),
+            thread_map(direct, shape, all_slots, slots, blocks.total // ceil_div(all_slots, slots)),
             (direct.source.span, problem.weight.span),
         )
         config = DirectKernelConfig(tile, epilogue, _compensates(direct))
         kernel = Kernel(convolve_directly, config, THREADS, blocks.resident)
-        program.launch(kernel, blocks.count, *arguments, shared_bytes=slots * filters.pitch * itemsize)
+        program.launch(kernel, blocks.total, *arguments, shared_bytes=slots * filters.pitch * itemsize)
 
 
 @functools.lru_cache(64)

@@ -45,7 +45,7 @@ _EXPOSED_SHARE = 0.056  # of the cycles, which do not overlap with memory traffi
 class Blocks(NamedTuple):
     """How a launch shares out its tiles."""
 
-    count: int
+    total: int
     resident: int  # on one multiprocessor
     slots: int  # of one block
     tiles: int  # of one thread
@@ -84,10 +84,10 @@ def _traffics(direct: DirectProblem, tile: DirectTile, slots: int) -> Iterator[_
     (_, outs, ins), shape, counts = direct.channels, tile.shape, direct.tile_counts(tile.shape)
     slots = min(slots, 32) if tile.other.along_channels else max(1, 32 * slots // THREADS)
     taken = tile.source.channels if direct.problem.computes == WEIGHT else shape.groups * ins
-    strides = [axis.stride ** (-1 if tile.transposed else 1) for axis in direct.axes]
+    strides = [1 / axis.stride if tile.transposed else axis.stride for axis in direct.axes]
     for image, access, rows, scales, count, channels in [
         (direct.source, tile.source, tile.down.loaded, strides, max(1, slots * shape.outs / outs), taken),
-        (direct.other, tile.other, shape.rows, [1, 1, 1], slots, tile.other.channels),
+        (direct.other, tile.other, shape.rows, [1.0] * 3, slots, tile.other.channels),
     ]:
         batch, channel, *steps = image.element_strides
         apart = [round(step * size * scale) for step, size, scale in zip(steps, (1, *shape[:2]), scales, strict=True)]
@@ -130,7 +130,7 @@ def microseconds(gpu: Gpu, direct: DirectProblem, tile: DirectTile, blocks: Bloc
     step_latency = _STEP_LATENCY_CYCLES + _ROW_LATENCY_CYCLES * tile.down.loaded
     latency = _BLOCK_LATENCY_CYCLES + blocks.staged * _STAGING_LATENCY_CYCLES
     latency += blocks.tiles * (_TILE_LATENCY_CYCLES + steps * step_latency)
-    each = ceil_div(blocks.count, gpu.multiprocessors)
+    each = ceil_div(blocks.total, gpu.multiprocessors)
     cycles = soft_max(
         each * THREADS / 32 * own / _INSTRUCTIONS_PER_CYCLE,
         each * THREADS / 32 * blocks.tiles * caching,

@@ -159,8 +159,7 @@ class SmallGemm:
         shared_bytes = sum(layout.bytes for layout in layouts)
         narrow_loads = sum(ceil_div(layout.copies, THREADS) for layout in layouts if layout.is_narrow)
         serial = _WARP_INSTRUCTIONS + copying / warps + ceil_div(passes, warps) * per_pass
-        alone = _LATENCY_CYCLES + narrow_loads * _NARROW_LOAD_CYCLES
-        alone += serial * _SERIAL_CYCLES_PER_INSTRUCTION
+        alone = _LATENCY_CYCLES + narrow_loads * _NARROW_LOAD_CYCLES + serial * _SERIAL_CYCLES_PER_INSTRUCTION
         each = ceil_div(self._blocks(tile), self.gpu.multiprocessors)
         at_once = max(1, min(8, self.gpu.shared_bytes // (shared_bytes + 1024)))
         cycles = costs.soft_max(
@@ -190,9 +189,8 @@ class SmallGemm:
         left, right, out, *terms = map(SharedLayout.staged, layouts, offsets)
         scaled = [(term, scale) for term, (_, scale) in zip(terms, epilogue.terms, strict=True)]
         output = epilogue_params(gemm.accumulator_type, out, (m, n), epilogue.alpha, scaled, epilogue.activation)
-        counts = ceil_div(m, tile.rows), ceil_div(tile.rows, tile.m), ceil_div(n, tile.n)
-        grid = SmallGrid(
-            batches, k, tile.matrices, tile.rows, *map(fast_divmod, counts), tuple(self._row_maps(tile, layouts))
-        )
+        row_blocks, down, across = map(fast_divmod, map(ceil_div, (m, tile.rows, n), (tile.rows, tile.m, tile.n)))
+        rows, columns = self._row_maps(tile, layouts)
+        grid = SmallGrid(batches, k, tile.matrices, tile.rows, row_blocks, down, across, (rows, columns))
         kernel = Kernel(gemm_small, config, THREADS)
         program.launch(kernel, self._blocks(tile), left, right, output, grid, shared_bytes=offsets[-1])

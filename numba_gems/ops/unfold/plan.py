@@ -34,14 +34,14 @@ _FEW_LANES = 8
 class _Threads(NamedTuple):
     """How many share an axis, and its step in the columns."""
 
-    count: int
+    size: int
     step: int
 
 
 def _below(threads: list[_Threads], axis: int) -> int:
     """The threads between two neighbours along an axis. Neighbouring threads take the closest columns."""
     order = sorted(range(len(threads)), key=lambda each: abs(threads[each].step))
-    return math.prod(threads[each].count for each in order[: order.index(axis)])
+    return math.prod(threads[each].size for each in order[: order.index(axis)])
 
 
 def _taps_of_a_thread(gpu: Gpu, threads: list[_Threads], taps: _Threads, unroll: int) -> tuple[int, bool]:
@@ -50,10 +50,10 @@ def _taps_of_a_thread(gpu: Gpu, threads: list[_Threads], taps: _Threads, unroll:
     In the latter case neighbouring threads take neighbouring taps, which the second result tells.
     """
     lanes = _below([*threads, taps], len(threads))
-    wanted = _THREADS_TO_FILL_A_MULTIPROCESSOR * gpu.multiprocessors // math.prod(each.count for each in threads)
+    wanted = _THREADS_TO_FILL_A_MULTIPROCESSOR * gpu.multiprocessors // math.prod(each.size for each in threads)
     interleaves = lanes <= _FEW_LANES
     parts = max(wanted, ceil_div(32, lanes) if interleaves else 1)
-    return min(taps.count, round_up(ceil_div(taps.count, parts), unroll)), interleaves
+    return min(taps.size, round_up(ceil_div(taps.size, parts), unroll)), interleaves
 
 
 def _needs_64_bits(image: Array, columns: Array, window: Window, threads: int) -> bool:
@@ -103,7 +103,7 @@ def _launch(
     if isinstance(config, FoldConfig):
         program.launch(Kernel(fold_windows, config, THREADS), blocks, *arguments)
     else:
-        steps = (1, part.count.value) if interleaves else (each, 1)
+        steps = (1, part.size.value) if interleaves else (each, 1)
         parts = TapParts(part, *map(number, (*steps, each, window.taps)))
         program.launch(Kernel(unfold_windows, config, THREADS), blocks, *arguments, parts)
 

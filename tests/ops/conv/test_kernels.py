@@ -204,7 +204,7 @@ def test_windows_with_long_rows_are_unfolded_along_them(kernels, computes, layou
 def test_threads_share_the_taps_of_few_windows(kernels, size, interleaves):
     image, window = small_integers(0, (2, 3, size, 14 if size > 7 else 8), "float32"), {"kernel_size": 7}
     (launch,) = call(ng.unfold, image, **window).planned(HOPPER).plan().launches
-    assert (launch.arguments[-1].count, launch.arguments[-1].step > 1) == (5, interleaves)
+    assert (launch.arguments[-1].each, launch.arguments[-1].step > 1) == (5, interleaves)
     columns = oracle.unfold(image, **window)
     assert_equal(kernels.call(ng.unfold, image, **window), columns)
     sizes = image.shape[2:]

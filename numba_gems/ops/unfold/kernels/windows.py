@@ -58,10 +58,10 @@ class UnfoldArray(NamedTuple):
 
 
 class Digit(NamedTuple):
-    """Of a thread's number: `number // below % count`."""
+    """Of a thread's number: `number // below % size`."""
 
     below: FastDivmod
-    count: FastDivmod
+    size: FastDivmod
 
 
 class UnfoldGrid(NamedTuple):
@@ -75,12 +75,12 @@ class UnfoldGrid(NamedTuple):
 
 
 class TapParts(NamedTuple):
-    """The threads that share a window take `count` taps each, which are `step` apart."""
+    """The threads that share a window take `each` taps, which are `step` apart."""
 
     part: Digit
     part_step: int  # between their first taps
     step: int
-    count: int
+    each: int
     taps: int
 
 
@@ -90,7 +90,7 @@ def _placer(channels: int, wide: bool) -> tuple[device_function, device_function
     @device_function
     def own(digit: Digit) -> int:
         index = as_index(block_index()) * THREADS + thread_index()
-        return divide_index(divide_index(index, digit.below)[0], digit.count)[1]
+        return divide_index(divide_index(index, digit.below)[0], digit.size)[1]
 
     @device_function
     def place(image: UnfoldArray, columns: UnfoldArray, grid: UnfoldGrid) -> tuple[bool, int, Pointer, Pointer]:
@@ -162,7 +162,7 @@ def unfold_windows(config: UnfoldConfig) -> KernelFunction:
                 corners[window * rank + axis] = position * axes[axis].stride.value - axes[axis].before
         target = stepped(target, pixel * windows * columns.steps[1])
         start = own(parts.part) * parts.part_step
-        stop = min(start + parts.count * parts.step, parts.taps)
+        stop = min(start + parts.each * parts.step, parts.taps)
         for first in range(start, stop, unroll * parts.step):
             for i in unrolled(unroll):
                 load_tap(values + i * each, plane, image, corners, min(first + i * parts.step, stop - 1), axes)
