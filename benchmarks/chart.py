@@ -9,22 +9,30 @@ from matplotlib.figure import Figure
 from .report import ratio
 
 RESULTS, PICTURE = Path(__file__).with_name("results"), Path(__file__).parents[1] / "docs" / "speed.png"
+SUITES = {
+    "image filters, against cupyx": ["linear_filters", "box_filters"],
+    "FFT convolution and resampling, against cupyx": ["signals"],
+    "pooling": ["pool", "pool_large", "pool_average", "pool_nd", "unpool"],
+    "repeats": ["repeat_int", "repeat_tensor"],
+    "16-bit products, round sizes": ["gemm_aligned", "gemm_mid_size", "gemm_fused"],
+    "16-bit products, odd sizes": ["gemm_ragged"],
+    "float32, tf32 and float64 products": ["gemm_wide_types"],
+    "float32 as bf16x6": ["gemm_bf16x6", "conv_bf16x6"],
+    "complex products and convolutions": ["gemm_complex", "conv_complex"],
+    "dense convolutions": ["conv_resnet", "conv_nd", "conv_fused"],
+    "grouped and few-channel convolutions": ["conv_grouped", "conv_few_channels"],
+    "layers of real networks": ["survey"],
+    "random problems of every kind": ["sweep"],
+}
 
 
-def ratios_by_suite() -> dict[str, list[float]]:
-    found = {}
-    for path in sorted(RESULTS.glob("*.json")):
-        content = json.loads(path.read_text())
-        if content["suite"] not in ("host", "cliffs") and any("torch us" in row for row in content["rows"]):
-            name = f"{content['suite']} ({content['gpu'].split()[1]})"
-            found[name] = [
-                ratio(row, "best peer") or ratio(row, "torch") for row in content["rows"] if "ours us" in row
-            ]
-    return found
+def _ratios(suites: list[str]) -> list[float]:
+    rows = [row for suite in suites for row in json.loads((RESULTS / f"{suite}.json").read_text())["rows"]]
+    return list(filter(None, (ratio(row, "cupyx") or ratio(row, "best peer") or ratio(row, "torch") for row in rows)))
 
 
 def main() -> None:
-    suites = ratios_by_suite()
+    suites = {name: _ratios(named) for name, named in SUITES.items()}
     figure = Figure((8, 0.3 * len(suites) + 1), layout="constrained")
     axes = figure.subplots()
     for row, ratios in enumerate(suites.values()):
