@@ -10,19 +10,17 @@ from .report import ratio
 
 RESULTS, PICTURE = Path(__file__).with_name("results"), Path(__file__).parents[1] / "docs" / "speed.png"
 SUITES = {
-    "image filters, against cupyx": ["linear_filters", "box_filters"],
+    "image filters, against cupyx": ["linear_filters"],
     "FFT convolution and resampling, against cupyx": ["signals"],
     "pooling": ["pool", "pool_large", "pool_average", "pool_nd", "unpool"],
     "repeats": ["repeat_int", "repeat_tensor"],
-    "16-bit products, round sizes": ["gemm_aligned", "gemm_mid_size", "gemm_fused"],
+    "16-bit products, round sizes": ["gemm_aligned", "gemm_mid_size"],
     "16-bit products, odd sizes": ["gemm_ragged"],
     "float32, tf32 and float64 products": ["gemm_wide_types"],
     "float32 as bf16x6": ["gemm_bf16x6", "conv_bf16x6"],
-    "complex products and convolutions": ["gemm_complex", "conv_complex"],
     "dense convolutions": ["conv_resnet", "conv_nd", "conv_fused"],
     "grouped and few-channel convolutions": ["conv_grouped", "conv_few_channels"],
     "layers of real networks": ["survey"],
-    "random problems of every kind": ["sweep"],
 }
 
 
@@ -44,7 +42,7 @@ def main() -> None:
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
     axes.set_yticks(range(len(suites)), suites)
     axes.invert_yaxis()
-    axes.set_xlabel("the best peer's time over ours\ndot: one case, red where we lose; bar: geometric mean")
+    axes.set_xlabel("torch's or cupyx's time over ours\ndot: one case, red where we lose; bar: geometric mean")
     figure.savefig(PICTURE, dpi=110)
 
 
