@@ -66,7 +66,7 @@ class FilterConfig:
             return
         like, as_matrix = problem.result, by_filters if problem.computes == WEIGHT else by_pixels
         partials = program.scratch((self.splits * like.size,), DTYPES[problem.accumulator_type])
-        order = sorted(range(like.ndim), key=lambda axis: -abs(like.strides[axis]))
+        order = like.memory_order
         first = replace(partials, shape=like.shape, strides=dense_strides(like.shape, partials.itemsize, order))
         plain = replace(problem, alpha=1.0, terms=(), activation=Activation())
         self._launch_planes(program, plain.with_result(lambda _: first), like.size, rules)

@@ -20,7 +20,7 @@ def _working(statistic: Statistic, cval: complex, source: np.ndarray, result: np
         fill = exact_fill(statistic, cval.real, source.dtype)
         if fill is not None and (source.dtype.kind in "biu" or source.itemsize > 2):
             return source.dtype.newbyteorder("="), fill
-    return np.dtype(complex if source.dtype.kind == "c" else float), cval
+    return chunks.widest_type(source), cval
 
 
 def _flat_piece(
