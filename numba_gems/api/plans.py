@@ -45,13 +45,13 @@ class Plan:
         return "\n".join(f"{name:10} {value or 'none'}" for name, value in rows.items())
 
 
-def _collected(current: Inspection, program: Callable[[], object]) -> list[Call]:
+def _collected(current: Inspection, program: Callable[[], object]) -> Inspection:
     token = inspection.set(current)
     try:
         program()
     finally:
         inspection.reset(token)
-    return current.calls
+    return current
 
 
 def inspected(function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]) -> list[Call]:
@@ -59,7 +59,7 @@ def inspected(function: Callable[..., object], args: Sequence[object], kwargs: M
     module = getattr(getattr(function, "func", function), "__module__", "")
     if not module.startswith("numba_gems"):
         raise ArgumentTypeError(f"function must be one of numba_gems' operations, such as max_pool2d; got {function!r}")
-    return _collected(Inspection(is_rehearsal=False), lambda: function(*args, **kwargs))
+    return _collected(Inspection(is_rehearsal=False), lambda: function(*args, **kwargs)).calls
 
 
 def explain(function: Callable[..., object], /, *args: object, **kwargs: object) -> Plan:
@@ -109,8 +109,7 @@ def precompile(function: Callable[..., object], /, *args: object, **kwargs: obje
     torch = sys.modules.get("torch")
     # autograd's own threads would not know of the rehearsal.
     with torch.autograd.set_multithreading_enabled(False) if torch else contextlib.nullcontext():
-        calls = _collected(Inspection(is_rehearsal=True), lambda: function(*args, **kwargs))
-    jobs = compiling.missing(tuning.kernels_of(calls))
+        jobs = _collected(Inspection(is_rehearsal=True), lambda: function(*args, **kwargs)).missing
     compiling.precompile(jobs)
     for job in jobs:
         compiling.binary_for(*job)  # which raises what a worker could not

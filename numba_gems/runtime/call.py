@@ -3,7 +3,7 @@
 import contextvars
 import itertools
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,9 +13,11 @@ from numba_gems.core import checks
 from numba_gems.core.array import Array
 from numba_gems.core.errors import ArgumentTypeError, OverlapError
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.op import Op, Options, Parsed, Spec, parts_of
+from numba_gems.core.op import Op, Options, Parsed, Parts, Spec, parts_of
 from numba_gems.core.program import FIRST_OPERAND, Program
 from numba_gems.core.types import Config
+
+from .workers import Job
 
 Layouts = tuple[Array | None, ...]  # of the operands, then of the arrays in `out`
 
@@ -107,7 +109,9 @@ class Inspection:
     """While one is under way, calls for the kernels are collected and not launched."""
 
     is_rehearsal: bool  # they then return zeros, and calls on the host run, so that a whole program can go on
-    calls: list[Call] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)  # unless it is a rehearsal, which has the next two
+    programs: dict[Hashable, Parts[Program]] = field(default_factory=dict)  # by the key of the call
+    missing: list[Job] = field(default_factory=list)
 
 
 inspection: contextvars.ContextVar[Inspection | None] = contextvars.ContextVar("inspection", default=None)

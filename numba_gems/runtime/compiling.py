@@ -11,7 +11,7 @@ from concurrent import futures
 from typing import cast
 
 from numba_gems.core.gpu import Target
-from numba_gems.core.program import Binary, Kernel, KernelFunction
+from numba_gems.core.program import Binary, Kernel, KernelFunction, Program
 from numba_gems.core.user_function import UserFunction
 from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig
 
@@ -88,6 +88,10 @@ def _compile(kernel: Kernel, target: Target) -> Binary:
         if isinstance(epilogue, EpilogueConfig) and isinstance(epilogue.activation, UserFunction):
             check_scalar_function(epilogue.activation.function, epilogue.accumulator_type, target)
     return compile_kernel(python_kernel(kernel), kernel, target)
+
+
+def jobs_of(programs: Iterable[Program]) -> list[Job]:
+    return [(launch.kernel, program.gpu.target) for program in programs for launch in program.launches]
 
 
 def missing(jobs: Iterable[Job]) -> list[Job]:

@@ -94,10 +94,12 @@ def run_cold(
         parsed, layouts = parse_layouts(op, _layouts(op, borrowed or _borrow(op, arrays, library), device), options)
         refuse_mixed_tensors(op, parsed, operands)
         calls = for_each(parsed, lambda spec: Call(op, spec, gpu.gpu, layouts))
+        if current and current.is_rehearsal:
+            programs = preparing.rehearse(current, key, calls)
+            return None if outs else for_each(programs, lambda program: preparing.zeros(program, library, gpu))
         if current:
             current.calls += parts_of(calls)
-            is_wanted = current.is_rehearsal and not outs
-            return for_each(calls, lambda call: preparing.zeros(call, library, gpu)) if is_wanted else None
+            return None
         prepared, is_final = preparing.prepare(key, calls, library, gpu, addresses, held)
         if len(prepared_calls) >= _MAX_PREPARED:
             prepared_calls.clear()

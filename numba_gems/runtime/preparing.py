@@ -11,7 +11,7 @@ from numba_gems.core.op import Parts, for_each, parts_of
 from numba_gems.core.program import Program
 
 from . import cache, captures, compiling, foreign, gpus, stand_ins, tuning, workers
-from .call import Call
+from .call import Call, Inspection
 from .compiling import logger
 from .libraries import Library
 from .prepared import Prepared, Together
@@ -83,10 +83,10 @@ def prepare(
     if earlier and earlier.stand_in and not earlier.is_over and may_stand_in():
         return earlier.stand_in, False
     planned = for_each(calls, plan)
-    programs, target = [each.program for each in parts_of(planned)], device.gpu.target
-    missing = compiling.missing((launch.kernel, target) for program in programs for launch in program.launches)
+    programs = [each.program for each in parts_of(planned)]
+    missing = compiling.missing(compiling.jobs_of(programs))
     # What the workers have failed at once, this process compiles, and so raises its error.
-    if missing and not earlier and workers.limit() and cache.is_writable():
+    if missing and not earlier and _has_workers():
         others = _with_stand_ins(planned, missing) if may_stand_in() else None
         futures = list(map(compiling.start, missing)) if others or not may_wait.get() else []
         stand_ins.start_spares(programs)
@@ -110,8 +110,24 @@ def _with_stand_ins(planned: Parts[_Planned], missing: list[workers.Job]) -> Par
         return None
 
 
-def zeros(call: Call, library: Library, device: gpus.Device) -> object:
-    """In place of the call's results."""
+def _has_workers() -> bool:
+    return workers.limit() > 0 and cache.is_writable()
+
+
+def rehearse(rehearsal: Inspection, key: Hashable, calls: Parts[Call]) -> Parts[Program]:
+    """The workers begin on a call's kernels while the program goes on to its next."""
+    if key not in rehearsal.programs:
+        rehearsal.programs[key] = for_each(calls, tuning.planned)
+        for job in compiling.missing(compiling.jobs_of(parts_of(rehearsal.programs[key]))):
+            if job not in rehearsal.missing:
+                rehearsal.missing.append(job)
+                if _has_workers():
+                    compiling.start(job)
+    return rehearsal.programs[key]
+
+
+def zeros(program: Program, library: Library, device: gpus.Device) -> object:
+    """In place of its results."""
     with device.current():
-        results = [library.zeros(layout, device.index) for layout in call.plan().results]
+        results = [library.zeros(layout, device.index) for layout in program.results]
     return results[0] if len(results) == 1 else tuple(results)

@@ -1,7 +1,7 @@
 """Plans a call with its stored winner, and inside `autotune()` finds that winner."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 from numba_gems.core.array import Array
 from numba_gems.core.program import Candidate, Program
@@ -11,7 +11,6 @@ from . import compiling, gpus, stopwatch, tuning_cache
 from .call import Call
 from .libraries import Library
 from .progress import bar_type
-from .workers import Job
 
 TRIED = 8
 _SAME_KIND_PENALTY = 0.04  # of the estimate, for each cheaper config of the same kind
@@ -39,10 +38,6 @@ def planned(call: Call) -> Program:
     return program
 
 
-def kernels_of(calls: Iterable[Call]) -> list[Job]:
-    return [(launch.kernel, call.gpu.target) for call in calls for launch in planned(call).launches]
-
-
 def shortlist(options: Sequence[Candidate]) -> list[Config]:
     """The cheapest, but few of one kind: estimates rank configs of one kind better than configs of different kinds."""
     seen: Counter[Hashable] = Counter()
@@ -57,7 +52,7 @@ def shortlist(options: Sequence[Candidate]) -> list[Config]:
 def tuned(call: Call, program: Program, library: Library, device: gpus.Device, addresses: list[int]) -> Program:
     programs = [call.plan(config) for config in shortlist(call.plan().options)]
     if len(programs) > 1:
-        jobs = {(launch.kernel, call.gpu.target) for each in programs for launch in each.launches}
+        jobs = set(compiling.jobs_of(programs))
         name = f"numba_gems: tuning {program.problem.split()[0]}"
         with bar_type()(desc=name, total=len(jobs), unit="kernel", delay=2, leave=False) as progress:
             compiling.precompile(jobs, progress.update)

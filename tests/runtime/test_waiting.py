@@ -15,7 +15,7 @@ import pytest
 
 import numba_gems as ng
 from numba_gems.api.plans import inspected
-from numba_gems.runtime import compiling, preparing, progress, simulator, tuning, workers
+from numba_gems.runtime import compiling, preparing, progress, simulator, workers
 from tests import fake_cupy as cupy
 from tests.fake_driver import on_fake_driver
 
@@ -25,7 +25,8 @@ DTYPES = "int8", "int16", "int32"
 def jobs():
     """Three kernels that compile quickly."""
     with simulator.simulating():
-        return tuning.kernels_of(inspected(ng.repeat_interleave, (np.ones(8, each), 3), {})[0] for each in DTYPES)
+        calls = [inspected(ng.repeat_interleave, (np.ones(8, each), 3), {})[0] for each in DTYPES]
+    return compiling.jobs_of(call.plan() for call in calls)
 
 
 def environment(folder, workers):
@@ -63,6 +64,16 @@ def test_precompile_launches_nothing_and_leaves_nothing_to_compile(gpu, tmp_path
         assert len(gpu.launches) == 7
         ng.precompile(program, out)
         assert len(gpu.launches) == 7
+
+
+@on_fake_driver
+def test_the_workers_begin_before_the_rehearsal_ends(gpu, tmp_path):
+    def program():
+        ng.repeat_interleave(cupy.ndarray((9,), "int8"), 5)
+        assert start.call_count == 1
+
+    with environment(tmp_path, 1), mock.patch.object(compiling, "start") as start:
+        assert ng.precompile(program) == 1
 
 
 def test_precompile_runs_calls_on_the_host():

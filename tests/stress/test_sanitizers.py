@@ -97,7 +97,7 @@ def test_memcheck_racecheck_and_synccheck_are_clean():
 
     plans = [call.plan() for each in configured(cupy.asarray) for call in inspected(*each)]
     plans += [plan for _, plan in standing_in(cupy.asarray)]
-    compiling.precompile((launch.kernel, plan.gpu.target) for plan in plans for launch in plan.launches)
+    compiling.precompile(compiling.jobs_of(plans))
 
     def check(tool):
         command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]

@@ -79,7 +79,7 @@ def planned(settings: Settings, layouts: Layouts, gpu: Gpu) -> Program:
 
 
 def _start(program: Program) -> None:
-    for job in compiling.missing((launch.kernel, program.gpu.target) for launch in program.launches):
+    for job in compiling.missing(compiling.jobs_of([program])):
         compiling.start(job)
 
 

@@ -36,7 +36,7 @@ def assert_same_bits(backend, function, arguments, options, start="", most=None,
     config = next((option.config for option in found.plan().options if start in str(option.config)), None)
     programs = with_alternatives(found.plan(config), most, seed) if config else []
     if not found.gpu.is_simulated:
-        compiling.precompile((launch.kernel, found.gpu.target) for each in programs for launch in each.launches)
+        compiling.precompile(compiling.jobs_of(programs))
     results, others = [], []
     for program in programs:
         with planned_as(program):
