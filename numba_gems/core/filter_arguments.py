@@ -1,5 +1,6 @@
 """The arguments that `ndimage`'s filters share. Their errors have the classes of SciPy's."""
 
+import math
 import numbers
 import warnings
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from .types import Shape, Shaped
 
 FILTER_TYPES = {"bool": np.dtype(bool)} | DTYPES
 MOST_FILTERED_AXES = 3  # of a filter that is not separable
+MOST_REACH = 2**21  # of a filter that is given by its size, whose taps or padding must be made
 _MODES = {mode.value: mode for mode in Mode} | {
     "grid-mirror": Mode.REFLECT,
     "grid-wrap": Mode.WRAP,
@@ -89,6 +91,12 @@ def before(origin: object, length: int) -> int:
             f"origin must be from {-(length // 2)} to {(length - 1) // 2} for a filter of {length}, got {shift}"
         )
     return length // 2 + shift
+
+
+def refuse_vast(name: str, weights: Shaped) -> None:
+    """A broadcast array takes no memory until a filter copies it."""
+    if (count := math.prod(weights.shape)) > checks.LARGEST_STEP:
+        raise ArgumentValueError(f"{name} must have at most {checks.LARGEST_STEP} elements, got {count}")
 
 
 def element_type(name: str, dtype: ElementType | str) -> np.dtype:

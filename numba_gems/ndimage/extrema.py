@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_gems.api.filtering import call_with_output
+from numba_gems.core import filter_arguments
 from numba_gems.core.errors import ArgumentRuntimeError, ArgumentValueError
 from numba_gems.core.types import AnyArray, ArrayT, ModeName, OutputLike
 from numba_gems.ops.pool import BOX_FILTER, BOX_FILTER_1D, FOOTPRINT_FILTER
@@ -22,7 +23,8 @@ def _extremum(
         return call_with_output(BOX_FILTER, (input,), (statistic, size, *options), output)
     if size is not None:
         warnings.warn("size is ignored, since there is a footprint", stacklevel=3)
-    taps = downloads.on_host("footprint", footprint).astype(bool)
+    filter_arguments.refuse_vast("footprint", given := downloads.on_host("footprint", footprint))
+    taps = given.astype(bool)
     if not taps.any():
         raise ArgumentValueError("footprint must have an element other than zero")
     if taps.all():

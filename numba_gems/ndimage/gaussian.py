@@ -10,11 +10,13 @@ import numpy as np
 from numba_gems.api.filtering import call_with_output, layout_of
 from numba_gems.core import checks, filter_arguments
 from numba_gems.core.errors import ArgumentValueError
+from numba_gems.core.filter_arguments import MOST_REACH
 from numba_gems.core.types import ArrayT, Ints, ModeName, Nested, OutputLike, Scalar
 from numba_gems.ops.ndimage import GAUSSIAN
 from numba_gems.runtime.option_keys import frozen
 
 _SMALLEST_SIGMA = 1e-15  # `gaussian_filter` leaves an axis alone up to this, as SciPy's does
+_HIGHEST_ORDER = 128  # not far beyond, the polynomial overflows
 _MOST_KEPT = 64
 
 Gaussian = tuple[float, int, int]  # sigma, order and radius
@@ -27,10 +29,13 @@ def _gaussian(sigma: object, order: object, truncate: object, radius: object) ->
     if deviation == 0 or not math.isfinite(deviation):
         raise ArgumentValueError(f"sigma must be finite and not zero, got {sigma!r}")
     if radius is None:
-        radius = int(checks.scalar("truncate", truncate) * deviation + 0.5)
+        if not abs(reach := checks.scalar("truncate", truncate) * deviation) <= MOST_REACH:
+            raise ArgumentValueError(f"truncate * sigma must be at most {MOST_REACH}, got {reach}")
+        radius = int(reach + 0.5)
     if not isinstance(radius, int | numbers.Integral) or radius < 0:
         raise ArgumentValueError(f"the radius must be an integer that is not negative, got {radius!r}")
-    return deviation, checks.integer("order", int(order) if isinstance(order, bool) else order, 0), int(radius)
+    degree = checks.integer("order", int(order) if isinstance(order, bool) else order, 0, _HIGHEST_ORDER)
+    return deviation, degree, checks.integer("radius", int(radius), maximum=MOST_REACH)
 
 
 def _taps(sigma: float, order: int, radius: int) -> np.ndarray:

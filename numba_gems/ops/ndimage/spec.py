@@ -45,6 +45,7 @@ class GaussianSpec(Spec, Generic[OperandT]):
 
 def _result(input: Shaped, weights: Shaped, output: Output) -> Result:
     filter_arguments.element_type("weights", weights.dtype)
+    filter_arguments.refuse_vast("weights", weights)
     is_complex = "c" in (input.dtype.kind, weights.dtype.kind)
     result = filter_arguments.result(input, output, is_complex)
     if result.dtype.kind == "c" and not is_complex:

@@ -74,6 +74,8 @@ def _side(input: Shaped, statistic: Statistic, axis: int, kernel: int, origin: o
     if statistic != "mean":  # beyond a whole period, a window meets nothing new
         before, after = (min(reach, 2 * input.shape[axis]) for reach in (before, kernel - 1 - before))
         kernel = before + 1 + after
+    elif kernel > (most := 2 * (input.shape[axis] + arguments.MOST_REACH)):
+        raise ArgumentValueError(f"size must be at most {most} along an axis of {input.shape[axis]}, got {kernel}")
     return Side(axis, kernel, before, arguments.mode(mode))
 
 

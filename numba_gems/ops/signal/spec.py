@@ -159,6 +159,7 @@ def upfirdn(
 ) -> ResampleSpec[OperandT]:
     if len(h.shape) != 1 or h.shape[0] == 0:
         raise ArgumentValueError(f"h must have one axis, and at least one tap; got shape {h.shape}")
+    filter_arguments.refuse_vast("h", h)
     dtype = _promoted(_dtype("x", x), _dtype("h", h), np.dtype(np.float32))
     up, down, axis = _factor("up", up), _factor("down", down), filter_arguments.axis(axis, len(x.shape))
     checks.choice("mode", mode.lower() if isinstance(mode, str) else mode, ["constant"])
