@@ -26,6 +26,8 @@ TABLE_BYTES = 32768
 MAX_32_BIT_COUNT = 2**30  # below this, counts and positions within a tile are 32-bit
 _BLOCKS_PER_SM = 8
 _SHORT_ROW_UNITS = 64
+_SECTOR_BYTES = 32
+_GATHERS_PER_LAUNCH = 2**19  # elements that are gathered in the time of a further launch
 _MAX_RESCANNED_COUNTS = 2**20  # over all blocks; more cost more than a launch that scans them once
 
 
@@ -105,8 +107,19 @@ def choose_tile(program: Program, stores: int, searches: bool, short_rows: bool)
     return 4 if searches and waves >= 4 else 2, 1
 
 
+def _with_dense_rows(program: Program, input: Array, result: Array) -> Array:
+    """Where neighbours in a row lie apart, each load takes a sector. A copy pays for that once for all repeats."""
+    lies_apart = abs(input.merged().strides[-1]) >= _SECTOR_BYTES
+    if not lies_apart or result.size < input.size + max(input.size, _GATHERS_PER_LAUNCH):
+        return input
+    copy = program.scratch(input.shape, input.dtype)
+    _expand(program, input, copy, 0, 1)
+    return copy
+
+
 def _expand(program: Program, input: Array | None, result: Array, axis: int, counts: int | RepeatCounts) -> None:
     """`axis` is that of the result."""
+    input = input and _with_dense_rows(program, input, result)
     row_bytes = math.prod(result.shape[axis + 1 :]) * result.itemsize
     unit = result.itemsize if input is None else _unit_bytes(row_bytes, [input, result])
     word = f"int{8 * min(unit, 8)}"

@@ -85,6 +85,15 @@ def test_one_count_stores_whole_vectors_and_needs_no_workspace(kernels, dtype):
     assert_same(kernels.call(repeat_interleave, input, 3), np.repeat(input, 3))
 
 
+@pytest.mark.parametrize(("repeats", "dim"), [(3, 0), (2, 1), (5, None), (np.arange(20) % 7, 0)])
+def test_a_transposed_input_is_gathered_once(kernels, repeats, dim, monkeypatch):
+    monkeypatch.setattr("numba_gems.ops.repeat.plan._GATHERS_PER_LAUNCH", 0)
+    input = np.arange(340, dtype="int16").reshape(17, 20).T
+    planned = kernels.explain(repeat_interleave, input, repeats, dim)
+    assert (len(planned.kernels), planned.workspace_bytes, planned.config.source_axes) == (2, input.nbytes, 0)
+    assert_same(kernels.call(repeat_interleave, input, repeats, dim), np.repeat(input, repeats, dim))
+
+
 @pytest.mark.parametrize("dtype", ["bool", "S3", "U3", "datetime64[s]", "V16", [("a", "i1"), ("b", "i4")]])
 def test_any_dtype_of_up_to_16_bytes(kernels, dtype):
     if kernels.name != "simulator" and dtype != "bool":
