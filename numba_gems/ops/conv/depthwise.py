@@ -64,7 +64,7 @@ def _registers(config: DepthwiseKernelConfig) -> int:
     return (
         _BASE_REGISTERS
         + config.kernel[0]
-        + CHANNELS * (config.kernel[0] * config.columns + config.taps + config.loaded_columns)
+        + CHANNELS * (config.open_rows * config.columns + config.taps + config.loaded_columns)
     )
 
 
@@ -102,7 +102,7 @@ class DepthwiseConfig:
             fast_divmod(tiles[0]),
             fast_divmod(tiles[1]),
             self.rows,
-            self.rows + down.kernel - 1,
+            (self.rows - 1) * down.stride + down.kernel,
             (down.size, across.size),
             (down.before, across.before),
             (down.output, across.output),
@@ -126,7 +126,7 @@ class DepthwiseConfig:
 
 def _kernel_config(direct: DirectProblem, columns: int, slots: int) -> DepthwiseKernelConfig:
     _, down, across = direct.axes
-    return DepthwiseKernelConfig(direct.source.dtype.name, (down.kernel, across.kernel), columns, slots, None)
+    return DepthwiseKernelConfig(direct.source.dtype.name, (down.kernel, across.kernel), down.stride, columns, slots, None)
 
 
 def _candidate(
@@ -148,9 +148,8 @@ def _candidate(
 
     step = _STEP_INSTRUCTIONS + _LOAD_INSTRUCTIONS * config.loaded_columns
     row = config.columns * (CHANNELS * config.taps + _STORE_INSTRUCTIONS)
-    instructions = (
-        each * (rows * row + (rows + config.kernel[0] - 1) * step) + _BLOCK_INSTRUCTIONS_PER_TAP * config.taps
-    )
+    steps = (rows - 1) * down.stride + down.kernel
+    instructions = each * (rows * row + steps * step) + _BLOCK_INSTRUCTIONS_PER_TAP * config.taps
     blocks = ceil_div(slabs * stripes, gpu.multiprocessors)
     alone = _BLOCK_LATENCY_CYCLES + each * _STRIP_LATENCY_CYCLES + _CYCLES_PER_INSTRUCTION_ALONE * instructions
     cycles = soft_max(blocks * instructions / _INSTRUCTIONS_PER_CYCLE, ceil_div(blocks, resident) * alone)
@@ -169,7 +168,8 @@ def _suits(gpu: Gpu, problem: Convolution) -> bool:
         return False
     if problem.dtype.itemsize != 2 or any(array.dtype != problem.dtype for array in problem.arrays):
         return False
-    return all(axis.kernel in _KERNEL_SIZES and axis.stride == axis.dilation == 1 for axis in axes)
+    has_stride = axes[0].stride == axes[1].stride <= (1 if problem.computes == IMAGE else 2)
+    return has_stride and all(axis.kernel in _KERNEL_SIZES and axis.dilation == 1 for axis in axes)
 
 
 @functools.lru_cache(64)

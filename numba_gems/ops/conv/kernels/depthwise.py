@@ -1,4 +1,4 @@
-"""Depthwise 16-bit filters of up to 7x7 at stride 1, channels last. A thread walks down a strip of a few columns.
+"""Depthwise 16-bit filters of up to 7x7, channels last. A thread walks down a strip of a few columns.
 
 It keeps the filters of two channels in registers, or their gradients, with the output rows that the current input
 row belongs to. The lanes of a strip copy its rows into a ring in shared memory, a few steps before their use.
@@ -42,6 +42,7 @@ RowSource = tuple[Pointer, int, int, int]  # a lane's first copy in row 0, its c
 class DepthwiseKernelConfig(NamedTuple):
     dtype: str
     kernel: tuple[int, int]
+    stride: int  # 1 or 2
     columns: int
     slots: int  # pairs of channels in a block
     epilogue: EpilogueConfig | None  # a weight gradient has none
@@ -52,7 +53,12 @@ class DepthwiseKernelConfig(NamedTuple):
 
     @property
     def loaded_columns(self) -> int:
-        return self.columns + self.kernel[1] - 1
+        return (self.columns - 1) * self.stride + self.kernel[1]
+
+    @property
+    def open_rows(self) -> int:
+        """Of the output, which one row of the input may belong to."""
+        return -(-self.kernel[0] // self.stride)
 
     @property
     def ring_words(self) -> int:
@@ -123,20 +129,26 @@ def _locate_strip(strip: int, grid: StripGrid, columns: int) -> tuple[int, int, 
     )
 
 
+@device_function
+def _meets(first_step: int, stride: int, rows: int) -> bool:
+    """Whether one of a strip's output rows begins at that step."""
+    return (first_step & (stride - 1) == 0) & inside(first_step, rows * stride)
+
+
 def _ring(
     config: DepthwiseKernelConfig, start: int, is_input: bool
 ) -> tuple[device_function, device_function, device_function]:
     """For the input's rows, or the gradient's. From the word `start` on, it is (stages, columns, threads)."""
     slots, columns, unpack, copy = config.slots, config.columns, _UNPACK[config.dtype], CP_ASYNC_IF[16]
-    loaded, halo = (config.loaded_columns, config.kernel[0] - 1) if is_input else (columns, 0)
+    loaded, height, stride = (config.loaded_columns, config.kernel[0], config.stride) if is_input else (columns, 1, 1)
     copies, vectors = -(-loaded // _COPIED_COLUMNS), slots // _COPIED_COLUMNS
 
     @device_function
     def locate_rows(image: Strided, grid: StripGrid, strip: int, slab: int) -> RowSource:
         batch, y, x, rows = _locate_strip(strip, grid, columns)
+        y, x = (y * stride - grid.before[0], x * stride - grid.before[1]) if is_input else (y, x)
         channel, x = CHANNELS * slab * slots + thread_index() % vectors * VECTOR, x + thread_index() % slots // vectors
-        y, x = (y - grid.before[0], x - grid.before[1]) if is_input else (y, x)
-        stop = max(0, min(y + rows + halo, grid.size[0] if is_input else grid.output[0]))
+        stop = max(0, min(y + (rows - 1) * stride + height, grid.size[0] if is_input else grid.output[0]))
         first = address_of(image, batch, channel, (i32(0), i32(0), x))
         return first, x, y, select((rows > 0) & (channel < grid.channels), stop, 0)
 
@@ -191,18 +203,21 @@ def depthwise_strips(config: DepthwiseKernelConfig) -> KernelFunction:
     (locate_rows, copy_row, read_row), load_weights = _ring(config, 0, True), _weight_loader(config)
     store = tile_storer(config.epilogue, RowAccess(columns, CHANNELS, True, config.epilogue.vector), 1)
     in_row, input_count, weight_count = CHANNELS * columns, CHANNELS * config.loaded_columns, CHANNELS * taps
-    sum_count, lanes, await_row = height * in_row, THREADS // slots, cp_async_waiter(STAGES - 2)
+    stride, open_rows = config.stride, config.open_rows
+    sum_count, lanes, await_row = open_rows * in_row, THREADS // slots, cp_async_waiter(STAGES - 2)
 
     @device_function
-    def add_row(sums: Registers, inputs: Registers, weights: Registers, age: int) -> None:
-        """Moves the output row that began `age` steps ago to that place, and adds this step's products to it."""
-        for i in unrolled(in_row):
-            sums[age * in_row + i] = sums[max(age - 1, 0) * in_row + i] if age else 0
+    def add_row(sums: Registers, inputs: Registers, weights: Registers, tap: int) -> None:
+        """Adds the products with one row of the filter. With each stride, an output row moves on to the next place."""
+        age = tap // stride
+        if tap % stride == 0:
+            for i in unrolled(in_row):
+                sums[age * in_row + i] = sums[max(age - 1, 0) * in_row + i] if age else 0
         for s in unrolled(width):
             for channel in unrolled(CHANNELS):
                 for j in unrolled(columns):
-                    value = inputs[(j + s) * CHANNELS + channel]
-                    sums[age * in_row + j * CHANNELS + channel] += weights[channel * taps + age * width + s] * value
+                    value = inputs[(j * stride + s) * CHANNELS + channel]
+                    sums[age * in_row + j * CHANNELS + channel] += weights[channel * taps + tap * width + s] * value
 
     @cuda.jit
     def kernel(image: Strided, filters: DepthwiseWeights, output: EpilogueParams[Strided], grid: StripGrid) -> None:
@@ -229,12 +244,12 @@ def depthwise_strips(config: DepthwiseKernelConfig) -> KernelFunction:
                 cp_async_commit()
                 ahead, stage = ahead + 1, (stage + 1) % STAGES
                 for i in unrolled(height):
-                    age = height - 1 - i
-                    if inside(step - age, rows):
-                        add_row(sums, inputs, weights, age)
+                    tap = height - 1 - i
+                    if _meets(step - tap, stride, rows):
+                        add_row(sums, inputs, weights, tap)
                         if i == 0:
-                            place = batch, channel, (i32(0), top + step - age, left)
-                            store(sums + age * in_row, output, place, (1, grid.output[1] - left, CHANNELS))
+                            place = batch, channel, (i32(0), top + (step - tap) // stride, left)
+                            store(sums + (open_rows - 1) * in_row, output, place, (1, grid.output[1] - left, CHANNELS))
         cp_async_wait_all()
 
     return kernel
@@ -246,18 +261,15 @@ def depthwise_wgrad_strips(config: DepthwiseKernelConfig) -> KernelFunction:
     locate_rows, copy_row, read_row = _ring(config, 0, True)
     locate_gradient, copy_gradient, read_gradient = _ring(config, config.ring_words, False)
     in_row, input_count, sum_count = CHANNELS * columns, CHANNELS * config.loaded_columns, CHANNELS * taps
-    gradient_count, pitch, lanes, await_row = (
-        height * in_row,
-        config.pitch,
-        THREADS // slots,
-        cp_async_waiter(STAGES - 2),
-    )
+    stride, gradient_count, pitch = config.stride, config.open_rows * in_row, config.pitch
+    lanes, await_row = THREADS // slots, cp_async_waiter(STAGES - 2)
 
     @device_function
-    def add_row(sums: Registers, inputs: Registers, gradients: Registers, age: int) -> None:
+    def add_row(sums: Registers, inputs: Registers, gradients: Registers, tap: int) -> None:
         for i in unrolled(in_row):
             for s in unrolled(width):
-                sums[i % CHANNELS * taps + age * width + s] += gradients[age * in_row + i] * inputs[i + s * CHANNELS]
+                value = inputs[(i // CHANNELS * stride + s) * CHANNELS + i % CHANNELS]
+                sums[i % CHANNELS * taps + tap * width + s] += gradients[tap // stride * in_row + i] * value
 
     @cuda.jit
     def kernel(image: Strided, gradient: Strided, partials: Pointer, grid: StripGrid) -> None:
@@ -268,7 +280,8 @@ def depthwise_wgrad_strips(config: DepthwiseKernelConfig) -> KernelFunction:
         gradient_source = locate_gradient(gradient, grid, stripe * lanes + lane, slab)
         for i in unrolled(STAGES - 1):
             copy_row(image, grid, source, i32(i), i32(i))
-            copy_gradient(gradient, grid, gradient_source, i32(i), i32(i))
+            if i % stride == 0:
+                copy_gradient(gradient, grid, gradient_source, i32(i // stride), i32(i))
             cp_async_commit()
         for i in unrolled(sum_count):
             sums[i] = 0
@@ -278,19 +291,21 @@ def depthwise_wgrad_strips(config: DepthwiseKernelConfig) -> KernelFunction:
                 if ahead == grid.steps:
                     source, ahead = locate_rows(image, grid, first + grid.stride + lane, slab), i32(0)
                     gradient_source = locate_gradient(gradient, grid, first + grid.stride + lane, slab)
-                for i in unrolled(gradient_count - in_row):
-                    gradients[gradient_count - 1 - i] = gradients[gradient_count - 1 - i - in_row]
                 await_row()
                 sync_warp()
                 read_row(inputs, stage)
-                read_gradient(gradients, stage)
+                if step % stride == 0:
+                    for i in unrolled(gradient_count - in_row):
+                        gradients[gradient_count - 1 - i] = gradients[gradient_count - 1 - i - in_row]
+                    read_gradient(gradients, stage)
                 copy_row(image, grid, source, ahead, stage + (STAGES - 1))
-                copy_gradient(gradient, grid, gradient_source, ahead, stage + (STAGES - 1))
+                if ahead % stride == 0:
+                    copy_gradient(gradient, grid, gradient_source, ahead // stride, stage + (STAGES - 1))
                 cp_async_commit()
                 ahead, stage = ahead + 1, (stage + 1) % STAGES
-                for age in unrolled(height):
-                    if inside(step - age, rows):
-                        add_row(sums, inputs, gradients, age)
+                for tap in unrolled(height):
+                    if _meets(step - tap, stride, rows):
+                        add_row(sums, inputs, gradients, tap)
 
         cp_async_wait_all()
         sync_block()
