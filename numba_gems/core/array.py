@@ -139,6 +139,10 @@ class Array:
     def viewed_as(self, dtype: str) -> "Array":
         return replace(self, dtype=DTYPES[dtype])
 
+    def as_numbers(self) -> "Array":
+        """Kernels have no bool, and take its bytes."""
+        return self.viewed_as("uint8") if self.dtype.kind == "b" else self
+
     def merged(self, start: int = 0, stop: int | None = None) -> "Array":
         """The same elements in the same order, with the axes `start:stop` joined into as few as possible."""
         stop = self.ndim if stop is None else stop

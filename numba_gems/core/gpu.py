@@ -7,6 +7,11 @@ from typing import NamedTuple
 
 Capability = tuple[int, int]
 
+LINE_BYTES, SECTOR_BYTES = 128, 32  # of the caches
+BANKS = 32  # of shared memory
+REGISTERS_PER_SM = 65536
+RESERVED_SHARED_BYTES = 1024  # by the driver, for each block; none before sm_80
+
 
 class Feature(enum.Flag):
     """Instructions that only some generations have."""

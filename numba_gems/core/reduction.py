@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from .array import Array
 from .dtypes import DTYPES, compute_type
-from .gpu import Gpu
+from .gpu import SECTOR_BYTES, Gpu
 from .images import IndexSpace, Strided, channels_are_innermost, index_space, strided
 from .params import FastDivmod, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 
 THREADS = 128
 _MAX_32_BIT_COUNT = 2**30  # up to this many loads or columns in a window, they are counted in 32 bits
 _THREADS_TO_FILL_SM = 1024
-_SECTOR_BYTES = 32
 _MIN_LOADS_TO_HALVE = 8  # for each thread, before its group doubles to fill the GPU
 _MIN_LOADS_TO_COALESCE = 16  # for each thread, before its group doubles towards a warp
 _MIN_LOADS_TO_SPLIT = 32  # for each thread, before a second launch pays
@@ -157,7 +156,7 @@ def plan(
     )
 
     space = index_space(replace(image, shape=(sums.shape[0], channel_groups, *sums.shape[2:])))
-    is_narrow = len(box) > 1 and box[-1] * image.itemsize < _SECTOR_BYTES  # its rows fill no sector
+    is_narrow = len(box) > 1 and box[-1] * image.itemsize < SECTOR_BYTES  # its rows fill no sector
     neighbours = channel_groups if channels_are_innermost(image) else sums.shape[-1] if is_narrow else 1
     size, splits = group_size_and_splits(gpu, space.total, count, neighbours, may_split)
     group = ThreadGroup(fast_divmod(size), fast_divmod(1 if neighbours == 1 else THREADS // size))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from numba_gems.core.gpu import Feature, Gpu, Target
+from numba_gems.core.gpu import RESERVED_SHARED_BYTES, Feature, Gpu, Target
 from numba_gems.core.params import Address, Int64, Parameter, ceil_div, flattened
 from numba_gems.core.program import Kernel, Launch
 
@@ -19,7 +19,6 @@ from .native.records import Patch
 if TYPE_CHECKING:
     from cuda.bindings.driver import CUfunction, CUmodule
 
-_RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
 _MAX_SPREAD_BLOCKS = 4  # on one multiprocessor; with more, one too many matters little
 _functions: dict[tuple[Kernel, int], CUfunction] = {}
 
@@ -62,7 +61,8 @@ def _shared_bytes(launch: Launch, function: CUfunction, gpu: Gpu) -> int:
     fitting = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, launch.kernel.threads, launch.shared_bytes)
     if checked(fitting) <= share:
         return launch.shared_bytes
-    return max(launch.shared_bytes, (gpu.shared_bytes + _RESERVED_BYTES) // (share + 1) - _RESERVED_BYTES + 256)
+    room_for_one_more = (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (share + 1) - RESERVED_SHARED_BYTES
+    return max(launch.shared_bytes, room_for_one_more + 256)
 
 
 def packed(launch: Launch, device: Device) -> bytes:

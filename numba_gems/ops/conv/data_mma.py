@@ -4,7 +4,7 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import RESERVED_SHARED_BYTES, Feature, Gpu
 from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.ops.gemm.copies import Copies
@@ -85,7 +85,7 @@ class DataMmaConfig:
         return 16 * filters.vectors + 4 * self._warps(problem) * filters.columns * column_pitch(self.windows // 8)
 
     def _resident_blocks(self, gpu: Gpu, problem: Convolution) -> int:
-        return 2 if 2 * (self.shared_bytes(problem) + 1024) <= gpu.shared_bytes else 1
+        return 2 if 2 * (self.shared_bytes(problem) + RESERVED_SHARED_BYTES) <= gpu.shared_bytes else 1
 
     def microseconds(self, gpu: Gpu, problem: Convolution) -> float:
         filters, segments, (*outer, across) = self._filters(problem), self._segments(problem), problem.window.axes

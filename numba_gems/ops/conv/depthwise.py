@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from numba_gems.core.array import dense_strides
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import REGISTERS_PER_SM, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.core.window import Axis, Window
@@ -14,7 +14,6 @@ from numba_gems.ops.gemm import split_k
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, pass_us, soft_max
 
 from .direct import plan_epilogue
-from .direct_costs import REGISTERS_PER_SM
 from .direct_problem import DirectProblem, most_in_a_vector
 from .kernels.depthwise import (
     CHANNELS,
@@ -126,7 +125,8 @@ class DepthwiseConfig:
 
 def _kernel_config(direct: DirectProblem, columns: int, slots: int) -> DepthwiseKernelConfig:
     _, down, across = direct.axes
-    return DepthwiseKernelConfig(direct.source.dtype.name, (down.kernel, across.kernel), down.stride, columns, slots, None)
+    kernel = down.kernel, across.kernel
+    return DepthwiseKernelConfig(direct.source.dtype.name, kernel, down.stride, columns, slots, None)
 
 
 def _candidate(

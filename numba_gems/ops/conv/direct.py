@@ -92,8 +92,7 @@ class DirectConfig:
 
     def _filters(self, direct: DirectProblem, tile: DirectTile, slots: int) -> StagedWeights:
         shape, (groups, outs, ins), weight = self.shape, direct.channels, direct.problem.weight
-        weight = with_channels_exchanged(weight) if direct.transposed else weight
-        weight = weight.viewed_as("uint8") if weight.dtype.kind == "b" else weight
+        weight = (with_channels_exchanged(weight) if direct.transposed else weight).as_numbers()
         group_step, out_step, *tap_steps, in_step = weight.element_strides
         tap_steps = [0] * (3 - len(tap_steps)) + tap_steps
         of_slot = (

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from numba_gems.core.array import Array
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import LINE_BYTES, REGISTERS_PER_SM, SECTOR_BYTES, Gpu
 from numba_gems.core.params import ceil_div
 from numba_gems.core.program import Candidate
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us, soft_max
-from numba_gems.ops.gemm.footprints import LINE_BYTES, SECTOR_BYTES, Accesses, first_accesses, footprint
+from numba_gems.ops.gemm.footprints import Accesses, first_accesses, footprint
 
 from .direct_problem import MOST_INS, DirectProblem, lies_along_channels
 from .kernels.direct_tile import THREADS, DirectTile, RowAccess
@@ -17,7 +17,6 @@ from .spec import WEIGHT
 
 MOST_REGISTERS = 200
 OFFERED = 10
-REGISTERS_PER_SM = 65536
 
 # Fitted to timings on Hopper. Instructions are a thread's.
 _BASE_REGISTERS = 32

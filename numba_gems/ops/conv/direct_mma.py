@@ -5,16 +5,14 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import REGISTERS_PER_SM, SECTOR_BYTES, Feature, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us, soft_max
-from numba_gems.ops.gemm.footprints import SECTOR_BYTES
 from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig
 
 from . import phases
 from .direct import plan_epilogue
-from .direct_costs import REGISTERS_PER_SM
 from .direct_problem import DirectProblem, lies_along_channels
 from .kernels.direct_mma import MmaKernelConfig, PatchLayout, TileGrid, WeightStrides, convolve_few_channels
 from .kernels.direct_tile import RowAccess

@@ -26,7 +26,7 @@ def ungrouped(image: Array) -> Array:
     image = image.transposed((1, 0, -1, *range(2, image.ndim - 1))).merged(1, 3)
     while image.ndim < 5:
         image = image.with_axis(2)
-    return image.viewed_as("uint8") if image.dtype.kind == "b" else image
+    return image.as_numbers()
 
 
 def lies_along_channels(image: Array) -> bool:

@@ -126,7 +126,3 @@ def split_off_smallest(dims: Sequence[Dim], kept: int) -> tuple[list[Dim], list[
     """The `kept` largest in their order, and the others."""
     largest = sorted(range(len(dims)), key=lambda i: -dims[i].size)
     return [dims[i] for i in sorted(largest[:kept])], [dims[i] for i in largest[kept:]]
-
-
-def as_numbers(array: Array) -> Array:
-    return array.viewed_as("uint8") if array.dtype.kind == "b" else array

@@ -4,11 +4,10 @@ import math
 from typing import NamedTuple
 
 from numba_gems.core.array import Array
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import LINE_BYTES, REGISTERS_PER_SM, RESERVED_SHARED_BYTES, SECTOR_BYTES, Feature, Gpu
 from numba_gems.core.params import ceil_div
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, soft_max
 
-from .direct_costs import REGISTERS_PER_SM
 from .filter_problem import FilterProblem, TileExtent, TileStrides
 from .kernels.filter import UNROLLED_TAPS
 from .kernels.filter_tiles import PLANE_ENTRY_BYTES, RUN, THREADS, LaneOrder
@@ -16,9 +15,6 @@ from .spec import WEIGHT
 
 _LONGEST_PLAIN_SUM = 1024
 _BASE_REGISTERS = 44
-RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
-_SECTOR_BYTES = 32
-_LINE_BYTES = 128
 
 # Fitted to timings on Hopper. Instructions are a warp's, and rates are a multiprocessor's.
 _INSTRUCTIONS_PER_CYCLE = 3.9
@@ -118,10 +114,10 @@ def _traffic(tile: TileExtent, strides: TileStrides, itemsize: int) -> tuple[flo
     lanes, next_bytes = 1, strides.y if tile.order is LaneOrder.Y else strides.x
     if tile.order is LaneOrder.PLANES or (tile.order is LaneOrder.X_IN_ROWS and next_bytes == math.inf):
         lanes = min(tile.planes, strides.planes)
-    touched = lanes * itemsize + _SECTOR_BYTES - math.gcd(lanes * itemsize, _SECTOR_BYTES)  # on average
+    touched = lanes * itemsize + SECTOR_BYTES - math.gcd(lanes * itemsize, SECTOR_BYTES)  # on average
     sector_bytes = min(touched, next_bytes) / lanes
     spaced = RUN if tile.order is LaneOrder.PLANES else 1
-    lines = 1 + 32 / lanes * min(1, next_bytes * spaced / _LINE_BYTES)
+    lines = 1 + 32 / lanes * min(1, next_bytes * spaced / LINE_BYTES)
     if tile.order is not LaneOrder.PLANES:
         in_line = {LaneOrder.Y: tile.rows, LaneOrder.X_IN_ROWS: tile.columns}.get(tile.order, tile.columns // RUN)
         lines = min(32, max(lines, 32 / in_line))

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from numba_gems.core.boundary import Boundary
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, SECTOR_BYTES, Feature, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, number, round_up
 from numba_gems.core.program import Kernel, Program
 from numba_gems.ops.complex.parts import parts
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, soft_max
 
-from .direct_costs import REGISTERS_PER_SM
-from .filter_axes import Dim, Filtering, as_numbers, split_off_smallest
-from .filter_costs import RESERVED_SHARED_BYTES, needs_compensation
+from .filter_axes import Dim, Filtering, split_off_smallest
+from .filter_costs import needs_compensation
 from .kernels.filter_image import (
     BATCH_AXES,
     PITCH,
@@ -38,7 +37,6 @@ _LONGEST_AXIS = 2**30
 # Fitted to timings on Hopper. Instructions are a warp's, and rates are a multiprocessor's.
 _INSTRUCTIONS_PER_CYCLE = 3.4
 _L2_BYTES_PER_CYCLE = 24
-_SECTOR_BYTES = 32
 _BLOCK_INSTRUCTIONS = 200
 _RUN_INSTRUCTIONS, _LOAD_INSTRUCTIONS = 60, 5.5
 _STRIP_INSTRUCTIONS, _TAP_INSTRUCTIONS, _ROW_STRIP_INSTRUCTIONS = 35, 4.3, 70
@@ -178,8 +176,8 @@ class ImageFilter:
         gpu, tile, layers = self.gpu, self.tile, self.roles.depth.taps
         by_shared = (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (self.shared_bytes + RESERVED_SHARED_BYTES)
         blocks, resident = ceil_div(self.blocks, gpu.multiprocessors), min(self.blocks_by_registers, by_shared)
-        row_bytes = tile.columns.value * self.filtering.source.itemsize + _SECTOR_BYTES
-        stored_bytes = self.height * round_up(tile.result_columns.value * self.filtering.result.itemsize, _SECTOR_BYTES)
+        row_bytes = tile.columns.value * self.filtering.source.itemsize + SECTOR_BYTES
+        stored_bytes = self.height * round_up(tile.result_columns.value * self.filtering.result.itemsize, SECTOR_BYTES)
         waiting = layers * (1 if self.is_async else ceil_div(tile.runs, THREADS)) * _LOAD_LATENCY_CYCLES
         alone = waiting + self.instructions * _CYCLES_PER_INSTRUCTION_ALONE / (THREADS // 32)
         cycles = soft_max(
@@ -198,7 +196,7 @@ class ImageFilter:
         filtering, (depth, down, across, channels, others) = self.filtering, self.roles
         batches, looped = split_off_smallest(others, BATCH_AXES)
         batches = [*reversed(batches), *[Dim()] * (BATCH_AXES - len(batches))]
-        weights, accumulator_type = as_numbers(parts(filtering.weights)[0]), filtering.accumulator_type
+        weights, accumulator_type = parts(filtering.weights)[0].as_numbers(), filtering.accumulator_type
         cvals = filtering.cval.real, filtering.cval.imag if self.is_complex else filtering.cval.real
         arguments = (
             *map(_image_axis, (depth, down, across), (1, self.height, self.width)),
@@ -215,9 +213,9 @@ class ImageFilter:
             program.launch(
                 Kernel(filter_image, config, THREADS, self.blocks_by_registers),
                 self.tiles * math.prod(dim.size for dim in batches),
-                as_numbers(part.source).pointer,
+                part.source.as_numbers().pointer,
                 taps,
-                as_numbers(part.result).pointer,
+                part.result.as_numbers().pointer,
                 *arguments,
                 shared_bytes=self.shared_bytes,
             )

@@ -148,7 +148,7 @@ class FilterProblem:
         while array.ndim < 6:
             array = array.with_axis(2)
         array = array.transposed((0, 1, *(2 + axis for axis in self._order), 5))
-        return array.viewed_as("uint8") if array.dtype.kind == "b" else array
+        return array.as_numbers()
 
     @cached_property
     def source(self) -> Array:

@@ -71,7 +71,7 @@ def _as_tap_operand(array: Array, rank: int, missing: range) -> Array:
     for axis in missing:
         array = array.with_axis(axis)
     assert array.ndim == 2 * rank + 4
-    return array.viewed_as("uint8") if array.dtype.kind == "b" else array
+    return array.as_numbers()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import RESERVED_SHARED_BYTES, Feature, Gpu
 from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.ops.gemm import split_k
@@ -45,7 +45,7 @@ def _resident_blocks(gpu: Gpu, config: WeightMmaKernelConfig, shared_bytes: int)
     registers = _THREAD_REGISTERS + 4 * config.m_tiles * config.n_tiles
     registers += kernels.GRADIENT_LOADS_IN_FLIGHT * (config.vector * config.itemsize < 4)
     by_registers = 4 * (16384 // (32 * registers)) * 32 // config.threads  # each quarter has its own
-    return max(1, min(by_registers, gpu.shared_bytes // (shared_bytes + 1024), 1536 // config.threads))
+    return max(1, min(by_registers, gpu.shared_bytes // (shared_bytes + RESERVED_SHARED_BYTES), 1536 // config.threads))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import SECTOR_BYTES, Gpu
 from numba_gems.core.params import ceil_div
 from numba_gems.core.program import Candidate
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us
@@ -30,7 +30,6 @@ _DOUBLE_SLOWDOWN = 1.63
 _BLOCK_CYCLES = 60
 _LATENCY_WARPS = 3.9  # with as many resident, half of the time goes to waiting
 _LAUNCH_US = 3.6
-_SECTOR_BYTES = 32
 
 
 class Workload(NamedTuple):
@@ -95,7 +94,7 @@ def _microseconds(gpu: Gpu, work: Workload, config: FftConfig, passes: tuple[Pas
     points, filter_points = tiles * config.points // chunks, work.spectra(config) * config.points
     chunk_bytes, spectrum_bytes, array_cycles = points * point_bytes, filter_points * point_bytes, _ARRAY_CYCLES
     if work.is_batch_inner and not config.is_batch_inner:  # other entries lie between a run's points
-        array_cycles += _SCATTERED_ARRAY_CYCLES * (min(work.first_entries, _SECTOR_BYTES // work.itemsize) - 1)
+        array_cycles += _SCATTERED_ARRAY_CYCLES * (min(work.first_entries, SECTOR_BYTES // work.itemsize) - 1)
     total = 0.0
     for each in passes:
         one_way = _stages_cycles(each) + (array_cycles if each.is_outermost else _WORKSPACE_CYCLES)

@@ -34,7 +34,7 @@ def _joint_axes(source: Array, target: Array) -> list[tuple[int, int, int]]:
 
 
 def _job(source: Array, target: Array, cuts: bool = False) -> tuple[JobConfig, CopyJob]:
-    source = source.viewed_as("uint8") if source.dtype.kind == "b" else source
+    source = source.as_numbers()
     axes = _joint_axes(source, target)
     columns = source.shape[-1]
     pitch = target.shape[-1]

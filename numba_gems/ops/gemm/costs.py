@@ -3,13 +3,13 @@
 import math
 from functools import cached_property
 
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import LINE_BYTES, SECTOR_BYTES, Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, merged
 from numba_gems.core.params import ceil_div
 
 from . import tiled, wgmma
 from .epilogue import Epilogue
-from .footprints import LINE_BYTES, SECTOR_BYTES, GatherTraffic
+from .footprints import GatherTraffic
 from .operands import is_k_major
 from .problem import Gemm, Tile
 

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from numba_gems.core.gpu import LINE_BYTES, SECTOR_BYTES
 from numba_gems.core.matrix import Index, Operand, indices_of, merged
 
 from .operands import is_k_major
-
-LINE_BYTES, SECTOR_BYTES = 128, 32
 
 Accesses = tuple[float, int]  # how many lie along an axis, and the bytes between them
 

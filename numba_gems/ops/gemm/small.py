@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import BANKS, RESERVED_SHARED_BYTES, Feature, Gpu
 from numba_gems.core.matrix import Matrix, merged
 from numba_gems.core.params import ceil_div, fast_divmod
 from numba_gems.core.program import Kernel, Program
@@ -23,7 +23,6 @@ _BLOCK_BYTES = (3072, 12288, 24576)  # about what a block stages
 _MOST_SHARED_BYTES = 65536
 _MOST_BLOCKS = 2**30
 _LEAST_MMA_VOLUME = 512  # M * N * K
-_BANKS = 32
 
 # Fitted to timings on an H100. Instructions are those of a warp.
 _LAUNCH_US = 1.39
@@ -45,7 +44,7 @@ def _wavefronts(layout: SharedLayout, places: Iterable[tuple[int, int, int]]) ->
     """The passes that shared memory needs for one access of a warp, whose lanes take the elements at `places`."""
     (matrix, row, column), itemsize = layout.strides, layout.matrix.itemsize
     words = {(m * matrix + r * row + c * column) * itemsize // 4 for m, r, c in places}
-    return max(collections.Counter(word % _BANKS for word in words).values())
+    return max(collections.Counter(word % BANKS for word in words).values())
 
 
 def _fragment_places(rows_apart: int, columns_apart: int = 1) -> list[tuple[int, int, int]]:
@@ -161,7 +160,7 @@ class SmallGemm:
         serial = _WARP_INSTRUCTIONS + copying / warps + ceil_div(passes, warps) * per_pass
         alone = _LATENCY_CYCLES + narrow_loads * _NARROW_LOAD_CYCLES + serial * _SERIAL_CYCLES_PER_INSTRUCTION
         each = ceil_div(self._blocks(tile), self.gpu.multiprocessors)
-        at_once = max(1, min(8, self.gpu.shared_bytes // (shared_bytes + 1024)))
+        at_once = max(1, min(8, self.gpu.shared_bytes // (shared_bytes + RESERVED_SHARED_BYTES)))
         cycles = costs.soft_max(
             each * instructions / _INSTRUCTIONS_PER_CYCLE,
             each * (passes * wavefronts + shared_bytes / 128) * _CYCLES_PER_WAVEFRONT,

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
+from numba_gems.core.gpu import SECTOR_BYTES
 from numba_gems.core.matrix import Matrix, index_map, merged
 from numba_gems.core.params import Int64, ceil_div, fast_divmod, round_up
 
-from .footprints import SECTOR_BYTES
 from .kernels.small_staging import AS_RUN, Staged, Staging
 
 _MOST_READ_PER_USED = 2  # of a run with gaps

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import LINE_BYTES, REGISTERS_PER_SM, SECTOR_BYTES, Gpu
 from numba_gems.core.matrix import Index, Matrix, merged
 from numba_gems.core.params import ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
 from . import costs
-from .footprints import LINE_BYTES, SECTOR_BYTES, footprint
+from .footprints import footprint
 from .kernels.thin import THREADS, Fragment, ThinConfig, ThinGrid, gemm_thin
 from .operands import is_k_major
 from .problem import Gemm, ThinTile
@@ -170,7 +170,8 @@ class ThinGemm:
         words = tile.m * tile.n * self._accumulator_words * (1 + compensates) + 2 * (tile.m + tile.n) + _OTHER_WORDS
         words += tile.chunks * self._load_words(tile.m, tile.n, tile.chunk)
         unpacking = tile.chunks * sum(self._loads(tile.m, tile.n, tile.chunk)) * (self.left.itemsize == 2)
-        return 1 if words + unpacking > _SQUEEZED_WORDS else max(2, min(6, 65536 // (THREADS * round_up(words, 8))))
+        fitting = REGISTERS_PER_SM // (THREADS * round_up(words, 8))
+        return 1 if words + unpacking > _SQUEEZED_WORDS else max(2, min(6, fitting))
 
     def options(self, most_splits: int | None) -> Iterator[tuple[ThinTile, int]]:
         """Tiles with their numbers of splits. Adjacent threads follow the larger operand's contiguous axis."""

@@ -1,6 +1,6 @@
 """Plans the FMA and mma.sync loops, in which a block's threads gather their tiles themselves."""
 
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, Feature, Gpu
 from numba_gems.core.matrix import NO_BOUNDS, Operand, Patches
 from numba_gems.core.params import ceil_div
 from numba_gems.core.program import Kernel, Program
@@ -49,16 +49,13 @@ def threads_of(tile: Tile) -> int:
 def blocks_at_once(tile: Tile, gemm: Gemm) -> int:
     """On one multiprocessor, going by the registers that the accumulators need."""
     sums = tile.warp_m * tile.warp_n // 32 * (2 if gemm.accumulator_type == "float64" else 1)
-    return max(
-        1,
-        65536
-        // (threads_of(tile) * (256 if sums >= 128 or (sums == 64 and (tile.loop == "fma" or tile.cuts)) else 128)),
-    )
+    registers = 256 if sums >= 128 or (sums == 64 and (tile.loop == "fma" or tile.cuts)) else 128
+    return max(1, REGISTERS_PER_SM // (threads_of(tile) * registers))
 
 
 def stages_of(gpu: Gpu, resident: int, stage_bytes: int) -> int:
     """Few blocks cannot hide each other's waits, and have the shared memory to load further ahead."""
-    return max(2, min(4, (gpu.shared_bytes // resident - 1024) // stage_bytes))
+    return max(2, min(4, (gpu.shared_bytes // resident - RESERVED_SHARED_BYTES) // stage_bytes))
 
 
 def steps_of(gemm: Gemm, tile: Tile) -> int:

@@ -47,10 +47,6 @@ def memory_order(array: Array) -> list[int]:
     return sorted(range(array.ndim), key=lambda axis: -(abs(array.element_strides[axis]) or math.inf))
 
 
-def as_numbers(array: Array) -> Array:
-    return array.viewed_as("uint8") if array.dtype == bool else array
-
-
 def parameter(value: float, dtype: str) -> float:
     """A value of `dtype` as a kernel is passed it. Integers keep their bits."""
     if is_float(dtype):

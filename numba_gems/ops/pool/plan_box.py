@@ -8,7 +8,7 @@ from typing import NamedTuple
 from numba_gems.core.array import Array
 from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.gpu import Feature, Gpu
+from numba_gems.core.gpu import SECTOR_BYTES, Feature, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
@@ -23,7 +23,6 @@ from .kernels.sliding_layout import SlidingOp
 THREADS = 128
 ENTRY_BYTES = 16  # of a thread's columns in one row
 FOOTPRINT_ENTRY_BYTES = 8  # the same, where it also holds the best so far
-_SECTOR_BYTES = 32
 _MIN_ROW = 32  # elements, for an axis that no window spans to serve as the rows
 # Of a multiprocessor, for one block.
 _BLOCK_US = 1.0
@@ -69,7 +68,7 @@ class Volumes(NamedTuple):
         steps = [(Int64(a.source_step), Int64(0), Int64(a.target_step), Int64(0)) for a in self.outer]
         outer = tuple(LineAxis(fast_divmod(axis.output), each) for axis, each in zip(self.outer, steps, strict=True))
         grid = BoxGrid(self.strips, per_block, *map(fast_divmod, counts))
-        return self.source.address, passes.as_numbers(self.target).address, outer, self.axes, grid
+        return self.source.address, self.target.as_numbers().address, outer, self.axes, grid
 
 
 def _min_blocks(gpu: Gpu) -> int:
@@ -107,7 +106,7 @@ def _volumes(source: Array, target: Array, sides: Sequence[Side], may_slide_only
         spanned.append((-1, outer.pop(outer.index(max(outer, key=lambda axis: axis.output)))))
     numbers, (z, y, x) = zip(*[*spanned, missing, missing][2::-1], strict=True)
     outer += [missing[1]] * (2 - len(outer))  # for fewer variants
-    volumes = Volumes(passes.as_numbers(source), target, BoxAxes(z, y, x, inner[1]), numbers, outer)
+    volumes = Volumes(source.as_numbers(), target, BoxAxes(z, y, x, inner[1]), numbers, outer)
 
     itemsize = max(source.itemsize, target.itemsize)
     steps = [max(abs(axis.source_step), abs(axis.target_step), 1) for axis in volumes.axes]
@@ -160,7 +159,7 @@ class BoxPlan:
         block_us *= _RAGGED_WARP_COST if self.lanes % 16 else 1
         block_us *= 1 if self.statistic.is_filter else _POOLING_COST
         if self.channels < self.volumes.axes.channels.output:
-            block_us *= max(_SECTOR_BYTES / (self.channels * source.itemsize), 1)
+            block_us *= max(SECTOR_BYTES / (self.channels * source.itemsize), 1)
         working_us = max(self.blocks / gpu.multiprocessors, 2) * block_us
         return passes.LAUNCH_US + max(working_us, passes.moving_us(gpu, source, self.volumes.target))
 
@@ -186,7 +185,7 @@ def plans(gpu: Gpu, statistic: Statistic, source: Array, target: Array, sides: S
         volumes = _volumes(source, target, sides, may_slide_only_down=False)
     except passes.TooLarge:
         return
-    (_, _, x, inner), sector = volumes.axes, _SECTOR_BYTES // target.itemsize
+    (_, _, x, inner), sector = volumes.axes, SECTOR_BYTES // target.itemsize
     config = volumes.config(statistic, ENTRY_BYTES)
     for channels in {ceil_div(inner.output, ceil_div(inner.output, most)) for most in (4, 8, 16, 32)}:
         for per_block in (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 21, 32, 64):

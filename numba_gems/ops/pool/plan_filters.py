@@ -57,7 +57,7 @@ class FilterPass:
         keeps_type, floats = source == self.target.dtype, accumulator_type(source, self.target.dtype)
         if not op.is_sum:
             fill = exact_fill(self.statistic, self.cval, source) if keeps_type else None
-            own = compute_type(passes.as_numbers(self.source).dtype.name)
+            own = compute_type(self.source.as_numbers().dtype.name)
             return plan_box.Statistic(op, floats, self.cval) if fill is None else plan_box.Statistic(op, own, fill)
         if is_float(source.name) or is_float(self.target.dtype.name):
             return plan_box.Statistic(op, floats, self.cval, taps)
@@ -70,7 +70,7 @@ class FilterPass:
 
     def along_one_axis(self, program: Program) -> float:
         (side,), (op, value_type, fill, *_) = self.sides, self.arithmetic(may_sum_integers=False)
-        source, size = passes.as_numbers(self.source), self.source.shape[side.axis]
+        source, size = self.source.as_numbers(), self.source.shape[side.axis]
         planner = SlidingPlanner(program, op, value_type, source, source.shape, side.mode, fill)
         axis = Axis(size, side.kernel, 1, side.before, 1, size)
         planner.along(side.axis, axis, Operand(source), Operand(self.target), Divisor(side.kernel))

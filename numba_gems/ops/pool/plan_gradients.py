@@ -6,7 +6,7 @@ from dataclasses import replace
 from numba_gems.core import reduction
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import compute_type
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import LINE_BYTES, Gpu
 from numba_gems.core.images import channels_are_innermost, index_space, strided
 from numba_gems.core.params import INT32_MAX, Address, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
@@ -25,7 +25,6 @@ _MAX_WINDOWS_PER_VECTOR = 6
 _THREADS_TO_FILL_SM = 1024
 _MAX_RUN_BYTES = 128  # that one thread stores
 _MAX_RUN_ROWS = 32
-_LINE_BYTES = 128
 _TILE_BYTES = 8192  # twice this where windows overlap, since tiles then share more of them
 _MIN_TILE_POSITIONS = 12
 _MAX_TILE_GROWTH = 3
@@ -82,7 +81,7 @@ def _rows_grid(gpu: Gpu, config: RowsConfig, windows: Windows, image: Array) -> 
     inner, outer = (groups, 1) if channels_are_innermost(image) else (1, groups)
     store_bytes, window_height = config.channels * config.columns * image.itemsize, rows.step // rows.per
     row_bytes = inner * vectors * store_bytes
-    whole_lines = _LINE_BYTES // math.gcd(row_bytes, _LINE_BYTES) if row_bytes < _LINE_BYTES else 1
+    whole_lines = LINE_BYTES // math.gcd(row_bytes, LINE_BYTES) if row_bytes < LINE_BYTES else 1
     phases = min(whole_lines, 1 << max(window_height // 4, 1).bit_length() - 1)
     stores = image.size * image.itemsize // store_bytes // (_THREADS_TO_FILL_SM * gpu.multiprocessors)
     run_height = phases * max(min(stores, _MAX_RUN_BYTES // store_bytes, _MAX_RUN_ROWS), 2)

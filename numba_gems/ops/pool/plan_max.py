@@ -13,7 +13,7 @@ from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_div
 from numba_gems.core.program import FaultCode, Kernel, KernelFunction, Program
 from numba_gems.core.window import Window
 
-from . import passes, plan_gradients, plan_reductions, plan_scatter, plan_sliding, plan_strips
+from . import plan_gradients, plan_reductions, plan_scatter, plan_sliding, plan_strips
 from .kernels import max_general, unpool
 from .kernels.max_general import MaxPoolConfig
 from .kernels.results import Reduction
@@ -51,7 +51,7 @@ def _launch_general(
 
 
 def _standard_numbers(format: ImageFormat, *arrays: Array) -> list[Array]:
-    return [standard(passes.as_numbers(array), format) for array in arrays]
+    return [standard(array.as_numbers(), format) for array in arrays]
 
 
 def _maxima(program: Program, windows: Windows, with_indices: bool, image: Array, *results: Array) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from numba_gems.core.array import Array, dense_strides
 from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES, compute_type, is_float
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import BANKS, Gpu
 from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.types import Shape
@@ -35,7 +35,6 @@ BLOCK_SIZES = (256, 512)
 FUSED_AXES = (0, 2)  # of the first pass
 MAX_KERNEL = 512  # of one pass; it bounds the halo, and the totals that are added without compensation
 _MIN_COLUMNS = 16  # with fewer side by side, accesses are interleaved along the line
-_BANKS = 32
 _POSITION_SM_US = {
     SlidingOp.MAX: 2.8e-4,
     SlidingOp.MIN: 2.8e-4,
@@ -71,7 +70,7 @@ class Tiling(NamedTuple):
     def shared_layout(self, itemsize: int, has_indices: bool) -> tuple[int, int, int, int]:
         """The last three fields of `SlidingTile`, and the size in bytes."""
         length = self.rows * self.chunks * self.chunk
-        pitch = length + (self.chunk * ceil_div(_BANKS, self.columns) - length) % _BANKS
+        pitch = length + (self.chunk * ceil_div(BANKS, self.columns) - length) % BANKS
         totals = self.columns * pitch + 2 * self.chunk  # windows that are not stored read beyond the last column
         entries = totals + self.threads
         return pitch, totals, entries * itemsize // 4, entries * (itemsize + 4 * has_indices)
@@ -148,7 +147,7 @@ class SlidingPlanner:
 
     def _as_words(self, number: int, source: Array, target: Array) -> list[Array]:
         """Both as int32, if lines of narrow extrema lie side by side in whole words."""
-        arrays, inner = [source, passes.as_numbers(target)], passes.memory_order(source)[-1]
+        arrays, inner = [source, target.as_numbers()], passes.memory_order(source)[-1]
         count, is_same = 4 // source.itemsize, source.dtype == arrays[1].dtype
         is_exact = compute_type(self.dtype) == compute_type(source.dtype.name)
         if self.op not in (SlidingOp.MAX, SlidingOp.MIN) or count < 2 or inner == number or not (is_same and is_exact):
@@ -168,7 +167,7 @@ class SlidingPlanner:
             dtype, packed_type = "int32", source.values.dtype.name
             fill = as_word(identity_of(self.op, packed_type) if self.fill is None else fill, packed_type)
             source, target = map(Operand, words)
-        target_type, written = target.values.dtype.name, passes.as_numbers(target.values)
+        target_type, written = target.values.dtype.name, target.values.as_numbers()
         arrays = (
             source.values,
             source.indices or (self._own_indices() if self.has_indices or divisor.counts_taps else source.values),

@@ -12,6 +12,7 @@ import numpy as np
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
+from numba_gems.core.gpu import SECTOR_BYTES
 from numba_gems.core.params import Address, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import FaultCode, Kernel, Program
 
@@ -26,7 +27,6 @@ TABLE_BYTES = 32768
 MAX_32_BIT_COUNT = 2**30  # below this, counts and positions within a tile are 32-bit
 _BLOCKS_PER_SM = 8
 _SHORT_ROW_UNITS = 64
-_SECTOR_BYTES = 32
 _GATHERS_PER_LAUNCH = 2**19  # elements that are gathered in the time of a further launch
 _MAX_RESCANNED_COUNTS = 2**20  # over all blocks; more cost more than a launch that scans them once
 
@@ -109,7 +109,7 @@ def choose_tile(program: Program, stores: int, searches: bool, short_rows: bool)
 
 def _with_dense_rows(program: Program, input: Array, result: Array) -> Array:
     """Where neighbours in a row lie apart, each load takes a sector. A copy pays for that once for all repeats."""
-    lies_apart = abs(input.merged().strides[-1]) >= _SECTOR_BYTES
+    lies_apart = abs(input.merged().strides[-1]) >= SECTOR_BYTES
     if not lies_apart or result.size < input.size + max(input.size, _GATHERS_PER_LAUNCH):
         return input
     copy = program.scratch(input.shape, input.dtype)

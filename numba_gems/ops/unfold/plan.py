@@ -111,7 +111,7 @@ def _launch(
 def launch_unfold(program: Program, image: Array, columns: Array, window: Window) -> None:
     if image.dtype == columns.dtype:
         image, columns = (array.viewed_as(f"int{8 * array.itemsize}") for array in (image, columns))
-    image = image.viewed_as("uint8") if image.dtype.kind == "b" else image
+    image = image.as_numbers()
     stores_channels, loaded = columns.element_strides[4] == 1, image.vector(image.ndim - 1)
     if stores_channels:
         windows, channels = 1, math.gcd(columns.vector(4), 8)

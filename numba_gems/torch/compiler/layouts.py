@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from numba_gems.core.gpu import LINE_BYTES
 from numba_gems.core.params import round_up
 
 from .. import strides
@@ -14,7 +15,7 @@ from .calls import Layout, Layouts
 from .graphs import aten, is_static, value
 from .products import Product
 
-_LINE_BYTES, _VECTOR_BYTES = 128, 16
+_VECTOR_BYTES = 16
 _LEAST_PADDED_COLUMNS = 1024
 _STRIDE_READERS = (
     *(aten.as_strided, aten.as_strided_scatter, aten.as_strided_copy, aten.resize, aten.resize_as),
@@ -66,7 +67,7 @@ class Policy:
         like = value(product.root if product.views else product.end)
         result = like.new_empty_strided(like.shape, like.stride(), dtype=value(product.end).dtype)
         if self._is_padded(product, result):
-            return result.new_empty_strided(like.shape, (round_up(like.shape[1], _LINE_BYTES // result.itemsize), 1))
+            return result.new_empty_strided(like.shape, (round_up(like.shape[1], LINE_BYTES // result.itemsize), 1))
         is_converted = self.converts and self.is_channels_last(product) and product.settings.kind != "conv_weight"
         return channels_last(result) if is_converted else result
 
