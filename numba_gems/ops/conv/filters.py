@@ -8,7 +8,7 @@ from typing import NamedTuple
 from numba_gems.core.array import dense_strides
 from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import RESERVED_SHARED_BYTES, Gpu
 from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, number, round_up
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.ops.gemm import split_k
@@ -174,7 +174,7 @@ def _blocks(gpu: Gpu, filtering: FilterProblem, widths: tuple[int, ...]) -> Iter
                 fitted: BlockShape | None = shape
                 for resident in _RESIDENT_BLOCKS:
                     if fitted := fitted and _fitted(
-                        filtering, fitted, gpu.shared_bytes // resident - costs.RESERVED_SHARED_BYTES
+                        filtering, fitted, gpu.shared_bytes // resident - RESERVED_SHARED_BYTES
                     ):
                         yield fitted
 
