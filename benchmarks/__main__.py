@@ -46,7 +46,7 @@ def parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--count", type=int, default=500, help="of the sweep's problems")
     add("--match", default="", metavar="REGEX", help="only cases in whose 'op dtype layout case' it is found")
     add("--candidates", type=int, default=0, metavar="N", help="also record the times of N candidates of each case")
-    add("--untuned", action="store_true", help="no tuning, and no columns for our other algorithms and activations")
+    add("--untuned", action="store_true", help="time the best estimate, as a program without autotune() gets it")
     add("--no-cupy", action="store_true", help="leave out the CuPy baselines")
     add("--no-compile", action="store_true", help="leave out torch.compile")
     add("--no-cudnn-benchmark", action="store_true", help="cuDNN goes by its heuristics, which saves time")
@@ -61,7 +61,7 @@ def chosen_cases(suite: str, options: argparse.Namespace) -> list[Case]:
     cases = []
     for case in suites.cases(suite, options.kind, options.seed, options.count):
         if re.search(options.match, "{op} {dtype} {layout} {case}".format(**case.labels)):
-            case = replace(case, is_tuned=False, forced={}, variants={}) if options.untuned else case
+            case = replace(case, is_tuned=False) if options.untuned else case
             case = replace(case, cupy=None) if options.no_cupy else case
             cases.append(replace(case, with_inductor=False) if options.no_compile else case)
     return cases

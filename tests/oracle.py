@@ -101,7 +101,9 @@ def _call(function, rank, *arguments, out_dtype=None, **options):
     return tuple(results) if indices else results[0]
 
 
-def convolution_backward(gradient, input, weight, _, stride, padding, dilation, transposed, extras, groups, mask):
+def convolution_backward(
+    gradient, input, weight, _, stride, padding, dilation, transposed, extras, groups, mask, precision=None
+):
     sliding = stride, padding, dilation, groups
     if transposed:  # a large `output_padding` leaves room for more windows than `input` has
         whole = conv.conv(gradient, weight, *sliding)

@@ -76,9 +76,11 @@ def test_docstring_examples(module, name):
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
 
+@pytest.mark.parametrize("module", ["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_in_the_manual(page):
-    text = page.read_text()
+def test_examples_in_the_manual(page, module):
+    text = page.read_text().replace("numpy as xp", f"{module} as xp")
+    text = text.replace("# doctest: +SKIP", "") if module == "cupy" else text
     assert not re.findall(r"```python\n(?!>>> ).*", text), "a block without prompts would not be run"
     example = doctest.DocTestParser().get_doctest(text.replace("```", "\n"), {}, page.name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)

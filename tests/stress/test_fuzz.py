@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
+from numba_gems.ops.conv.as_gemm import AsGemmConfig
 from numba_gems.runtime import dispatch, libraries
 from reference.window import doubled
 from tests import backends, oracle
@@ -137,7 +138,7 @@ def as_tuple(returned):
 
 def own_share(configs, shard, shares):
     """By their tiles, so that two shards seldom compile one kernel."""
-    tiles = [str(config).split(", ")[int(" of " in str(config))] for config in configs]
+    tiles = [str(config).split(", ")[int(isinstance(config, AsGemmConfig))] for config in configs]
     return [c for c, tile in zip(configs, tiles, strict=True) if zlib.crc32(tile.encode()) % shares == shard // 4]
 
 
@@ -176,7 +177,8 @@ def filter_call(draw, shard):
     rank, dtype = rank_of(shard), ["float32", "uint16", "float64", "complex64"][shard % 4]
     layout = ["contiguous", "transposed", "sliced"][shard % 3]
     shape = [draw(st.integers(2, [5000, 150, 24][rank - 1])) for _ in range(rank)]
-    sizes = [draw(st.integers(1, [200, 17, 5][rank - 1])) for _ in range(rank)]
+    # SciPy reads outside an axis that is far shorter than the filter.
+    sizes = [draw(st.integers(1, min([200, 17, 5][rank - 1], 4 * n))) for n in shape]
     image = arranged(small_integers(draw(seeds), shape, dtype), layout)
     weights = small_integers(draw(seeds), sizes, "uint8").astype(np.float32)
     mode = {"mode": draw(st.sampled_from(["reflect", "constant", "nearest", "mirror", "wrap"]))}
