@@ -12,7 +12,7 @@ from numba_gems.core.program import Candidate, Program
 from numba_gems.ops.gemm import operands
 from numba_gems.ops.gemm.choosing import Limits
 from numba_gems.ops.gemm.copies import Copies
-from numba_gems.ops.gemm.costs import copy_us
+from numba_gems.ops.gemm.costs import copy_us, phase_share
 from numba_gems.ops.gemm.pieces import Pieces, patch_bytes
 from numba_gems.ops.gemm.problem import Gemm, GemmConfig
 
@@ -22,7 +22,6 @@ from .problem import Convolution, by_filters, by_pixels, with_channels_exchanged
 from .spec import IMAGE, OUTPUT, WEIGHT
 
 _EMPTY_GEMM_US = 2
-_PHASE_FIXED_SHARE = 0.4  # of a phase's time, which does not shrink with its K
 
 
 @dataclass(frozen=True)
@@ -189,7 +188,7 @@ class ConvGemms:
         more = _EMPTY_GEMM_US * len(self.empty) + (copy_us(self.program.gpu, self.staged_bytes) if self.staged else 0)
         for form, gemms in self.forms.items():
             depth = gemms[0].shape[3]
-            share = sum(_PHASE_FIXED_SHARE + (1 - _PHASE_FIXED_SHARE) * gemm.shape[3] / depth for gemm in gemms)
+            share = sum(phase_share(gemm.shape[3] / depth) for gemm in gemms)
             pieces = self._pieces(gemms[0], algorithm)
             if algorithm == "im2col" and pieces.least_unfolding_us > rival_us:
                 continue

@@ -22,6 +22,7 @@ _SOFT_MAX_POWER = 4
 _MAIN_LAUNCH_US, _COPY_LAUNCH_US, _UNFOLD_LAUNCH_US, _SPLIT_K_LAUNCH_US = 2.09, 0.78, 1.23, 0.86
 _UNFOLD_BYTES_PER_BYTE, _UNFOLD_BYTES_PER_ELEMENT, _UNFOLD_BYTES_PER_IMAGE_BYTE = 0.73, 3, 1
 _SPLIT_K_BYTES_PER_RESULT, _SPLIT_K_BYTES_PER_PARTIAL, _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL = 8.7, 4.4, 11.7
+_PHASE_FIXED_SHARE = 0.4  # of the time of a stride's phase, which does not shrink with its K
 
 # Epilogues. Cycles are for each accumulator, unless the name says otherwise.
 _STORE_CYCLES, _STORE_CYCLES_PER_VECTOR = 0.198, 0.26
@@ -102,6 +103,11 @@ def copy_us(gpu: Gpu, copied_bytes: int) -> float:
 def unfold_us(gpu: Gpu, stored_bytes: int, image_bytes: int, itemsize: int) -> float:
     stores = (_UNFOLD_BYTES_PER_BYTE + _UNFOLD_BYTES_PER_ELEMENT / itemsize) * stored_bytes
     return _UNFOLD_LAUNCH_US + memory_us(gpu, stores + _UNFOLD_BYTES_PER_IMAGE_BYTE * image_bytes)
+
+
+def phase_share(depth_share: float) -> float:
+    """Of the time of a data gradient's deepest phase."""
+    return _PHASE_FIXED_SHARE + (1 - _PHASE_FIXED_SHARE) * depth_share
 
 
 def moved_bytes(gemm: Gemm) -> int:
