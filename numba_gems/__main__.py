@@ -62,6 +62,8 @@ def filter_calls() -> Iterator[tuple[str, tuple[object, ...]]]:
     image = _integers(9, 12)
     yield "ndimage.correlate", (image, _integers(3, 4))
     yield "ndimage.gaussian_filter", (image, 1)
+    yield "ndimage.uniform_filter", (image, 3)
+    yield "ndimage.maximum_filter", (image, None, np.eye(3, dtype=bool))
     yield "signal.fftconvolve", (image[0], _integers(4))
     yield "signal.upfirdn", (_integers(5), image[0], 3, 2)
 
