@@ -37,6 +37,16 @@ def test_a_square_product_takes_the_warpgroup_loop():
     assert torch.equal(ng.mm(square, square), (square.double() @ square.double()).half())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_no_stage_is_refilled_while_it_is_read(dtype):
+    """With a shallow K the loader always waits for a stage, and stores hold up the loads from it."""
+    left, right = (each.to(dtype) for each in integers((24, 36352), (6, 24, 56)))
+    expected, configs = left.T @ right, [c for c in ng.candidates(ng.matmul, left.T, right) if "by tma" in str(c)][:3]
+    assert configs
+    for config in configs:
+        assert all(torch.equal(ng.matmul(left.T, right, config=config), expected) for _ in range(50))
+
+
 def test_pingpong_with_a_residual_that_arrives_late():
     addend, left, right = integers((200000, 256), (200000, 64), (64, 256))
     expected = torch.addmm(addend, left, right)

@@ -183,6 +183,7 @@ def consumer(config: WgmmaConfig) -> device_function:
                 multiply(
                     acc, left + 16 * tile_at(left_place, stage, step), right + 16 * tile_at(right_place, stage, step)
                 )
+                hopper.fence_proxy_async()  # or the release overtakes loads in flight, and TMA overwrites their stage
                 sync_warp()
                 release(stage)
                 stage, phase = advance(stage, phase, pipeline.stages)
