@@ -17,6 +17,7 @@ _THREADS_TO_FILL_SM = 1024
 _MIN_LOADS_TO_HALVE = 8  # for each thread, before its group doubles to fill the GPU
 _MIN_LOADS_TO_COALESCE = 16  # for each thread, before its group doubles towards a warp
 _MIN_LOADS_TO_SPLIT = 32  # for each thread, before a second launch pays
+_MAX_UNCOALESCED_LOADS = 2**21  # over all sums; beyond, the sectors that they waste cost more than a second launch
 _LOADS_IN_A_SPLIT = 4  # for each thread, at least
 _MAX_COALESCED_SUMS = 32
 _MAX_CHANNELS = 8  # in one load
@@ -118,7 +119,8 @@ def group_size_and_splits(gpu: Gpu, sums: int, loads: int, neighbours: int, may_
     coalesced = min(size, THREADS >> (min(neighbours, _MAX_COALESCED_SUMS) - 1).bit_length())
     if _MIN_GAIN_TO_SPLIT * sums * coalesced >= enough:  # a second launch would cost more than it gains
         return coalesced, 1
-    if not may_split or loads <= _MIN_LOADS_TO_SPLIT * size:
+    wastes_much = size > coalesced and sums * loads > _MAX_UNCOALESCED_LOADS
+    if not may_split or (loads <= _MIN_LOADS_TO_SPLIT * size and not wastes_much):
         return size, 1
     each = _LOADS_IN_A_SPLIT if neighbours == 1 else _MIN_LOADS_TO_HALVE  # neighbours leave more partial results
     return coalesced, min(loads // (each * coalesced), enough // (sums * coalesced))

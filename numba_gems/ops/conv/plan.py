@@ -31,7 +31,8 @@ from .direct_problem import DirectProblem
 from .problem import Convolution, grouped
 from .spec import IMAGE, OUTPUT, WEIGHT, BiasGradientSpec, ConvSpec
 
-_MOST_GEMMS = 16  # one for each phase of the stride; more only if the caller names the algorithm
+_MOST_GEMMS = 16  # one for each phase of the stride; more only if the caller names the algorithm, or all else is slow
+_WORTH_A_GEMM_US = 30  # of the best other estimate, for each such phase
 _MOST_FORCED_GEMMS = 64  # each takes a millisecond or two to plan, so a named algorithm that needs more gives way
 _WORTH_TUNING = 2.5  # times the best estimate; what moves data for longer than that is not offered
 _SHARED_AXES = {(IMAGE, WEIGHT): 1, (WEIGHT, IMAGE): 1, (OUTPUT, WEIGHT): 1, (WEIGHT, OUTPUT): 0}  # the channels
@@ -111,7 +112,11 @@ def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemm
                 rival_us = min(option.microseconds for option in options)
     options = _direct_options(gpu, problem, spec, rival_us) + options
     slowest_us = _WORTH_TUNING * min(option.microseconds for option in options)
-    return options + col2im.options(gpu, problem, "implicit_gemm", *limits, slowest_us=slowest_us)
+    options += col2im.options(gpu, problem, "implicit_gemm", *limits, slowest_us=slowest_us)
+    if _MOST_GEMMS < gemms.count <= min(_MOST_FORCED_GEMMS, min(o.microseconds for o in options) / _WORTH_A_GEMM_US):
+        with contextlib.suppress(ValueError):
+            options += gemms.options("implicit_gemm")
+    return options
 
 
 def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None:

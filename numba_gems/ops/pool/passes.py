@@ -26,6 +26,7 @@ LAUNCH_US = 2.5
 _STRIP_STEP_SM_US = {PoolPass.VALUES: 3.8e-5, PoolPass.INDICES: 5.1e-5, PoolPass.AVERAGE: 3.6e-5}
 _STRIP_STEP_LATENCY_US = 0.005
 _STRIP_WINDOW_SM_US = {PoolPass.BACKWARD: 1.28e-4, PoolPass.AVERAGE_BACKWARD: 6e-5}  # that a thread reads
+_GAPPED_STORE_SM_US = 6e-4  # for each element of a gradient whose stores fill little of a sector
 _GENERAL_TAP_SM_US = 7e-5
 _GENERAL_GRADIENT_SM_US = 6.5e-4  # for each element, to find its windows
 _GENERAL_TAP_LATENCY_US = 0.15  # where one thread takes a whole window
@@ -106,7 +107,8 @@ def _strips_sm_us(strips: plan_strips.StripPlan) -> float:
         return threads * problem.unrolled(rows, 1) * _STRIP_STEP_SM_US[problem.direction]
     cell = zip(problem.axes, (rows, 1, 1), strict=True)
     windows = math.prod(len(axis.outputs_of(count * axis.stride)) for axis, count in cell)
-    return threads * windows * _STRIP_WINDOW_SM_US[problem.direction] * max(problem.image.itemsize // 4, 1)
+    reading = threads * windows * _STRIP_WINDOW_SM_US[problem.direction] * max(problem.image.itemsize // 4, 1)
+    return max(reading, strips.leaves_gaps * problem.image.size * _GAPPED_STORE_SM_US)
 
 
 def _general_us(gpu: Gpu, direction: PoolPass, window: Window, image: Array, pooled: Array) -> float:

@@ -28,6 +28,7 @@ _MAX_RUN_ROWS = 32
 _TILE_BYTES = 8192  # twice this where windows overlap, since tiles then share more of them
 _MIN_TILE_POSITIONS = 12
 _MAX_TILE_GROWTH = 3
+_TILES_PER_SM, _MIN_TILE_ELEMENTS = 4, 512
 _VISIT_SM_US = 5e-4  # for a tile to read one window
 _GATHERED_WINDOW_SM_US = 1.5e-4
 _MIN_VECTOR_BYTES = 8  # for stores by rows to beat the other kernels
@@ -166,12 +167,14 @@ def beats_strips(windows: Windows, image: Array, pooled: Array) -> bool:
     return is_flat(windows, image, pooled) or (suits_rows and plan_strips.is_large(image))
 
 
-def _tiling(windows: Windows, image: Array) -> tuple[TileAxis, ...]:
+def _tiling(gpu: Gpu, windows: Windows, image: Array) -> tuple[TileAxis, ...]:
     """Whole inner axes and a part of the next, so that a tile is contiguous. In the order of a 5-D standard image."""
     ranges = [*map(WindowRange.identity, image.shape[:2]), *windows.ranges]
     room = _TILE_BYTES * min(max(windows.overlaps), 2) // image.itemsize
     if channels_are_innermost(image):  # each channel has a window of its own at every position
         room = min(max(room, _MIN_TILE_POSITIONS * image.shape[1]), _MAX_TILE_GROWTH * room)
+    if not windows.are_disjoint:  # each visit then waits for several loads in turn, so a thread should have few
+        room = min(room, max(image.size // (_TILES_PER_SM * gpu.multiprocessors), _MIN_TILE_ELEMENTS))
     lengths = [1] * image.ndim
     for axis in reversed(_memory_order(image)):
         size = image.shape[axis]
@@ -188,7 +191,7 @@ def scatter_us(gpu: Gpu, windows: Windows, image: Array, pooled: Array) -> float
     """For windows that overlap. Infinite where the kernel cannot take them."""
     if not can_scatter(windows, image):
         return math.inf
-    visits = math.prod(axis.tiles.value * axis.windows.value for axis in _tiling(windows, image))
+    visits = math.prod(axis.tiles.value * axis.windows.value for axis in _tiling(gpu, windows, image))
     sm_us = visits * _VISIT_SM_US + pooled.size * math.prod(windows.overlaps) * _GATHERED_WINDOW_SM_US
     return passes.LAUNCH_US + sm_us / gpu.multiprocessors + passes.moving_us(gpu, image)
 
@@ -225,7 +228,7 @@ def scatter(
     program: Program, windows: Windows, image: Array, pooled: Array, indices: Array, stray_flag: Address | None
 ) -> None:
     """Where `can_scatter`. With a flag for stray indices, it unpools."""
-    overlaps, threads, tiling = not windows.are_disjoint, max_scatter.THREADS, _tiling(windows, image)
+    overlaps, threads, tiling = not windows.are_disjoint, max_scatter.THREADS, _tiling(program.gpu, windows, image)
     config = ScatterConfig(image.dtype.name, windows.rank, channels_are_innermost(image), overlaps, bool(stray_flag))
     program.algorithm, program.config = "scatter", config
     program.launch(

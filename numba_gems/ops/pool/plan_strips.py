@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from numba_gems.core.array import Array
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import SECTOR_BYTES, Gpu
 from numba_gems.core.images import Strided, channels_are_innermost
 from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import WORKSPACE, Kernel, Program
@@ -146,9 +146,10 @@ def choose_tiling(gpu: Gpu, problem: StripProblem) -> StripTiling:
         vector = 8 if only_values else 2 if direction is PoolPass.INDICES and not dense else 4
         vector = 2 if direction is PoolPass.AVERAGE_BACKWARD and first.kernel > 3 else vector  # more would spill
         rows = (8 if direction.is_forward else 4) if dense else 4 if only_values else 2
-        return StripTiling(
-            rows if block_bytes > _LONG_CHANNEL_STRIPS_BYTES else rows // 2, min(vector, problem.max_vector), THREADS, 0
-        )
+        rows = rows if block_bytes > _LONG_CHANNEL_STRIPS_BYTES else rows // 2
+        if math.prod(problem.extents[1:]) * problem.image.shape[1] * problem.image.itemsize < SECTOR_BYTES:
+            rows = min(rows, 2)  # a warp spans many strips, and each of its accesses would take a sector of each
+        return StripTiling(rows, min(vector, problem.max_vector), THREADS, 0)
 
     # Straight from global memory, neighbours reread each other's taps, and strided stores fill no sector.
     rereads = last.stride == 1 and last.kernel > 1

@@ -229,3 +229,8 @@ def test_both_gradients_of_a_first_layer(on_gpu, dtype, layout):
     check(on_gpu, case, "weight", named("direct mma", 2), precision="tf32")
     check(on_gpu, case, "image", named("of columns"), algorithm="implicit_gemm", precision="tf32")
     check(on_gpu, case, "image", named("by rows", 2), precision="tf32")
+
+
+def test_25_phases_beat_columns_that_are_mostly_cropped():
+    case = call(ng.conv_transpose2d, empty(100, 6, 3, 93), empty(6, 83, 14, 14), None, 5, 6)
+    assert case.planned(GPUS[90]).plan().config.form == "patches"

@@ -1,0 +1,30 @@
+"""Shapes on which the usual choice of kernel or tile would leave the GPU idle, or waste most of each sector."""
+
+import numba_gems as ng
+from tests.ops.cases import HOPPER, call, empty
+
+
+def gradient_of_maxima(shape, *window, **layout):
+    pooled = ng.max_pool3d(empty(1, 1, *shape[2:]), *window).shape[2:]
+    gradient, indices = (empty(*shape[:2], *pooled, dtype=dtype, **layout) for dtype in ("float16", "int64"))
+    return call(ng.max_pool3d_backward, gradient, empty(*shape, **layout), indices, *window).planned(HOPPER).plan()
+
+
+def test_visits_to_overlapping_windows_fill_the_gpu():
+    program = gradient_of_maxima((121, 11, 3, 28, 4), 3, 1, channels_last=True)
+    assert program.algorithm == "scatter"
+    assert program.launches[0].blocks > HOPPER.multiprocessors
+
+
+def test_strips_whose_stores_leave_gaps_give_way():
+    assert gradient_of_maxima((2, 160, 22, 22, 22), (4, 5, 5), (4, 3, 5)).algorithm == "scatter"
+
+
+def test_a_signal_of_few_channels_takes_short_strips():
+    signal = empty(4, 3, 230264, dtype="float32", channels_last=True)
+    assert call(ng.max_pool1d_with_indices, signal, 5, 1, 2).planned(HOPPER).plan().config.rows == 2
+
+
+def test_few_large_planes_of_many_channels_are_split():
+    image = empty(3, 848, 57, 57, dtype="float64", channels_last=True)
+    assert call(ng.adaptive_avg_pool2d, image, 1).planned(HOPPER).plan().algorithm == "general in parts"
