@@ -30,7 +30,8 @@ def _mismatch(case: Case, tensors: Tensors, ours: Tensors, theirs: Tensors) -> R
     """
     if relative_error(ours, theirs) <= case.tolerance:
         return {}
-    exact = case.torch(*((each.double() if each.is_floating_point() else each).contiguous() for each in tensors))
+    doubled = (each.double() if each.is_floating_point() else each for each in tensors)
+    exact = case.torch(*(each.clone(memory_format=torch.contiguous_format) for each in doubled))
     error = relative_error(ours, _results(exact))
     return {} if error <= case.tolerance else {"error": f"differs from torch by {error:.1e} of the largest element"}
 

@@ -116,28 +116,32 @@ def _slider(config: ImageFilterConfig) -> device_function:
 
 
 def _run_loaders(config: ImageFilterConfig) -> tuple[device_function, device_function]:
-    """For a run of rows inside the image, and for one that may leave it."""
+    """For a run of rows inside the image, and for one that may leave it. They leave out the `skipped` first rows."""
     accumulator_type, run = config.accumulator_type, config.run
     copy = CP_ASYNC_IF[DTYPES[accumulator_type].itemsize]
 
     @device_function
-    def copy_run(target: Pointer, pitch: int, source: Pointer, step: int) -> None:
-        for _ in unrolled(run):
-            copy(target, source, True)
+    def copy_run(target: Pointer, pitch: int, skipped: int, source: Pointer, step: int) -> None:
+        for i in unrolled(run):
+            if i >= skipped:
+                copy(target, source, True)
             target, source = target + pitch, strided_by(source, i32(1), step)
 
     @device_function
-    def load_run(target: Pointer, pitch: int, source: Pointer, step: int) -> None:
+    def load_run(target: Pointer, pitch: int, skipped: int, source: Pointer, step: int) -> None:
         values = registers(run, accumulator_type)
         for i in unrolled(run):
             move(values + i, source, 1)
             source = strided_by(source, i32(1), step)
         for i in unrolled(run):
-            target[i * pitch] = values[i]
+            if i >= skipped:
+                target[i * pitch] = values[i]
 
     @device_function
-    def copy_at_edge(target: Pointer, pitch: int, column: Pointer, y: int, down: ImageAxis, cval: float) -> None:
-        for i in range(i32(0), run):
+    def copy_at_edge(
+        target: Pointer, pitch: int, skipped: int, column: Pointer, y: int, down: ImageAxis, cval: float
+    ) -> None:
+        for i in range(skipped, run):
             index = source_index(y + i, down.boundary)
             if index >= 0:
                 copy(target + i * pitch, strided_by(column, index, down.source_step), True)
@@ -145,7 +149,9 @@ def _run_loaders(config: ImageFilterConfig) -> tuple[device_function, device_fun
                 target[i * pitch] = cval
 
     @device_function
-    def load_at_edge(target: Pointer, pitch: int, column: Pointer, y: int, down: ImageAxis, cval: float) -> None:
+    def load_at_edge(
+        target: Pointer, pitch: int, skipped: int, column: Pointer, y: int, down: ImageAxis, cval: float
+    ) -> None:
         values = registers(_EDGE_RUN, accumulator_type)
         for first in range(i32(0), run, _EDGE_RUN):
             for i in unrolled(_EDGE_RUN):
@@ -153,7 +159,8 @@ def _run_loaders(config: ImageFilterConfig) -> tuple[device_function, device_fun
                 load_if(values + i, strided_by(column, index, down.source_step), 1, index >= 0)
                 values[i] = select(index >= 0, values[i], cval)
             for i in unrolled(_EDGE_RUN):
-                target[(first + i) * pitch] = values[i]
+                if first + i >= skipped:
+                    target[(first + i) * pitch] = values[i]
 
     return (copy_run, copy_at_edge) if config.is_async else (load_run, load_at_edge)
 
@@ -175,23 +182,21 @@ def _tile_loader(config: ImageFilterConfig) -> device_function:
         cvals: tuple[float, float],
     ) -> None:
         for item in range(thread_index(), tile.runs, threads):
-            row, column = divide(item, tile.columns)
-            row = min(row * run, tile.rows.value - run)  # the last run overlaps the one above it
+            number, column = divide(item, tile.columns)
+            row = min(number * run, tile.rows.value - run)  # the last run overlaps the one above it
+            skipped = number * run - row
             pixel, channel = divide(column, channels.size)
-            x, y, pitch = (
-                source_index(left + pixel, across.boundary),
-                top + row,
-                select(is_separable, tile.source_pitch, PITCH),
-            )
+            x, y = source_index(left + pixel, across.boundary), top + row
+            pitch = select(is_separable, tile.source_pitch, PITCH)
             line = strided_by(strided_by(source, x, across.source_step), channel, channels.source_step)
             target = shared_memory(accumulator_type) + (tile.source_start + row * pitch + column)
             if not (is_real & (x >= 0)):
-                for i in unrolled(run):
+                for i in range(skipped, run):
                     target[i * pitch] = cvals[column & 1]
             elif (y >= 0) & (y <= down.boundary.size - run):
-                load_run(target, pitch, strided_by(line, y, down.source_step), down.source_step)
+                load_run(target, pitch, skipped, strided_by(line, y, down.source_step), down.source_step)
             else:
-                load_at_edge(target, pitch, line, y, down, cvals[column & 1])
+                load_at_edge(target, pitch, skipped, line, y, down, cvals[column & 1])
 
     return load_tile
 

@@ -148,22 +148,21 @@ def gemm_warpgroups(config: WgmmaConfig) -> KernelFunction:
         schedule: TileSchedule, pipeline: PipelineParams, output: EpilogueParams, spans: tuple[Span, ...]
     ) -> None:
         warp = hopper.warp_index()
+        if 2 <= warp < 4:
+            for number in unrolled(maps):
+                hopper.prefetch_tensor_map(hopper.tensor_map(number))
+        elif 4 <= warp < 8 and hopper.elect_one():
+            init_barriers(warp - 4, readers)
+        sync_all()
         if warp < 2:
-            sync_all()
             if hopper.elect_one():
                 if warp & 1:
                     produce_right(schedule, pipeline)
                 else:
                     produce_left(schedule, pipeline)
         elif warp < 4:
-            for number in unrolled(maps):
-                hopper.prefetch_tensor_map(hopper.tensor_map(number))
-            sync_all()
             prefetch(spans, thread_index() % 64, 64)
         else:
-            if warp < 8 and hopper.elect_one():
-                init_barriers(warp - 4, readers)
-            sync_all()
             consume(schedule, pipeline, output, warp // 4 - 1)
         if cluster > 1:  # the other block may still signal our barriers
             hopper.sync_cluster()
