@@ -115,15 +115,15 @@ def _networks(rows: list[Row]) -> Iterator[str]:
     """Each column of ours beside its peer: Inductor in the same mode, or for `enable()` plain torch."""
     steps = {(row["op"], row["case"]): row for row in rows if "ms" in row}
     measures = "ms", "peak MB", "first step s", "rounding %"
-    yield _tabulated([_brief(row) | {name: row[name] for name in measures} for row in steps.values()])
+    yield _tabulated([_brief(row) | {name: row.get(name) for name in measures} for row in steps.values()])
     for ours, peer in ("enable", "torch"), ("backend", "inductor"), ("backend-graphs", "inductor-graphs"):
         lines = [
-            {f"{peer} over {ours}": model} | {name: steps[model, peer][name] / row[name] for name in measures[:3]}
+            {f"{peer} over {ours}": model} | {n: steps[model, peer][n] / row[n] for n in measures[:3] if n in row}
             for (model, column), row in steps.items()
             if column == ours and (model, peer) in steps
         ]
         if lines:
-            mean = {name: statistics.geometric_mean(line[name] for line in lines) for name in measures[:3]}
+            mean = {name: statistics.geometric_mean(line[name] for line in lines) for name in list(lines[0])[1:]}
             yield _tabulated([*lines, {f"{peer} over {ours}": "mean"} | mean])
     yield table([row for row in rows if "ours us" in row])
 

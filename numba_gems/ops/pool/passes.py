@@ -24,6 +24,7 @@ from .kernels.strip_layout import PoolPass
 LAUNCH_US = 2.5
 # One step of `StripProblem.unrolled`. With indices it has four instructions in place of three.
 _STRIP_STEP_SM_US = {PoolPass.VALUES: 3.8e-5, PoolPass.INDICES: 5.1e-5, PoolPass.AVERAGE: 3.6e-5}
+_VECTOR_STEP_SHARE = 0.75  # of that, where several channels share each load
 _STRIP_STEP_LATENCY_US = 0.005
 _STRIP_WINDOW_SM_US = {PoolPass.BACKWARD: 1.28e-4, PoolPass.AVERAGE_BACKWARD: 6e-5}  # that a thread reads
 _GAPPED_STORE_SM_US = 6e-4  # for each element of a gradient whose stores fill little of a sector
@@ -104,7 +105,8 @@ def _strips_sm_us(strips: plan_strips.StripPlan) -> float:
     problem, rows = strips.problem, strips.tiling.rows
     threads = math.prod((*problem.image.shape[:2], *problem.extents)) / rows
     if problem.direction.is_forward:
-        return threads * problem.unrolled(rows, 1) * _STRIP_STEP_SM_US[problem.direction]
+        share = _VECTOR_STEP_SHARE if strips.tiling.vector > 1 else 1
+        return share * threads * problem.unrolled(rows, 1) * _STRIP_STEP_SM_US[problem.direction]
     cell = zip(problem.axes, (rows, 1, 1), strict=True)
     windows = math.prod(len(axis.outputs_of(count * axis.stride)) for axis, count in cell)
     reading = threads * windows * _STRIP_WINDOW_SM_US[problem.direction] * max(problem.image.itemsize // 4, 1)

@@ -28,3 +28,8 @@ def test_a_signal_of_few_channels_takes_short_strips():
 def test_few_large_planes_of_many_channels_are_split():
     image = empty(3, 848, 57, 57, dtype="float64", channels_last=True)
     assert call(ng.adaptive_avg_pool2d, image, 1).planned(HOPPER).plan().algorithm == "general in parts"
+
+
+def test_a_5x5_maximum_of_many_channels_stays_in_one_pass():
+    image = empty(64, 256, 40, 40, channels_last=True)
+    assert call(ng.max_pool2d, image, 5, 1, 2).planned(HOPPER).plan().algorithm == "strips"
