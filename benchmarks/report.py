@@ -20,9 +20,13 @@ PLAN_MS = 200  # the most that planning should take
 _LABELS = "op", "dtype", "layout", "case"
 
 
+def _rounded(value: object) -> object:
+    return round(value, 2 if value >= 1 else 4) if isinstance(value, float) else value
+
+
 def save(path: Path, header: Row, rows: list[Row]) -> None:
     """One case a line, so that a change of results makes a readable diff. A killed run leaves a whole file."""
-    rounded = [{k: round(v, 2) if isinstance(v, float) else v for k, v in row.items()} for row in rows]
+    rounded = [{k: _rounded(v) for k, v in row.items()} for row in rows]
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".tmp")
     draft.write_text(json.dumps(header)[:-1] + ', "rows": [\n' + ",\n".join(map(json.dumps, rounded)) + "\n]}\n")
