@@ -10,17 +10,19 @@ from .report import ratio
 
 RESULTS, PICTURE = Path(__file__).with_name("results"), Path(__file__).parents[1] / "docs" / "speed.png"
 SUITES = {
-    "image filters, against cupyx": ["linear_filters"],
+    "image filters, against cupyx": ["linear_filters", "box_filters"],
     "FFT convolution and resampling, against cupyx": ["signals"],
     "pooling": ["pool", "pool_large", "pool_average", "pool_nd", "unpool"],
     "repeats": ["repeat_int", "repeat_tensor"],
-    "16-bit products, round sizes": ["gemm_aligned", "gemm_mid_size"],
+    "16-bit products, round sizes": ["gemm_aligned", "gemm_mid_size", "gemm_fused"],
     "16-bit products, odd sizes": ["gemm_ragged"],
     "float32, tf32 and float64 products": ["gemm_wide_types"],
     "float32 as bf16x6": ["gemm_bf16x6", "conv_bf16x6"],
+    "complex products and convolutions": ["gemm_complex", "conv_complex"],
     "dense convolutions": ["conv_resnet", "conv_nd", "conv_fused"],
     "grouped and few-channel convolutions": ["conv_grouped", "conv_few_channels"],
-    "layers of real networks": ["survey"],
+    "layers of real networks, against eager torch": ["survey"],
+    "random problems, against eager torch": ["sweep"],
 }
 
 
@@ -39,10 +41,11 @@ def main() -> None:
         axes.scatter(statistics.geometric_mean(ratios), row, 140, "black", marker="|")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log")
-    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
+    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
+    axes.set_xlim(right=ticks[-1])
     axes.set_yticks(range(len(suites)), suites)
     axes.invert_yaxis()
-    axes.set_xlabel("torch's or cupyx's time over ours\ndot: one case, red where we lose; bar: geometric mean")
+    axes.set_xlabel("the best peer's time over ours\ndot: one case, red where we lose; bar: geometric mean")
     figure.savefig(PICTURE, dpi=110)
 
 
