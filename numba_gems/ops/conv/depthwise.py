@@ -101,7 +101,7 @@ class DepthwiseConfig:
             fast_divmod(tiles[0]),
             fast_divmod(tiles[1]),
             self.rows,
-            (self.rows - 1) * down.stride + down.kernel,
+            len(down.inputs_of(self.rows)),
             (down.size, across.size),
             (down.before, across.before),
             (down.output, across.output),
@@ -148,7 +148,7 @@ def _candidate(
 
     step = _STEP_INSTRUCTIONS + _LOAD_INSTRUCTIONS * config.loaded_columns
     row = config.columns * (CHANNELS * config.taps + _STORE_INSTRUCTIONS)
-    steps = (rows - 1) * down.stride + down.kernel
+    steps = len(down.inputs_of(rows))
     instructions = each * (rows * row + steps * step) + _BLOCK_INSTRUCTIONS_PER_TAP * config.taps
     blocks = ceil_div(slabs * stripes, gpu.multiprocessors)
     alone = _BLOCK_LATENCY_CYCLES + each * _STRIP_LATENCY_CYCLES + _CYCLES_PER_INSTRUCTION_ALONE * instructions
@@ -168,8 +168,8 @@ def _suits(gpu: Gpu, problem: Convolution) -> bool:
         return False
     if problem.dtype.itemsize != 2 or any(array.dtype != problem.dtype for array in problem.arrays):
         return False
-    has_stride = axes[0].stride == axes[1].stride <= (1 if problem.computes == IMAGE else 2)
-    return has_stride and all(axis.kernel in _KERNEL_SIZES and axis.dilation == 1 for axis in axes)
+    stride_suits = axes[0].stride == axes[1].stride <= (1 if problem.computes == IMAGE else 2)
+    return stride_suits and all(axis.kernel in _KERNEL_SIZES and axis.dilation == 1 for axis in axes)
 
 
 @functools.lru_cache(64)
