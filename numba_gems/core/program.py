@@ -169,6 +169,11 @@ class Program:
         if has_chosen:
             (self.options, self.config, self.algorithm), self._follows = before, False
 
+    @property
+    def followed(self) -> Config | None:
+        """The first pass's config, while a further one is being planned."""
+        return self.config if self._follows else None
+
     def choose(self, problem: str, options: Sequence[Candidate], given: Any) -> Any:
         """The caller's config, or else tuning's, or else the first. None if there is nothing to compute."""
         if self._follows:

@@ -182,7 +182,7 @@ class ConvGemms:
             self._cut[key] = Pieces(self.program, gemm, limits, self.workspace_limit)
         return self._cut[key]
 
-    def options(self, algorithm: str, rival_us: float = math.inf) -> list[Candidate]:
+    def options(self, algorithm: str, rival_us: float = math.inf, only: AsGemmConfig | None = None) -> list[Candidate]:
         """It may leave out those that take longer than `rival_us`."""
         found = []
         more = _EMPTY_GEMM_US * len(self.empty) + (copy_us(self.program.gpu, self.staged_bytes) if self.staged else 0)
@@ -190,9 +190,9 @@ class ConvGemms:
             depth = gemms[0].shape[3]
             share = sum(phase_share(gemm.shape[3] / depth) for gemm in gemms)
             pieces = self._pieces(gemms[0], algorithm)
-            if algorithm == "im2col" and pieces.least_unfolding_us > rival_us:
+            if (only and form != only.form) or (algorithm == "im2col" and pieces.least_unfolding_us > rival_us):
                 continue
-            for time, config, workspace in pieces.options():
+            for time, config, workspace in pieces.options(only.config if only else None):
                 found.append(Candidate(share * time + more, AsGemmConfig(algorithm, form, config), workspace))
         return found
 

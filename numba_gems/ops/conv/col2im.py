@@ -235,6 +235,7 @@ def options(
     most_splits: int | None,
     workspace_limit: int,
     slowest_us: float = math.inf,
+    only: AsGemmConfig | None = None,
 ) -> list[Candidate]:
     """Forms are left out if storing and loading their columns takes longer than `slowest_us`."""
     if not polyphase.supports(problem) or all(axis.kernel == axis.stride == 1 for axis in problem.window.axes):
@@ -242,13 +243,13 @@ def options(
     found = []
     for form in _forms(problem):
         whole = Col2im(problem, FORMS[form])
-        if 2 * LAUNCH_US + memory_us(gpu, 2 * whole.column_bytes) > slowest_us:
+        if (only and form != only.form) or 2 * LAUNCH_US + memory_us(gpu, 2 * whole.column_bytes) > slowest_us:
             continue
         if pieces := whole.pieces(workspace_limit):
             gemm, gather = pieces[0].prepared(Program(gpu, 0), most_splits, workspace_limit)
             gather_us, stored = gather.microseconds(gpu), max(piece.column_bytes for piece in pieces)
             with contextlib.suppress(ValueError):  # the GEMM needs more workspace
-                for time, config, workspace in gemm.options():
+                for time, config, workspace in gemm.options(only.config if only else None):
                     chosen = AsGemmConfig(algorithm, form, config)
                     found.append(Candidate(len(pieces) * (time + gather_us), chosen, stored + workspace))
     return found

@@ -119,11 +119,26 @@ def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemm
     return options
 
 
+def _followed_option(
+    program: Program, problem: Convolution, spec: ConvSpec[Array], gemms: ConvGemms
+) -> list[Candidate]:
+    """For a further pass of a complex call: the first one's config, if it is legal. Ranking all takes far longer."""
+    followed, limits = program.followed, (spec.math.split_k, spec.workspace_limit)
+    if followed is None:
+        return []
+    if not isinstance(followed, AsGemmConfig):
+        return [option for option in _direct_options(program.gpu, problem, spec) if str(option.config) == str(followed)]
+    if followed.form in col2im.FORMS:
+        return col2im.options(program.gpu, problem, followed.algorithm, *limits, only=followed)
+    return gemms.options(followed.algorithm, only=followed)
+
+
 def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None:
     program.lists_losers |= spec.math.config is not None
     gemms = ConvGemms(program, problem, spec.math.split_k, spec.workspace_limit)
-    has_sums = gemms.count > _MOST_GEMMS or gemms.forms
-    options = _options(program, problem, spec, gemms) if has_sums else []
+    options = list[Candidate]()
+    if gemms.count > _MOST_GEMMS or gemms.forms:  # or else every sum is empty
+        options = _followed_option(program, problem, spec, gemms) or _options(program, problem, spec, gemms)
     window = ",".join(f"{axis.stride}:{axis.before}:{axis.dilation}:{axis.output}" for axis in problem.window.axes)
     described = (
         f"conv computes={problem.computes} groups={problem.image.shape[0]} window={window} tf32={problem.tf32}"

@@ -89,7 +89,16 @@ class Pieces:
     def _sum_bytes(piece: Gemm) -> int:
         return round_up(math.prod(piece.shape[:3]) * DTYPES[piece.accumulator_type].itemsize, 256)
 
-    def options(self) -> list[Candidate]:
+    def _option_of(self, piece: Gemm, config: GemmConfig, room: int) -> list[Candidate]:
+        """One if `config` can compute `piece` uncut, and else none."""
+        if _is_too_large(piece.shape):
+            return []
+        options = choosing.ranked(self.program.gpu, piece, self.limits._replace(like=config))
+        return [option for option in options if option.config == config and option.workspace_bytes <= room]
+
+    def options(self, only: GemmConfig | None = None) -> list[Candidate]:
+        if only:
+            return self._option_of(self.gemm, only, self.workspace_limit)
         piece, room, share = self.gemm, self.workspace_limit, 1
         while True:
             options, index = self._options(piece, room)
@@ -105,10 +114,8 @@ class Pieces:
             self._launch(self.gemm, config, self.workspace_limit, is_accumulating=False)
 
     def _fits(self, piece: Gemm, config: GemmConfig, room: int) -> bool:
-        if piece is self.gemm and any(option.config == config for option in self._offered):
-            return True
-        options = choosing.ranked(self.program.gpu, piece, self.limits._replace(like=config))
-        return any(option.config == config and option.workspace_bytes <= room for option in options)
+        is_offered = piece is self.gemm and any(option.config == config for option in self._offered)
+        return is_offered or bool(self._option_of(piece, config, room))
 
     def _decide(self, piece: Gemm, config: GemmConfig | None, room: int) -> GemmConfig | int:
         """Its config, or the index along which to cut it. Only the first piece of a shape ranks all configs."""
@@ -118,7 +125,7 @@ class Pieces:
             self._planned += 1
             if self._planned <= MOST_PIECES:
                 return earlier
-        elif not _is_too_large(piece.shape):
+        else:
             for known in filter(None, (config, earlier)):
                 if self._fits(piece, known, room):
                     return known
