@@ -132,7 +132,7 @@ def precompile(jobs: Iterable[Job], on_each: Callable[[], object] | None = None)
                 future.cancel()  # after Ctrl-C
 
 
-def serve() -> None:
+def serve(parent: int) -> None:
     """Runs in a worker."""
     importlib.import_module("numba_gems.device.compiler.cubin")
-    workers.serve(binary_for)
+    workers.serve(binary_for, parent)

@@ -10,6 +10,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
@@ -24,7 +25,8 @@ from .gpus import after_fork
 Job = tuple[Kernel, Target]
 _MOST_WORKERS = 15
 _IDLE_SECONDS = 20  # after which a worker ends; starting one takes about two
-_COMMAND = [sys.executable, "-c", "from numba_gems.runtime import compiling; compiling.serve()"]
+_SCRIPT = "import os; parent = os.getppid(); from numba_gems.runtime import compiling; compiling.serve(parent)"
+_COMMAND = [sys.executable, "-P", "-c", _SCRIPT]  # -P: the working folder's modules must not shadow ours
 
 
 def limit() -> int:
@@ -35,6 +37,12 @@ def limit() -> int:
         return int(chosen)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(max(cores - 1, 1), _MOST_WORKERS)
+
+
+def _environment() -> dict[str, str]:
+    """A worker imports what this process does, and sees no GPU."""
+    folders = [str(Path(__file__).parents[2]), *(each for each in sys.path if isinstance(each, str))]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders), "CUDA_VISIBLE_DEVICES": ""}
 
 
 class _Pool:
@@ -60,15 +68,12 @@ class _Pool:
             self.waiting.get()[1].cancel()
 
     def _feed(self, slot: contextlib.ExitStack) -> None:
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *sys.path]),
-            "CUDA_VISIBLE_DEVICES": "",
-        }
         pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
         try:
             with contextlib.suppress(OSError, queue.Empty), slot:
-                worker = subprocess.Popen(_COMMAND, env=environment, stdin=pipe, stdout=pipe, stderr=nowhere)
+                worker = subprocess.Popen(_COMMAND, env=_environment(), stdin=pipe, stdout=pipe, stderr=nowhere)
                 slot.enter_context(worker)
+                slot.callback(worker.kill)  # closing its pipe is not enough, since a forked child holds that open
                 self._keep_busy(worker)
         finally:
             with self.lock:
@@ -108,7 +113,7 @@ def submit(job: Job) -> Future[None]:
         return future
 
 
-def serve(compile: Callable[[Kernel, Target], object]) -> None:
+def serve(compile: Callable[[Kernel, Target], object], parent: int) -> None:
     """A worker's main function. It ends as soon as its parent does, even in the middle of a kernel."""
     jobs = queue.SimpleQueue[tuple[str, Job]]()
 
@@ -119,7 +124,14 @@ def serve(compile: Callable[[Kernel, Target], object]) -> None:
         finally:
             os._exit(0)
 
-    threading.Thread(target=read, daemon=True).start()
+    def watch() -> None:
+        """The pipe outlasts a parent that has forked."""
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(0)
+
+    for duty in read, watch:
+        threading.Thread(target=duty, daemon=True).start()
     while True:
         print(flush=True)
         os.environ["NUMBA_GEMS_CACHE_DIR"], job = jobs.get()

@@ -1,5 +1,6 @@
 """Compiling in parallel, ahead of time and in the background, on the fake driver."""
 
+import contextlib
 import io
 import logging
 import os
@@ -42,9 +43,14 @@ def children_of(pid):
     return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
 
 
-def has_ended(pid):
-    stat = Path(f"/proc/{pid}/stat")
-    return not stat.exists() or ") Z " in stat.read_text()
+def has_ended(pid, within=0):
+    deadline = time.monotonic() + within
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        while ") Z " not in Path(f"/proc/{pid}/stat").read_text():
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.1)
+    return True
 
 
 @on_fake_driver
@@ -150,11 +156,46 @@ time.sleep(60)
         assert [next(lines), next(lines)] == [["True"], ["True", "True"]]
         _, *children = next(lines)
         parent.kill()
-    deadline = time.monotonic() + 30
-    while not all(map(has_ended, children)) and time.monotonic() < deadline:
-        time.sleep(0.1)
     assert children
-    assert all(map(has_ended, children))
+    assert all(has_ended(child, within=30) for child in children)
+
+
+def test_a_forked_child_keeps_no_worker_alive(tmp_path):
+    """It holds the workers' pipes open, as a DataLoader's processes do."""
+    script = """
+def compile_and_fork(job):
+    compiling.start(job).result(60)
+    (worker,) = set(children_of(os.getpid())) - set(children)
+    children.append(os.fork() or os._exit(len(sys.stdin.read())))
+    return worker
+
+children, workers._IDLE_SECONDS = [], 1
+idle = compile_and_fork(jobs()[0])
+print(has_ended(idle, within=20), flush=True)
+time.sleep(0.5)
+workers._IDLE_SECONDS = 60
+print(compile_and_fork(jobs()[1]), flush=True)
+os.kill(os.getpid(), 9)
+"""
+    with environment(tmp_path, 1), python(script, stdin=subprocess.PIPE) as parent:
+        lines = (line.strip() for line in parent.stdout if not line.startswith("INFO"))
+        assert next(lines) == "True"
+        assert has_ended(int(next(lines)), within=20)
+        assert not compiling.missing(jobs()[:2])
+
+
+def test_a_worker_imports_what_its_parent_does(tmp_path):
+    """Python ignores a `Path` in `sys.path`, and a script's imports do not look in the working folder."""
+    (tmp_path / "pickle.py").write_text("raise SystemExit")
+    script = f"""
+job = jobs()[0]
+sys.path[0] = Path(sys.path[0])
+os.chdir({str(tmp_path)!r})
+compiling.start(job).result(30)
+"""
+    with environment(tmp_path, 1), python(script) as parent:
+        assert parent.wait() == 0
+        assert not compiling.missing(jobs()[:1])
 
 
 def test_workers_that_cannot_start(tmp_path, caplog):
