@@ -204,7 +204,8 @@ class _Launcher:
             raise ArgumentValueError(f"the problem has {tiles} tiles, and the limit is {INT32_MAX}")
         result = self._tiled("result", True)  # the stages leave the conjugate
         filter = self._tiled("filter", problem.conjugates_filter)
-        source = self._tiled("source", problem.conjugates_source)
+        # A real source has a second tile in place of its imaginary parts.
+        source = self._tiled("source", problem.conjugates_source and not problem.is_real)
 
         factors, counts = self.program.scratch((spectra, config.points, 2), dtype).pointer, self._counts("filter")
         steps = [config.points * math.prod(counts[:a]) * (count > 1) for a, count in enumerate(counts)]

@@ -91,6 +91,15 @@ def test_an_axis_that_is_too_long_goes_in_pieces(kernels, mode, monkeypatch):
     assert_close(kernels.call(ng.signal.fftconvolve, a, b, mode), exact, a.dtype, a, b)
 
 
+@pytest.mark.parametrize("types", [("float32", "float32"), ("float32", "complex64"), ("complex64", "complex64")])
+def test_correlating_with_a_longer_array_of_several_tiles(kernels, types, monkeypatch):
+    """Two real tiles travel as one complex tile, which must not be conjugated."""
+    force(monkeypatch, FftConfig((32,), 1, False, 32))
+    a, b = map(noise, (0, 1), (5, 40), types)
+    exact = scipy.signal.correlate(widened(a), widened(b))
+    assert_close(kernels.call(ng.signal.correlate, a, b, method="fft"), exact, b.dtype, a, b)
+
+
 def test_a_nan_or_a_huge_value_stays_in_its_entry_of_the_batch(anywhere):
     a, b = noise(0, (4, 20), "float32"), noise(1, (1, 5), "float32")
     a[0, 3], a[2] = np.nan, 1e20
