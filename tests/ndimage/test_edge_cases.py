@@ -138,6 +138,21 @@ def test_complex_weights(anywhere, kernel, name, dtype):
     check(anywhere, kernel, name, values(1, (3, 7), dtype), values(2, (2, 3), "complex64"), mode="constant", cval=cval)
 
 
+def test_complex_weights_across_an_axis_of_one_element(anywhere):
+    image, weights = values(1, (1, 7), "complex64"), values(2, (3, 2), "complex64")
+    with planning(anywhere):
+        assert_identical(anywhere.call(ndimage.convolve, image, weights), scipy.ndimage.convolve(image, weights))
+
+
+def test_real_weights_keep_the_parts_of_a_complex_input_apart(anywhere):
+    image = values(1, (3, 7), "complex64")
+    image.imag[1, 3] = np.nan
+    with planning(anywhere):
+        actual = anywhere.call(ndimage.correlate, image, CROSS, mode="constant", cval=np.inf)
+    for part, cval in ((np.real, np.inf), (np.imag, 0)):
+        assert_identical(part(actual), scipy.ndimage.correlate(part(image), CROSS, mode="constant", cval=cval))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_floats(anywhere, dtype):
     image = IMAGE.astype(empty(dtype=dtype).dtype)

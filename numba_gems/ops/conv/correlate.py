@@ -127,7 +127,9 @@ def _with_complex_weights(gpu: Gpu, whole: Filtering) -> list[Pass]:
     is_complex = whole.source.dtype.kind == "c"
     image = None
     if is_complex and not whole.source.is_conjugated:
-        image = filter_image.best(gpu, replace(_with_part_axis(whole), scale=sign).arranged(), False)
+        joint = replace(_with_part_axis(whole), scale=sign).arranged()
+        # The kernel needs the parts in adjacent columns, but a filtered axis of one element sorts behind theirs.
+        image = None if joint.dims[-1].is_filtered else filter_image.best(gpu, joint, False)
     if image and image.microseconds < _SHORT_US:
         return [Pass(image.microseconds, image.launch)]
     filterings = with_real_weights(replace(whole, weights=real))

@@ -1,6 +1,7 @@
 """A direct correlation of NumPy arrays of any rank, in pieces. It sums in 64 bits."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -27,6 +28,8 @@ def _tap_by_tap(piece: np.ndarray, weights: np.ndarray, shape: tuple[int, ...], 
 
 def _line_by_line(piece: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Each line of the filter along its longest axis is one product with a view of the windows."""
+    if piece.ndim == 1:
+        return np.convolve(piece, weights[::-1], "valid")
     axis = int(np.argmax(weights.shape))
     windows, lines = sliding_window_view(piece, weights.shape[axis], axis), np.moveaxis(weights, axis, -1)
     sums = np.zeros(shape, np.result_type(piece, weights))
@@ -38,6 +41,16 @@ def _line_by_line(piece: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]
 
 
 def correlate(correlation: Correlation[np.ndarray], result: np.ndarray) -> None:
+    input, cval = correlation.input, correlation.cval
+    if input.dtype.kind == "c" and correlation.weights.dtype.kind != "c" and not correlation.conjugates_input:
+        # A complex product would take longer, and carry a NaN or an infinity from one part into the other.
+        _in_pieces(replace(correlation, input=input.real, cval=cval.real), result.real)
+        _in_pieces(replace(correlation, input=input.imag, cval=cval.imag), result.imag)
+    else:
+        _in_pieces(correlation, result)
+
+
+def _in_pieces(correlation: Correlation[np.ndarray], result: np.ndarray) -> None:
     # Short axes, such as that of colours, go first, since NumPy's innermost loop should be long.
     order = sorted(range(result.ndim), key=lambda axis: (result.shape[axis] > _SHORT_AXIS, -abs(result.strides[axis])))
     input, weights, result = (np.transpose(a, order) for a in (correlation.input, correlation.weights, result))
@@ -48,7 +61,8 @@ def correlate(correlation: Correlation[np.ndarray], result: np.ndarray) -> None:
     weights = np.asarray(weights.conj() if correlation.conjugates else weights)
     has_zeros = correlation.skips_zeros and not weights.all()
     taps = np.count_nonzero(weights) if has_zeros else weights.size
-    is_sparse = taps * max(weights.shape, default=1) < _FEWEST_TAPS_FOR_A_PRODUCT * weights.size
+    taps_in_a_line = taps * max(weights.shape, default=1) / weights.size
+    is_sparse = result.ndim != 1 and taps_in_a_line < _FEWEST_TAPS_FOR_A_PRODUCT
     least = [_LEAST_LENGTH * (n - 1) for n in weights.shape]
     limit = min(max(_PIECE, math.prod(n or 1 for n in least)), 8 * chunks.PIECE)
     for box in chunks.pieces(result.shape, limit, least=least):
