@@ -90,12 +90,12 @@ def extended(
 
 
 def store_truncated(values: np.ndarray, result: np.ndarray) -> None:
-    """As a cast in C: a float goes towards zero, and then wraps around. A bool is first cast to one byte."""
+    """As a cast in C: a float goes towards zero, and then wraps around. For a bool it wraps to one byte."""
     if result.dtype.kind in "biu" and values.dtype.kind == "f":
         with np.errstate(invalid="ignore"):
             whole = values.astype(np.int64)
             if result.dtype.kind == "u" and result.itemsize == 8:
                 whole = np.where(values < 0, whole.view(np.uint64), values.astype(np.uint64))
-        values = whole
+        values = whole.astype(np.uint8) if result.dtype.kind == "b" else whole
     with np.errstate(over="ignore"):
-        result[...] = values.astype(np.uint8) if result.dtype.kind == "b" else values
+        result[...] = values

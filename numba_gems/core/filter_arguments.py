@@ -32,6 +32,11 @@ def is_iterable(value: object) -> bool:
     return not isinstance(value, str) and np.iterable(value)
 
 
+def unwrapped(value: object) -> object:
+    """A NumPy scalar or an array without axes as a Python number, and anything else as it is."""
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+
+
 def one_per_axis(name: str, value: object, count: int) -> list[object]:
     if not is_iterable(value):
         return [value] * count
@@ -52,7 +57,7 @@ def axes(value: object, ndim: int) -> tuple[int, ...]:
     """In the caller's order, which is that of the other arguments' entries."""
     if value is None:
         return tuple(range(ndim))
-    if not (isinstance(value, Iterable | numbers.Number)):
+    if not isinstance(value, Iterable | numbers.Number):
         raise ArgumentValueError(f"axes must be an integer, several of them or None; got {value!r}")
     found = tuple(axis(each, ndim) for each in (value if np.iterable(value) else [value]))
     if len(set(found)) < len(found):
@@ -73,7 +78,7 @@ def modes(value: object, count: int) -> list[Mode]:
 
 def cval(value: object, input: Shaped) -> complex:
     """A float, unless the input is complex."""
-    number = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+    number = unwrapped(value)
     if isinstance(number, numbers.Real):
         return float(number)
     if not isinstance(number, numbers.Complex):

@@ -254,6 +254,12 @@ def test_errors_have_scipys_classes(name, options):
     assert isinstance(ours.value, ArgumentError)
 
 
+@pytest.mark.parametrize("name", ["maximum_filter", "uniform_filter", "minimum_filter1d"])
+def test_a_size_may_be_an_array_without_axes(name):
+    input = np.arange(12.0).reshape(3, 4)
+    assert_equal(getattr(ndimage, name)(input, np.array(2)), getattr(scipy.ndimage, name)(input, np.array(2)))
+
+
 def test_a_footprint_spans_three_axes_at_most():
     with pytest.raises(ValueError, match="3 axes at most"):
         ndimage.maximum_filter(np.zeros((3,) * 4), footprint=np.arange(16).reshape((2,) * 4))

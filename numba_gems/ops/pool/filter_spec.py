@@ -64,9 +64,10 @@ def _result(input: Shaped, statistic: Statistic, output: Output) -> Result:
 
 
 def _length(size: object) -> int:
-    if not isinstance(size, numbers.Real) or not math.isfinite(size):
+    number = arguments.unwrapped(size)
+    if not isinstance(number, numbers.Real) or not math.isfinite(number):
         raise ArgumentTypeError(f"size must be an integer, or one for each axis; got {size!r}")
-    return math.trunc(float(size))
+    return math.trunc(float(number))
 
 
 def _side(input: Shaped, statistic: Statistic, axis: int, kernel: int, origin: object, mode: object) -> Side:
@@ -119,7 +120,7 @@ def box_filter_1d(
     result, number = _result(input, statistic, output), arguments.axis(axis, len(input.shape))
     if (kernel := _length(size)) < 1:
         raise ArgumentRuntimeError(f"size must be at least 1, got {size!r}")
-    if not isinstance(size, numbers.Integral):
+    if not isinstance(arguments.unwrapped(size), numbers.Integral):
         raise ArgumentTypeError(f"size must be an integer, got {size!r}")
     return _box(input, statistic, [_side(input, statistic, number, kernel, origin, mode)], cval, result)
 

@@ -38,8 +38,12 @@ class ConvolveSpec(Spec, Generic[OperandT]):
         return first < second
 
     @property
+    def is_integer(self) -> bool:
+        return self.result.dtype.kind in "biu"
+
+    @property
     def value_type(self) -> str:
-        """Of the reals that are computed. A float32 operand has no more digits for a short integer to meet."""
+        """The real type to compute in. It follows the operands, so it may be narrower than the result."""
         promoted = _promoted(*(_dtype("", array) for array in (self.in1, self.in2)))
         return "float64" if promoted.kind in "biu" else filter_arguments.accumulator_type(promoted)
 
@@ -141,17 +145,22 @@ def convolve(in1: OperandT, in2: OperandT, mode: object, method: object, correla
     starts, shape = _box(in1, in2, mode, range(len(in1.shape)))
     axes = tuple(a for a, sizes in enumerate(zip(in1.shape, in2.shape, strict=True)) if min(sizes) > 1)
     _refuse_too_many(len(axes), in1, in2)
-    if method == "auto":
-        suits_direct = min(map(_span, (in1, in2))) <= MOST_FILTERED_AXES
-        method = "fft" if not suits_direct else "direct" if dtype.kind in "biu" else method
+    direct_span = min(_span(in1), _span(in2))
     if method == "direct":
-        _refuse_too_many(min(map(_span, (in1, in2))), in1, in2)
+        _refuse_too_many(direct_span, in1, in2)
+    elif direct_span > MOST_FILTERED_AXES:
+        method = "fft"
     return ConvolveSpec(in1, in2, axes, starts, Result(shape, dtype, _order(in1, in2)), method, correlates)
 
 
 def _factor(name: str, value: object) -> int:
     """SciPy truncates a float."""
-    return checks.integer(name, int(value) if isinstance(value, numbers.Real) else value, 1, checks.LARGEST_STEP)  # type: ignore[call-overload]
+    number = filter_arguments.unwrapped(value)
+    if isinstance(number, numbers.Real):
+        if not math.isfinite(number):
+            raise ArgumentValueError(f"{name} must be finite, got {value!r}")
+        number = math.trunc(number)
+    return checks.integer(name, number, 1, checks.LARGEST_STEP)
 
 
 def upfirdn(
@@ -163,7 +172,7 @@ def upfirdn(
     dtype = _promoted(_dtype("x", x), _dtype("h", h), np.dtype(np.float32))
     up, down, axis = _factor("up", up), _factor("down", down), filter_arguments.axis(axis, len(x.shape))
     checks.choice("mode", mode.lower() if isinstance(mode, str) else mode, ["constant"])
-    fill = cval.item() if getattr(cval, "ndim", None) == 0 and hasattr(cval, "item") else cval
+    fill = filter_arguments.unwrapped(cval)
     if not isinstance(fill, numbers.Complex if dtype.kind == "c" else numbers.Real):
         raise ArgumentTypeError(f"cval must be a number that fits the result's dtype {dtype}, got {cval!r}")
     outputs = ((x.shape[axis] - 1) * up + h.shape[0] - 1) // down + 1

@@ -1,6 +1,7 @@
 """convolve and correlate against SciPy, the choice of method, and what the module refuses."""
 
 import inspect
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
+from numba_gems.ops.fft import numpy_fft
 from tests.ops.cases import HOPPER, call, empty
 from tests.ops.signal.drawing import arrays, assert_close, modes, noise, type_pairs, widened
 
@@ -46,6 +48,26 @@ def test_integers_are_exact_and_wrap_around(anywhere, dtype, method):
         a[5:25] = False
     actual = anywhere.call(ng.signal.convolve, a, b, method=method)
     np.testing.assert_array_equal(actual, np.convolve(a, b), strict=True)
+
+
+def test_a_sum_of_256_bools_is_true(anywhere):
+    mask = np.ones(256, bool)
+    assert anywhere.call(ng.signal.convolve, mask, mask, "valid").tolist() == [True]
+
+
+@pytest.mark.parametrize("name", ["convolve", "correlate"])
+def test_the_middle_of_an_operand_that_spans_four_axes(anywhere, name):
+    a, b = noise(0, (2, 1, 1, 4), "float32"), noise(1, (3, 2, 4, 4), "float32")
+    exact = getattr(scipy.signal, name)(widened(a), widened(b), "same")
+    assert_close(anywhere.call(getattr(ng.signal, name), a, b, "same", "direct"), exact, a.dtype, a, b)
+
+
+@pytest.mark.parametrize(("largest", "is_by_fft"), [(2**16, True), (-(2**27), False)])
+def test_auto_on_numpy_takes_the_fft_for_integers_if_that_is_exact(largest, is_by_fft):
+    a = np.full(3000, largest) - noise(0, 3000, "uint8")
+    with mock.patch.object(numpy_fft, "convolve", wraps=numpy_fft.convolve) as by_fft:
+        np.testing.assert_array_equal(ng.signal.convolve(a, a), np.convolve(a, a), strict=True)
+    assert by_fft.called == is_by_fft
 
 
 @pytest.mark.parametrize(
