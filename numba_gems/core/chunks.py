@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from .checks import is_complex
 from .window import Axis
 
 Box = tuple[slice, ...]
@@ -16,6 +17,11 @@ PRODUCT_PIECE = 7 * 2**20  # elements of all float64 temporaries of a matrix pro
 
 def lengths(box: Sequence[slice]) -> tuple[int, ...]:
     return tuple(cut.stop - cut.start for cut in box)
+
+
+def moved(part: Box, box: Box) -> Box:
+    """Where `array[box][part]` lies in `array`."""
+    return tuple(slice(b.start + p.start, b.start + p.stop) for b, p in zip(box, part, strict=True))
 
 
 def boxes(shape: Sequence[int], piece: Sequence[int]) -> Iterator[Box]:
@@ -79,7 +85,7 @@ def clipped(steps: range, count: int) -> slice:
 
 
 def _exchanged(axis: Axis) -> Axis:
-    """Taps and windows enter a position in the same way."""
+    """`axis` with its taps as windows and its windows as taps, which reach the same positions."""
     return Axis(axis.size, axis.output, axis.dilation, axis.before, axis.stride, axis.kernel)
 
 
@@ -115,8 +121,8 @@ def store(exact: np.ndarray, result: np.ndarray) -> None:
 
 
 def widest_type(array: np.ndarray) -> np.dtype:
-    """In which it is multiplied."""
-    return np.dtype(complex if array.dtype.kind == "c" else float)
+    """The double-precision type, real or complex, in which the NumPy path computes with `array`."""
+    return np.dtype(complex if is_complex(array) else float)
 
 
 def accumulator_type(dtype: np.dtype) -> np.dtype:

@@ -26,16 +26,16 @@ def _once(factor: np.ndarray, ndim: int) -> np.ndarray:
     return factor[tuple(slice(None) if stride else slice(1) for stride in factor.strides[:-2])]
 
 
-def _suits_blas(factor: np.ndarray) -> bool:
-    """Whether NumPy can hand its matrices to BLAS without a copy."""
+def _suits_blas(factor: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether NumPy can hand its matrices to BLAS as `dtype` without a copy."""
     (inner, length), (outer, _) = sorted(zip(factor.strides[-2:], factor.shape[-2:], strict=True))
     is_dense = inner == factor.itemsize and outer >= inner * length
-    return factor.dtype == widest_type(factor) and factor.flags.aligned and is_dense
+    return factor.dtype == dtype and factor.flags.aligned and is_dense
 
 
-def _piece(factor: np.ndarray, box: Box) -> np.ndarray:
+def _piece(factor: np.ndarray, box: Box, dtype: np.dtype) -> np.ndarray:
     part = factor[tuple(cut if n > 1 else slice(None) for cut, n in zip(box, factor.shape, strict=True))]
-    return part if _suits_blas(factor) else part.astype(widest_type(part))
+    return part if _suits_blas(factor, dtype) else part.astype(dtype)
 
 
 @np.errstate(all="ignore")
@@ -44,21 +44,23 @@ def matmul(left: np.ndarray, right: np.ndarray, epilogue: NumpyEpilogue, result:
     missing = (..., None if left.ndim == 1 else slice(None), None if right.ndim == 1 else slice(None))
     epilogue, result = epilogue.viewed(result, lambda array: array[missing]), result[missing]
     left, right = _once(left, result.ndim), _once(right[:, None] if right.ndim == 1 else right, result.ndim)
-    depth = left.shape[-1]
+    depth, dtype = left.shape[-1], widest_type(result)  # BLAS has no product of a real and a complex matrix
     if depth == 0 or result.size == 0:
         finish(None, epilogue, result)
         return
 
     def elements(piece: list[int]) -> int:
         *batch, m, n, k = piece
-        lefts, rights = (0 if _suits_blas(each) else math.prod(map(min, batch, each.shape)) for each in (left, right))
+        lefts, rights = (
+            0 if _suits_blas(each, dtype) else math.prod(map(min, batch, each.shape)) for each in (left, right)
+        )
         return lefts * m * k + rights * k * n + (2 if k < depth or batch else 1) * math.prod(batch) * m * n
 
     *piece, step = piece_within((*result.shape, depth), chunks.PRODUCT_PIECE, elements)
     for box in boxes(result.shape, piece):
         *batch, rows, columns = box
         parts = (
-            product(_piece(left, (*batch, rows, k)), _piece(right, (*batch, k, columns)))
+            product(_piece(left, (*batch, rows, k), dtype), _piece(right, (*batch, k, columns), dtype))
             for (k,) in boxes((depth,), (step,))
         )
         sums = next(parts)

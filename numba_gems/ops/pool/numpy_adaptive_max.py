@@ -5,27 +5,24 @@ import math
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import Box, accumulator_type, lengths, pieces, store
+from numba_gems.core.chunks import Box, accumulator_type, lengths, moved, pieces, store
 
 from .numpy_avg import scaled
 from .numpy_max import Maxima, compared_as, flat_indices, lowest, of_one_window, plane_numbers, sliced, update
 
 
 def _covered(cut: slice, old: int, new: int) -> slice:
-    """`scaled` for a whole run."""
+    """What a run of an axis's `old` equal parts covers of its `new` ones."""
     return slice(cut.start * new // old, -(-cut.stop * new // old))
 
 
 def _reach(box: Box, own: np.ndarray, other: np.ndarray) -> Box:
+    """The part of `other` that `own[box]` meets, where one is the image and the other its windows."""
     return (*box[:2], *map(_covered, box[2:], own.shape[2:], other.shape[2:]))
 
 
-def _moved(part: Box, origin: Box) -> Box:
-    return tuple(slice(o.start + p.start, o.start + p.stop) for o, p in zip(origin, part, strict=True))
-
-
 def _along(source: Maxima, dim: int, starts: np.ndarray, stops: np.ndarray) -> Maxima:
-    """No range is empty."""
+    """The maxima of ranges along `dim`, none of which is empty."""
     whole, longest = (slice(None),) * dim, int((stops - starts).max())
 
     def taken(taps: np.ndarray) -> Maxima:
@@ -48,9 +45,11 @@ def max_pool(image: np.ndarray, result: np.ndarray, indices: np.ndarray | None =
     for box in pieces(result.shape, min(max(limit, 1), chunks.PIECE), image):
         maxima = np.full(lengths(box), lowest(dtype), dtype)
         best, reach = (maxima, None if indices is None else np.full(maxima.shape, -1)), _reach(box, result, image)
+        # The last axes are pooled first. Where they have more windows than positions, that makes a part grow.
+        growth = math.prod(-(-n // m) for n, m in zip(lengths(box[3:]), lengths(reach[3:]), strict=True))
         # Large windows are read in parts. Row-major order, among parts and within each, settles the ties.
-        for part in pieces(lengths(reach), 4 * chunks.PIECE):
-            read = _moved(part, reach)
+        for part in pieces(lengths(reach), max(4 * chunks.PIECE // growth, 1)):
+            read = moved(part, reach)
             values, met = image[read].astype(dtype, copy=False), list(part)
             flat = None if indices is None else np.broadcast_to(flat_indices(read[2:], image.shape[2:]), values.shape)
             found: Maxima = values, flat
@@ -74,7 +73,7 @@ def max_pool_backward(grad_output: np.ndarray, indices: np.ndarray, result: np.n
         shape, reach = lengths(box), _reach(box, result, grad_output)
         sums = np.zeros(math.prod(shape), accumulator_type(result.dtype))
         for part in pieces(lengths(reach), like=indices):
-            read, flat = _moved(part, reach), plane_numbers(part, shape)
+            read, flat = moved(part, reach), plane_numbers(part, shape)
             rest, counted = indices[read].astype(np.int64), np.ones(lengths(part), bool)
             for dim in range(2, result.ndim):
                 position, rest = np.divmod(rest, math.prod(result.shape[dim + 1 :]))

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import Box, lengths, pieces, store
+from numba_gems.core.checks import is_complex, is_integer
+from numba_gems.core.chunks import Box, lengths, moved, pieces, store
 from numba_gems.core.window import Axis
 
 from .spec import AvgWindow
@@ -113,7 +114,7 @@ def _store_rounded(means: np.ndarray, result: np.ndarray) -> None:
 def _average(
     source: np.ndarray, windows: Sequence[_Windows], divisor: int | None, result: np.ndarray, backward: bool
 ) -> None:
-    if result.dtype.kind == "c":
+    if is_complex(result):
         _average(source.real, windows, divisor, result.real, backward)
         _average(source.imag, windows, divisor, result.imag, backward)
         return
@@ -128,7 +129,7 @@ def _average(
         reach = (*box[:2], *(slice(int(starts[0]), int(stops[-1])) for starts, stops in spans))
         sums = np.zeros_like(result[box], np.float64)
         for part in pieces(lengths(reach), 4 * chunks.PIECE, source):
-            read = tuple(slice(r.start + p.start, r.start + p.stop) for r, p in zip(reach, part, strict=True))
+            read = moved(part, reach)
             values = source[read]
             if backward:
                 values = values.astype(np.float64)
@@ -139,7 +140,7 @@ def _average(
             sums[part[:2]] += _range_sums(values, near)
         if not backward:
             sums /= _divisors(windows, divisor, box[2:])
-        (_store_rounded if result.dtype.kind in "iu" else store)(sums, result[box])
+        (_store_rounded if is_integer(result) else store)(sums, result[box])
 
 
 def _windows(fixed: AvgWindow | None, image: np.ndarray, pooled: np.ndarray) -> list[_Windows]:

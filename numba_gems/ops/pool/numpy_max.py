@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_gems.core import chunks
-from numba_gems.core.chunks import Box, accumulator_type, clipped, lengths, meetings, part_of, pieces, store
+from numba_gems.core.chunks import Box, accumulator_type, clipped, lengths, meetings, moved, part_of, pieces, store
 from numba_gems.core.window import Axis
 
 Maxima = tuple[np.ndarray, np.ndarray | None]  # values, and their indices if those are wanted
@@ -79,10 +79,10 @@ def max_pool(image: np.ndarray, axes: Sequence[Axis], result: np.ndarray, indice
         if best[1] is not None:
             best[1][...] = -1
         near = [part_of(axis, windows=windows) for axis, windows in zip(axes, box[2:], strict=True)]
-        reach = [clipped(axis.inputs_of(axis.output), axis.size) for axis in near]
+        reach = tuple(clipped(axis.inputs_of(axis.output), axis.size) for axis in near)
         # Large windows are read in parts. Row-major order, among parts and within each, settles the ties.
         for part in pieces(lengths((*box[:2], *reach)), 4 * chunks.PIECE):
-            positions = tuple(slice(r.start + p.start, r.start + p.stop) for r, p in zip(reach, part[2:], strict=True))
+            positions = moved(part[2:], reach)
             inside = list(map(part_of, near, positions))
             if not all(map(meetings, inside)):
                 continue
