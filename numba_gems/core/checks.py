@@ -14,7 +14,6 @@ from .errors import ArgumentTypeError, ArgumentValueError
 from .types import Shaped
 
 LARGEST_STEP = 2**31 - 1
-_INEXACT = ", ".join([*FLOATS, *COMPLEX])
 
 
 def is_symbol(value: object) -> TypeGuard[int]:
@@ -27,15 +26,24 @@ def is_certain(condition: bool) -> bool:
     return condition is True
 
 
+def _as_index(value: object) -> int | None:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        return None
+    try:
+        return operator.index(value)
+    except TypeError:  # arrays have `__index__` whatever their shape and dtype
+        return None
+
+
 def integer(name: str, value: object, minimum: int | None = None, maximum: int = 2**63 - 1) -> int:
     if type(value) is int:
         number = value
     elif is_symbol(value):
         return value
-    elif isinstance(value, bool) or not hasattr(value, "__index__"):
+    elif (index := _as_index(value)) is None:
         raise ArgumentTypeError(f"{name} must be an integer, got {value!r}")
     else:
-        number = operator.index(value)
+        number = index
     if minimum is not None and number < minimum:
         raise ArgumentValueError(f"{name} must be at least {minimum}, got {number}")
     if number > maximum:
@@ -43,23 +51,30 @@ def integer(name: str, value: object, minimum: int | None = None, maximum: int =
     return number
 
 
-def scalar(name: str, value: object) -> float:
-    """Also takes an array or tensor without axes, and waits for it if it is on a GPU."""
-    if type(value) in (int, float) or isinstance(value, numbers.Real):
-        return float(value)  # type: ignore[arg-type]
+def _unwrapped(name: str, value: object) -> object:
+    """The number in an array or tensor without axes, which is waited for if it is on a GPU. Anything else as it is."""
+    if type(value) in (int, float):
+        return value
     if getattr(value, "requires_grad", False):
         raise ArgumentTypeError(f"{name} gets no gradient; pass a number, or multiply in torch")
-    is_single = getattr(value, "ndim", None) == 0
-    if is_single and hasattr(value, "item") and isinstance(number := value.item(), numbers.Real):
-        return float(number)
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+
+
+def scalar(name: str, value: object) -> float:
+    number = _unwrapped(name, value)
+    if type(number) in (int, float) or isinstance(number, numbers.Real):
+        return float(number)  # type: ignore[arg-type]
     raise ArgumentTypeError(f"{name} must be a real number, got {value!r}")
 
 
 def complex_scalar(name: str, value: object) -> complex:
-    """As `scalar`, for a complex result."""
-    is_array = getattr(value, "ndim", None) == 0 and not getattr(value, "requires_grad", False)
-    number = value.item() if is_array and hasattr(value, "item") else value
-    return complex(number) if isinstance(number, complex) else scalar(name, number)
+    """A real number stays a float."""
+    number = _unwrapped(name, value)
+    if type(number) in (int, float) or isinstance(number, numbers.Real):
+        return scalar(name, number)
+    if isinstance(number, complex | np.complexfloating):
+        return complex(number)
+    raise ArgumentTypeError(f"{name} must be a real or complex number, got {value!r}")
 
 
 def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
@@ -109,27 +124,29 @@ def is_integer(array: Shaped) -> bool:
 
 
 def is_complex(array: Shaped) -> bool:
-    return array.dtype.name in COMPLEX
+    return array.dtype.kind == "c"
 
 
-def any_numbers(name: str, array: Shaped) -> None:
-    if array.dtype.name not in FLOATS and not is_integer(array) and not is_complex(array):
-        raise ArgumentTypeError(f"{name} must have an integer dtype or one of {_INEXACT}; got {array.dtype}")
+def _has_dtype(name: str, array: Shaped, dtypes: Sequence[str], or_integer: bool = False) -> None:
+    if array.dtype.name not in dtypes and not (or_integer and is_integer(array)):
+        wanted = "an integer dtype or one of" if or_integer else "one of the dtypes"
+        raise ArgumentTypeError(f"{name} must have {wanted} {', '.join(dtypes)}; got {array.dtype}")
 
 
-def real_numbers(name: str, array: Shaped) -> None:
-    if array.dtype.name not in FLOATS and not is_integer(array):
-        raise ArgumentTypeError(f"{name} must have an integer dtype or one of {', '.join(FLOATS)}; got {array.dtype}")
+def any_numbers(name: str, array: Shaped, or_bool: bool = False) -> None:
+    _has_dtype(name, array, (*FLOATS, *COMPLEX) + ("bool",) * or_bool, or_integer=True)
+
+
+def real_numbers(name: str, array: Shaped, or_bool: bool = False) -> None:
+    _has_dtype(name, array, FLOATS + ("bool",) * or_bool, or_integer=True)
 
 
 def floats(name: str, array: Shaped) -> None:
-    if array.dtype.name not in FLOATS:
-        raise ArgumentTypeError(f"{name} must have one of the dtypes {', '.join(FLOATS)}; got {array.dtype}")
+    _has_dtype(name, array, FLOATS)
 
 
 def floats_or_complex(name: str, array: Shaped) -> None:
-    if array.dtype.name not in FLOATS and not is_complex(array):
-        raise ArgumentTypeError(f"{name} must have one of the dtypes {_INEXACT}; got {array.dtype}")
+    _has_dtype(name, array, (*FLOATS, *COMPLEX))
 
 
 def has_shape(name: str, array: Shaped, shape: Sequence[int]) -> None:

@@ -86,3 +86,34 @@ def test_the_first_call_of_a_process_may_be_compiled():
         "print(f(torch.ones(2, 2)).sum().item())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2], text=True) == "8.0\n"
+
+
+@pytest.mark.parametrize("value", [np.array(2.0), np.array([[2, 2]]), torch.tensor(2.0), torch.tensor([2, 2])])
+def test_an_array_that_is_no_integer_is_refused_by_name(value):
+    with pytest.raises(TypeError, match="kernel_size must be an integer"):
+        ng.max_pool2d(np.ones((1, 4, 4)), value)
+
+
+def test_a_divisor_has_64_bits(anywhere):
+    with pytest.raises(ValueError, match="divisor_override must be at least"):
+        anywhere.call(ng.avg_pool1d, np.ones((1, 4), "float32"), 2, divisor_override=-(10**40))
+
+
+@pytest.mark.parametrize("alpha", [1j, np.complex64(1j), np.clongdouble(1j), np.array(1j), torch.tensor(-1j).conj()])
+def test_complex_scales(alpha):
+    ones = np.ones((1, 1), complex)
+    assert ng.addmm(ones, ones, ones, alpha=alpha).item() == 1 + 1j
+
+
+def test_a_refusal_names_all_that_would_do():
+    ones = np.ones((1, 1), complex)
+    with pytest.raises(TypeError, match="alpha must be a real or complex number"):
+        ng.addmm(ones, ones, ones, alpha=None)
+    with pytest.raises(TypeError, match=r"input must have .*bool"):
+        ng.max_pool1d(ones, 1)
+
+
+def test_a_pooled_mask_can_be_unpooled(anywhere):
+    mask = np.array([[0, 1, 0, 0, 1, 1]], bool)
+    pooled, indices = anywhere.call(ng.max_pool1d_with_indices, mask, 2)
+    assert_equal(anywhere.call(ng.max_unpool1d, pooled, indices, 2), np.array([[0, 1, 0, 0, 1, 0]], bool))

@@ -71,8 +71,7 @@ def _activation(given: object) -> Activation:
 
 def _promoted(operands: dict[str, Shaped]) -> str:
     for name, operand in operands.items():
-        if operand.dtype.kind != "b":
-            checks.any_numbers(name, operand)
+        checks.any_numbers(name, operand, or_bool=True)
     first, second = (operand.dtype.name for operand in operands.values())
     if not any(name in FLOATS or name in COMPLEX for name in (first, second)):
         raise ArgumentTypeError(f"{' or '.join(operands)} must have a float or complex dtype; got {first} and {second}")

@@ -157,11 +157,6 @@ def _check_indices(indices: Shaped, shape: Shape) -> None:
     checks.has_shape("indices", indices, shape)
 
 
-def _check_comparable(input: Shaped) -> None:
-    if input.dtype.name != "bool":
-        checks.real_numbers("input", input)
-
-
 def _index_options(return_indices: object, index_dtype: object, sizes: Shape) -> tuple[bool, str]:
     with_indices = checks.flag("return_indices", return_indices)
     index_type = checks.dtype_name("index_dtype", index_dtype, _INDEX_TYPES)
@@ -194,7 +189,7 @@ def max_pool(
     index_dtype: object,
     data_format: object,
 ) -> MaxPoolSpec[OperandT]:
-    _check_comparable(input)
+    checks.real_numbers("input", input, or_bool=True)
     format = _format_of("input", input, rank, data_format)
     window, pairs, rounds_up = pool_window(
         format.spatial(input.shape), kernel_size, stride, padding, dilation, ceil_mode
@@ -228,7 +223,7 @@ def max_pool_backward(
 def adaptive_max_pool(
     input: OperandT, rank: int, output_size: object, return_indices: object, index_dtype: object, data_format: object
 ) -> AdaptiveMaxPoolSpec[OperandT]:
-    _check_comparable(input)
+    checks.real_numbers("input", input, or_bool=True)
     format = _format_of("input", input, rank, data_format)
     sizes = format.spatial(input.shape)
     with_indices, index_type = _index_options(return_indices, index_dtype, sizes)
@@ -276,7 +271,7 @@ def max_unpool(
     output_size: object,
     data_format: object,
 ) -> MaxUnpoolSpec[OperandT]:
-    checks.real_numbers("input", input)
+    checks.real_numbers("input", input, or_bool=True)
     format = _format_of("input", input, rank, data_format)
     _check_indices(indices, input.shape)
     kernel, strides, pairs = _steps(rank, kernel_size, stride, padding)
@@ -324,7 +319,7 @@ def _avg_window(
     count_include_pad: object,
     divisor_override: object,
 ) -> AvgWindow:
-    divisor = None if divisor_override is None else checks.integer("divisor_override", divisor_override)
+    divisor = None if divisor_override is None else checks.integer("divisor_override", divisor_override, -(2**63))
     if divisor == 0:
         raise ArgumentValueError("divisor_override must be None or an integer other than 0, got 0")
     counts_padding = checks.flag("count_include_pad", count_include_pad)

@@ -46,8 +46,7 @@ def _window(
 def unfold(
     input: OperandT, kernel_size: object, dilation: object, padding: object, stride: object
 ) -> UnfoldSpec[OperandT]:
-    if input.dtype.kind != "b":
-        checks.any_numbers("input", input)
+    checks.any_numbers("input", input, or_bool=True)
     if len(input.shape) not in (3, 4) or any(n == 0 for n in input.shape[-3:]):
         raise ArgumentValueError(
             f"input must be ([batch,] channels, height, width), of which only batch may be 0; got {input.shape}"
