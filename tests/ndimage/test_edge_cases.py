@@ -176,6 +176,11 @@ def test_a_derivative_meets_the_constant_in_scipys_order(anywhere):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
+def test_a_gaussian_of_one_tap_across_channels(kernels, kernel):
+    check(kernels, kernel, "gaussian_filter", values(0, (5, 4), "float32")[:, :3], (0, 0.1))
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_more_axes_than_a_kernel_has(kernels, kernel):
     array = values(0, (2, 3, 3, 3, 2, 5), "float32")[:, :2, :2, :2]
     with planning(kernels, kernel):

@@ -34,7 +34,7 @@ class Pass(NamedTuple):
 
 def _as_convolution(filtering: Filtering, spatial: list[Dim], batch: Dim, groups: Dim) -> Convolution:
     dims = groups, batch, *spatial, Dim()
-    weights = groups._replace(taps=groups.size), Dim(), *spatial, Dim()
+    weights = Dim(taps=groups.size), Dim(), *spatial, Dim()  # all groups read the same taps
     source, result = filtering.source, filtering.result
     result = replace(result, shape=tuple(d.results for d in dims), strides=tuple(d.result_stride for d in dims))
     return Convolution(
