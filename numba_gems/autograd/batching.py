@@ -31,6 +31,10 @@ class Mapped(NamedTuple, Generic[ArgumentsT]):
         return getattr(self.arguments, name).ndim - (name in self.names)
 
 
+def _for_each(results: Results, function: Callable[[Tensor], Tensor]) -> Results:
+    return tuple(map(function, results)) if isinstance(results, tuple) else function(results)
+
+
 def _register(op: CustomOp, rule: Callable[[CustomOp, Mapped[Any]], Results]) -> None:
     """A rule's results have the mapped axis first."""
 
@@ -40,14 +44,18 @@ def _register(op: CustomOp, rule: Callable[[CustomOp, Mapped[Any]], Results]) ->
             for name, axis, value in zip(op.names, axes, values, strict=True)
             if isinstance(axis, int)
         }
+        # No op takes zero groups or channels. So no samples become one of zeros, whose result is dropped.
+        if is_empty := info.batch_size == 0 and "counts" not in moved:
+            moved = {name: value.sum(0, keepdim=True, dtype=value.dtype) for name, value in moved.items()}
         arguments = op.arguments(**dict(zip(op.names, values, strict=True)) | moved)
-        return rule(op, Mapped(arguments, info.batch_size, set(moved))), 0
+        made = rule(op, Mapped(arguments, 1 if is_empty else info.batch_size, set(moved)))
+        return _for_each(made, lambda result: result[:0]) if is_empty else made, 0
 
     op.op.register_vmap(mapped)
 
 
 def _split(result: Tensor, axis: int, size: int) -> Tensor:
-    return result.unflatten(axis, (size, result.shape[axis] // max(size, 1))).movedim(axis, 0)
+    return result.unflatten(axis, (size, result.shape[axis] // size)).movedim(axis, 0)
 
 
 def _as_more_planes(op: CustomOp, call: Mapped[Any]) -> Results:
@@ -56,11 +64,7 @@ def _as_more_planes(op: CustomOp, call: Mapped[Any]) -> Results:
     results = op.op(
         *[call.expanded(name).flatten(0, 1) if isinstance(value, Tensor) else value for name, value in named]
     )
-    return (
-        tuple(_split(each, 0, call.size) for each in results)
-        if isinstance(results, tuple)
-        else _split(results, 0, call.size)
-    )
+    return _for_each(results, lambda result: _split(result, 0, call.size))
 
 
 def _one_by_one(op: CustomOp, call: Mapped[Any]) -> Tensor:

@@ -117,7 +117,10 @@ def _cut(image: Tensor, cuts: dict[int, int]) -> Tensor:
 
 
 @derivative_of(
-    convolution, Convolution, saves=["first", "second", "bias", "residual"], saves_result=epilogue.result_if_needed
+    convolution,
+    Convolution,
+    saves=epilogue.factors_and_terms(["first", "second"], ["bias", "residual"]),
+    saves_result=epilogue.result_if_needed,
 )
 def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradients:
     """Each array's gradient is the pass that computes it from the other two."""
@@ -154,6 +157,7 @@ def _convolution_gradients(saved: Saved[Convolution], gradient: Tensor) -> Gradi
 @recorder_of(ConvSpec)
 def _record_conv(spec: ConvSpec[TensorLayout]) -> Recording:
     geometry, math = spec.geometry, spec.math
+    alpha, beta, parameters = epilogue.scales_and_parameters(math)
     format, extras = geometry.format, geometry.output_padding
     _, stride, padding, dilation = window_lists(geometry.window, geometry.padding)
     arrays = {role: channels_first(operand, format) for role, operand in spec.operands.items()}
@@ -178,10 +182,10 @@ def _record_conv(spec: ConvSpec[TensorLayout]) -> Recording:
         dilation=dilation,
         groups=geometry.groups,
         output_padding=extras if extras is not None and name == "conv_transpose" else [0] * format.rank,
-        alpha=math.alpha.real,
-        beta=math.beta.real,
+        alpha=alpha,
+        beta=beta,
         activation=epilogue.activation_name(math.activation),
-        parameters=epilogue.parameters_of(math),
+        parameters=parameters,
         algorithm=spec.algorithm,
         precision=math.precision,
         out_dtype=getattr(torch, math.out_dtype),

@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from numba_gems.core.formats import ImageFormat
 from numba_gems.core.op import Op, Options, Spec
@@ -23,6 +24,8 @@ from .layouts import Source, in_format, layouts_of
 Ints = Sequence[int]
 Gradients = dict[str, Tensor]  # by the argument's name
 Results: TypeAlias = Tensor | tuple[Tensor, ...]
+# Those of `is_grads_batched` have the type of a plain tensor, but no memory of their own.
+_is_batched_gradient = torch._C._functorch.is_legacy_batchedtensor
 
 
 class Request(NamedTuple):
@@ -52,6 +55,9 @@ def empty_results(op: Op, operands: tuple[Tensor | None, ...], options: Options)
     return results[0] if len(results) == 1 else tuple(results)
 
 
+OPS: dict[str, "CustomOp"] = {}
+
+
 class CustomOp:
     """torch's Python custom ops cost ten launches a call. So plain eager calls go around the dispatcher."""
 
@@ -78,25 +84,32 @@ class CustomOp:
         kernel.__signature__ = inspect.signature(arguments).replace(return_annotation=returns)  # type: ignore[attr-defined]
         self.name, self.kernel, self.arguments = name, kernel, arguments
         self.names, self.tensor_count = tuple(fields), count
-        self.function: type[torch.autograd.Function]  # `derivative_of` sets these two
+        self.function: type[torch.autograd.Function]  # `derivative_of` sets these three
+        self.saves: Callable[[Any], Sequence[str]]
         self.transformable: Callable[..., Results]
         self.op = torch.library.custom_op(f"numba_gems::{name}", kernel, mutates_args=())
         self.op.register_fake(lambda *values: fake(*arguments(*values).request()))
+        OPS[name] = self
 
     def __call__(self, *values: Any) -> Any:
         if torch.compiler.is_compiling():
-            return self.op(*values)
+            from . import compiling
+
+            return compiling.call(self, values)
         given, others = values[: self.tensor_count], values[self.tensor_count :]
         if (made := native.run_direct(self, given, others, None)) is not None:
             return made
         tensors = [tensor for tensor in given if tensor is not None]
-        if needs_dispatcher(tensors):
+        if needs_dispatcher(tensors) or any(map(_is_batched_gradient, tensors)):
             return (self.transformable if torch_private.is_transforming() else self.op)(*values)
         return self.function.apply(*given, self.known(values)) if needs_gradients(tensors) else self.kernel(*values)
 
     def known(self, values: Sequence[object]) -> "Known":
-        kept = _without_tensors(values)
-        return Known(tuple(values[self.tensor_count :]), kept, self.arguments(*kept))
+        kept = [_NotSaved(value.shape, value.dtype) if isinstance(value, Tensor) else value for value in values]
+        arguments = self.arguments(*kept)
+        return Known(
+            tuple(values[self.tensor_count :]), kept, arguments, [*map(self.names.index, self.saves(arguments))]
+        )
 
     def recording(self, *values: object, format: ImageFormat | None = None, drops_indices: bool = False) -> "Recording":
         return Recording(self, values, format, drops_indices)
@@ -125,6 +138,15 @@ def needs_dispatcher(tensors: Sequence[Tensor]) -> bool:
     return torch_private.is_traced() or any(type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta for x in tensors)
 
 
+def sees_tangents() -> bool:
+    return torch_private.is_forward_mode() and not torch_private.is_below_autograd()
+
+
+def refuse_tangents(tensors: Sequence[Tensor]) -> None:
+    if sees_tangents() and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise NotImplementedError("numba_gems has no forward-mode derivatives; use reverse mode")
+
+
 def needs_gradients(tensors: Sequence[Any]) -> bool:
     """Each is a tensor or None."""
     for tensor in tensors:
@@ -135,10 +157,7 @@ def needs_gradients(tensors: Sequence[Any]) -> bool:
 
 class _NotSaved(NamedTuple):
     shape: torch.Size
-
-
-def _without_tensors(values: Sequence[object]) -> list[object]:
-    return [_NotSaved(value.shape) if isinstance(value, Tensor) else value for value in values]
+    dtype: torch.dtype
 
 
 class Known(NamedTuple):
@@ -147,12 +166,13 @@ class Known(NamedTuple):
     others: tuple[object, ...]
     values: list[object]
     arguments: Any
+    saved_positions: list[int]
 
 
 class Saved(NamedTuple, Generic[ArgumentsT]):
     """What a derivative gets of the forward call."""
 
-    arguments: ArgumentsT  # of a tensor that was not saved, only the shape is left
+    arguments: ArgumentsT  # of a tensor that was not saved, only the shape and dtype are left
     result: Tensor
     needed: set[str]  # the arguments that need a gradient
 
@@ -168,20 +188,21 @@ def _function(name: str, **methods: Callable[..., object]) -> type[torch.autogra
 def derivative_of(
     op: CustomOp,
     arguments: Callable[..., ArgumentsT],
-    saves: Sequence[str] = (),
+    saves: Sequence[str] | Callable[[ArgumentsT], Sequence[str]] = (),
     saves_result: Callable[[ArgumentsT, Results], Tensor | None] = lambda arguments, results: None,
 ) -> Callable[[Derivative[ArgumentsT]], Derivative[ArgumentsT]]:
     """Registers the decorated function, which gets the gradient of the first result."""
-    names, saved_positions = op.names, [op.names.index(name) for name in saves]
+    names = op.names
+    op.saves = saves if callable(saves) else lambda _: saves
 
     def setup_context(ctx: Any, inputs: tuple[object, ...], output: Results) -> None:
-        given = arguments(*inputs)
+        _, _, given, saved_positions = ctx.known = op.known(inputs)
         ctx.set_materialize_grads(False)  # or indices would get a gradient of zeros
-        ctx.save_for_backward(saves_result(given, output), *[getattr(given, name) for name in saves])
-        ctx.values = _without_tensors(inputs)
+        ctx.save_for_backward(saves_result(given, output), *map(inputs.__getitem__, saved_positions))
 
     def forward(ctx: Any, *inputs: Any) -> Results:
-        tensors, (others, ctx.values, given) = inputs[:-1], inputs[-1]
+        tensors = inputs[:-1]
+        others, _, given, saved_positions = ctx.known = inputs[-1]
         if (output := native.run_below_autograd(op, tensors, others, None)) is None:
             output = op.kernel(*tensors, *others)
         ctx.set_materialize_grads(False)
@@ -193,7 +214,8 @@ def derivative_of(
             if gradient is None:
                 return (None,) * len(names)
             result, *tensors = ctx.saved_tensors
-            values = ctx.values.copy()
+            _, kept, _, saved_positions = ctx.known
+            values = kept.copy()
             for position, tensor in zip(saved_positions, tensors, strict=True):
                 values[position] = tensor
             needed = set(itertools.compress(names, ctx.needs_input_grad))

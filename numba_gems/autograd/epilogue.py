@@ -44,9 +44,15 @@ class HasEpilogue(Protocol):
     def out_dtype(self) -> torch.dtype: ...
 
 
-def parameters_of(math: MathOptions) -> tuple[float, float]:
+def _parts(number: complex) -> tuple[float, float]:
+    """A float that torch.compile keeps open has no `real`."""
+    return (number.real, number.imag) if isinstance(number, complex) else (number, 0.0)
+
+
+def scales_and_parameters(math: MathOptions) -> tuple[float, float, tuple[float, float]]:
     """The schemas have real scales. A complex call has no activation, and carries their imaginary parts instead."""
-    return (math.alpha.imag, math.beta.imag) if math.is_complex else math.activation.parameters
+    (alpha, alpha_imag), (beta, beta_imag) = _parts(math.alpha), _parts(math.beta)
+    return alpha, beta, (alpha_imag, beta_imag) if math.is_complex else math.activation.parameters
 
 
 def scales(call: HasEpilogue) -> tuple[complex, complex]:
@@ -79,6 +85,11 @@ def activation_argument(call: HasEpilogue) -> object:
 
 def config_argument(name: str | None) -> ConfigName | None:
     return None if name is None else ConfigName(name)
+
+
+def factors_and_terms(factors: Sequence[str], terms: Sequence[str]) -> Callable[[HasEpilogue], Sequence[str]]:
+    """What to save. Backward reads the terms only to compute the activation's argument again."""
+    return lambda call: [*factors, *terms] if call.activation in _FROM_ARGUMENT else factors
 
 
 def result_if_needed(call: HasEpilogue, result: Results) -> Tensor | None:
@@ -118,7 +129,7 @@ def _sum_channels_gradient(saved: Saved[SumChannels], gradient: Tensor) -> Gradi
 
 
 def projected(gradient: Tensor, onto: Tensor) -> Tensor:
-    return gradient.real if gradient.is_complex() and not onto.is_complex() else gradient
+    return gradient.real if gradient.is_complex() and not onto.dtype.is_complex else gradient
 
 
 def addend_gradient(gradient: Tensor, addend: Tensor, beta: complex) -> Tensor:

@@ -51,7 +51,12 @@ def _fitted(gradient: Tensor, matrices: Tensor, operand: Tensor) -> Tensor:
     return gradient.sum_to_size(matrices.shape).reshape(operand.shape)
 
 
-@derivative_of(product, Product, saves=["left", "right", "addend"], saves_result=epilogue.result_if_needed)
+@derivative_of(
+    product,
+    Product,
+    saves=epilogue.factors_and_terms(["left", "right"], ["addend"]),
+    saves_result=epilogue.result_if_needed,
+)
 def _product_gradients(saved: Saved[Product], gradient: Tensor) -> Gradients:
     call = saved.arguments
     a, b = call.left.conj(), call.right.conj()
@@ -76,7 +81,8 @@ def _product_gradients(saved: Saved[Product], gradient: Tensor) -> Gradients:
     if a.ndim == 1:
         a, gradient = a[None], gradient.unsqueeze(-2)
     if b.ndim == 2 and a.ndim > 2:  # so that the product sums over the batch too
-        a, gradient = a.flatten(0, -2), gradient.flatten(0, -2)
+        a = a.flatten(0, -2)
+        gradient = gradient.reshape(a.shape[0], b.shape[1])  # `is_grads_batched` cannot flatten
     if "left" in saved.needed:
         found["left"] = _fitted(times(gradient, b.mT), a, call.left)
     if "right" in saved.needed:
@@ -88,14 +94,15 @@ def _product_gradients(saved: Saved[Product], gradient: Tensor) -> Gradients:
 @recorder_of(GemmSpec)
 def _record_gemm(spec: GemmSpec[TensorLayout]) -> Recording:
     math = spec.math
+    alpha, beta, parameters = epilogue.scales_and_parameters(math)
     call = Product(
         left=spec.a.source,
         right=spec.b.source.viewed(lambda weight: weight.t()) if spec.variant.transposes_b else spec.b.source,
         addend=None if spec.addend is None else spec.addend.source,
-        beta=math.beta.real,
-        alpha=math.alpha.real,
+        beta=beta,
+        alpha=alpha,
         activation=epilogue.activation_name(math.activation),
-        parameters=epilogue.parameters_of(math),
+        parameters=parameters,
         precision=math.precision,
         out_dtype=getattr(torch, math.out_dtype),
         pad=spec.pad,

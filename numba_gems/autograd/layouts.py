@@ -63,9 +63,14 @@ class TensorLayout(NamedTuple):
     source: Source
 
 
+def _sizes(sizes: Sequence[int | Tensor]) -> Shape:
+    """torch.jit.trace gives them as tensors."""
+    return tuple([int(n) if isinstance(n, Tensor) else n for n in sizes])
+
+
 def layouts_of(operands: Sequence[Tensor | None]) -> list[TensorLayout | None]:
     return [
-        None if tensor is None else TensorLayout(tuple(tensor.shape), tensor.stride(), _TYPES[tensor.dtype], Source(i))
+        None if tensor is None else TensorLayout(_sizes(tensor.shape), tensor.stride(), _TYPES[tensor.dtype], Source(i))
         for i, tensor in enumerate(operands)
     ]
 

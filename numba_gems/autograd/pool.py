@@ -1,5 +1,6 @@
 """Pooling as custom ops."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -170,7 +171,8 @@ avg_pool_backward = CustomOp("avg_pool_backward", AvgPoolBackward)
 
 def _gathered(image: Tensor, indices: Tensor, rank: int) -> Tensor:
     flat = indices.flatten(-rank).long()
-    return image.flatten(-rank).gather(-1, flat.clamp(min=0)).masked_fill(flat < 0, 0).reshape(indices.shape)
+    planes = image.reshape(*image.shape[:-rank], math.prod(image.shape[-rank:]))  # `is_grads_batched` cannot flatten
+    return planes.gather(-1, flat.clamp(min=0)).masked_fill(flat < 0, 0).reshape(indices.shape)
 
 
 def _indices(call: MaxPool | AdaptiveMaxPool, results: Results) -> Tensor:

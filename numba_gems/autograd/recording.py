@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from numba_gems.core import checks
 from numba_gems.core.errors import ArgumentTypeError, ArgumentValueError
@@ -15,7 +14,7 @@ from numba_gems.runtime.call import inspection, is_explaining, refuse_missing, r
 from numba_gems.runtime.dispatch import Operands, key_of, recorded_calls
 
 from . import repeat
-from .custom_ops import RECORDERS, Recording, Results, needs_dispatcher, needs_gradients
+from .custom_ops import RECORDERS, Recording, Results, needs_dispatcher, needs_gradients, refuse_tangents
 from .layouts import Source, layouts_of
 
 _MAX_RECORDED = 2048
@@ -97,9 +96,7 @@ def record(
         if is_explaining():
             with torch.no_grad():
                 return run(op, operands, options, out)
-        sees_tangents = torch_private.is_forward_mode() and not torch_private.is_below_autograd()
-        if sees_tangents and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in given):
-            raise NotImplementedError("numba_gems has no forward-mode derivatives; use reverse mode")
+        refuse_tangents(given)
     if is_differentiated and out is not None:
         raise ArgumentValueError(
             "out cannot be given where an operand requires gradients; leave it out or use torch.no_grad()"

@@ -64,8 +64,9 @@ def sum_copies(repeated: Tensor, counts: Tensor | None, length: int) -> Tensor:
     """`sum_repeats`, of complex numbers too."""
     if not repeated.is_complex():
         return sum_repeats(repeated, counts, length)
-    parts = sum_repeats(torch.view_as_real(repeated.resolve_conj()).flatten(2), counts, length)
-    return torch.view_as_complex(parts.unflatten(2, (repeated.shape[2], 2)))
+    outer, total, inner = repeated.shape
+    parts = sum_repeats(torch.view_as_real(repeated.resolve_conj()).reshape(outer, total, 2 * inner), counts, length)
+    return torch.view_as_complex(parts.view(outer, length, inner, 2))
 
 
 @derivative_of(repeat_interleave, Repeat, saves=["counts"])

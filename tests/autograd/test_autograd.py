@@ -1,5 +1,7 @@
 """Our functions under autograd, autocast and torch.compile."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
@@ -146,6 +148,14 @@ def test_compiles_as_one_graph(name):
     torch.testing.assert_close(*(torch.autograd.grad(loss, tensors) for loss in losses))
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", CALLS)
+def test_jit_trace(name):
+    function, tensors = prepared(name, "cpu")
+    others = [1 - tensor for tensor in tensors]
+    torch.testing.assert_close(torch.jit.trace(function, tuple(tensors))(*others), function(*others))
+
+
 def test_one_graph_serves_every_batch_size():
     graphs, weight = [], torch.ones(2, 3, 3, 3)
 
@@ -158,6 +168,16 @@ def test_one_graph_serves_every_batch_size():
     for batch in (4, 5, 7):
         torch.testing.assert_close(compiled(x := torch.rand(batch, 3, 6, 6)), network(x))
     assert len(graphs) == 1
+
+
+def test_a_scale_that_varies_between_compiled_calls():
+    def scaled(x, scale):
+        return ng.addmm(x, x, x, alpha=scale), ng.conv1d(x * 1j, x[..., None] * 1j, residual=x, beta=scale).real
+
+    x = torch.ones(2, 2)
+    torch.compiler.reset()
+    compiled = torch.compile(scaled, fullgraph=True, dynamic=True, backend="eager")
+    assert [each[0, 0] for scale in (0.5, 2.5) for each in compiled(x, scale)] == [2, -1.5, 6, 0.5]
 
 
 def test_what_cannot_be_differentiated_raises():
@@ -180,6 +200,18 @@ def test_autocast(device, requires_grad):
     with torch.autocast(device, torch.bfloat16):
         dtypes = [ng.bmm(x, x.bfloat16()).dtype, ng.conv1d(x, x).dtype, ng.max_pool1d(x, 2).dtype]
     assert dtypes == [torch.bfloat16, torch.bfloat16, torch.float32]
+
+
+@pytest.mark.parametrize("activation", [None, "relu"])
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, OurOps])
+def test_an_addend_may_change_before_backward(device, activation, mode):
+    x = torch.ones(1, 2, 2, device=device, requires_grad=True)
+    for _ in range(2):  # a repeated call takes another path
+        total = x * 1
+        with mode():
+            total += ng.baddbmm(total, x, x, activation=activation)  # 2 x + x @ x
+            total += ng.conv1d(x, x[0, :, :, None], residual=total, activation=activation)  # 4 x + 3 x @ x
+        assert torch.autograd.grad(total.sum(), x)[0].tolist() == [[[16, 16], [16, 16]]]
 
 
 def test_writing_to_out_bumps_its_version(device):

@@ -6,6 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import func
+from torch.autograd import forward_ad
+from torch.autograd.functional import jacobian
 from torch.utils.flop_counter import FlopCounterMode
 
 import numba_gems as ng
@@ -50,9 +52,7 @@ def test_vmap_over_any_operands(name, device):
 def test_jacobians_and_per_sample_gradients(name, device):
     function, tensors = case(name, device)
     function, every = first_result(function), tuple(range(len(tensors)))
-    torch.testing.assert_close(
-        func.jacrev(function, every)(*tensors), torch.autograd.functional.jacobian(function, tuple(tensors))
-    )
+    torch.testing.assert_close(func.jacrev(function, every)(*tensors), jacobian(function, tuple(tensors)))
     gradient, samples = func.grad(lambda *x: function(*x).square().sum(), every), [tensors[0], 1 - tensors[0]]
     mapped = func.vmap(gradient, (0, *[None] * (len(tensors) - 1)))(torch.stack(samples), *tensors[1:])
     expected = zip(*(gradient(sample, *tensors[1:]) for sample in samples), strict=True)
@@ -80,3 +80,46 @@ def test_flops_are_counted_like_torchs(device):
         return counter.get_total_flops()
 
     assert counted(ng) == counted(F) > 0
+
+
+@pytest.mark.parametrize("name", [*CALLS, *MORE])
+def test_batched_gradients(name, device):
+    """`is_grads_batched` maps backward with an older vmap than torch.func's."""
+    function, tensors = case(name, device)
+    ours, expected = (jacobian(function, tuple(tensors), vectorize=vectorize) for vectorize in (True, False))
+    torch.testing.assert_close(ours, expected)
+
+
+@pytest.mark.parametrize("name", [*CALLS, *MORE])
+def test_vmap_over_no_samples(name, device):
+    function, tensors = case(name, device)
+    function, nothing = first_result(function), [x.new_empty(0, *x.shape) for x in tensors]
+    assert func.vmap(function)(*nothing).shape == (0, *function(*tensors).shape)
+    assert func.vmap(func.grad(lambda *x: function(*x).sum()))(*nothing).shape == nothing[0].shape
+
+
+def test_transforms_inside_a_compiled_function():
+    def transforms(library, x, w):
+        def loss(x, w):
+            return library.linear(library.max_pool1d(library.conv1d(x, w), 2), w[0]).sin().sum()
+
+        return func.vmap(func.grad(loss, 1), (0, None))(x, w), func.vmap(library.conv1d, (0, None))(x, w)
+
+    x, w = torch.randn(3, 2, 5, dtype=torch.float64), torch.randn(4, 2, 2, dtype=torch.float64, requires_grad=True)
+    torch.compiler.reset()
+    ours = torch.compile(lambda x, w: transforms(ng, x, w), fullgraph=True, backend="aot_eager")(x, w)
+    theirs = transforms(F, x, w)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(a.sum() + b.sum(), w) for a, b in (ours, theirs)))
+
+
+def with_a_dual_level(x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(ng.mm(forward_ad.make_dual(x, x), x)).tangent
+
+
+@pytest.mark.parametrize("tangent", [lambda x: func.jvp(ng.mm, (x, x), (x, x))[1], with_a_dual_level])
+def test_a_compiled_function_refuses_forward_mode_too(tangent):
+    torch.compiler.reset()
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.compile(tangent, backend="aot_eager")(torch.ones(2, 2))
