@@ -190,13 +190,14 @@ def test_the_decompositions_alone_reach_every_spelling(device):
         def forward(self, x, w):
             pooled = F.max_pool1d(x, 2), F.avg_pool1d(x, 2), F.adaptive_avg_pool1d(x, 3), F.adaptive_max_pool1d(x, 3)
             products = torch.einsum("bcl,ock->bolk", x, w), torch.tensordot(x, w, ([1], [1])), x @ x.mT
+            products += torch.inner(x, x), torch.linalg.matmul(x.mT, x)
             convolved = F.conv1d(x, w, padding="same"), F.conv_transpose1d(x, w), F.max_pool3d(x[None], 2)
             return pooled, products, convolved, F.layer_norm(x, [8])
 
     operands = torch.randn(2, 4, 8, device=device), torch.randn(4, 4, 3, device=device)
     exported = torch.export.export(Spellings(), operands).run_decompositions(ng.torch.decompositions()).module()
     torch.testing.assert_close(exported(*operands), Spellings()(*operands), rtol=1e-4, atol=1e-5)
-    assert not re.search(r"aten\.\w*(conv|pool|einsum|dot|mm|matmul)", exported.code)
+    assert not re.search(r"aten\.\w*(conv|pool|einsum|dot|inner|mm|matmul)", exported.code)
     assert "aten.layer_norm" in exported.code  # all else stays whole
 
 

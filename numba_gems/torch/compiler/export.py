@@ -15,8 +15,8 @@ from .. import by_flags, rewrites
 _FLOATS = tuple(getattr(torch, name) for name in FLOATS)
 # torch.export keeps a composite operation whole unless the table names it. These dissolve into those that we rewrite.
 _COMPOSITES = (
-    *("linear", "matmul", "einsum", "tensordot", "_convolution_mode", "max_pool2d", "max_pool3d"),
-    *("avg_pool1d", "max_pool1d", "max_pool1d_with_indices", "adaptive_max_pool1d"),
+    *("linear", "matmul", "linalg_matmul", "inner", "einsum", "tensordot", "_convolution_mode"),
+    *("max_pool2d", "max_pool3d", "avg_pool1d", "max_pool1d", "max_pool1d_with_indices", "adaptive_max_pool1d"),
     *(f"{name}{rank}d" for name in ("conv", "conv_transpose", "adaptive_avg_pool") for rank in (1, 2, 3)),
 )
 
