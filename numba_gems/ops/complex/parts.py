@@ -77,12 +77,12 @@ def combine(
 
 
 def scale_into(program: Program, source: Array, scale: complex, result: Array, accumulates: bool = False) -> None:
-    """`source` may be `result` itself."""
+    """`result = scale * source`, or `+=`. `source` may be `result` itself."""
     matrix = [[part_of(scale * unit, part) for unit in units(source)] for part in range(2)]
     combine(program, parts(source), matrix, parts(result), accumulates)
 
 
 def conjugate_like(program: Program, source: Array, result: Array) -> None:
-    """After a sum that read a lazily conjugated `source` as it is stored."""
+    """Conjugates `result` if `source` is lazily conjugated, since the sum that made it read the stored values."""
     if source.is_conjugated:
         scale_into(program, replace(result, is_conjugated=True), 1, result)

@@ -56,6 +56,8 @@ class ComplexProduct:
     workspace_limit: int = 2**62
 
     def cheapest_to_expand(self) -> int:
+        """The role whose expansion moves the fewest bytes. Choosing a real array means that none is expanded."""
+
         def moved_bytes(expanded: int) -> int:
             sizes = [array.size * array.itemsize for array in self.arrays]
             own, (first, second) = sizes.pop(expanded), self._other_views(expanded).values()
@@ -93,9 +95,9 @@ class ComplexProduct:
 
     @property
     def _scales(self) -> tuple[float, complex]:
-        """`alpha` as a factor for the real passes and a factor for the parts. An empty sum is not scaled."""
+        """`alpha` as a real factor, which the passes apply, and a complex one, which mixes the parts."""
         if any(array.size == 0 for array in self.arrays):
-            return 1.0, 1
+            return 1.0, 1  # an empty sum is not scaled
         return (1.0, self.alpha) if self.alpha.imag else (self.alpha.real, 1)
 
     def _other_views(self, expanded: int) -> dict[int, list[_View]]:
@@ -105,11 +107,15 @@ class ComplexProduct:
         return RealPass(tuple(arrays[role] for role in range(3)), alpha, tuple(terms), self.workspace_limit)
 
     def _store_terms(self, program: Program) -> None:
+        """Writes their scaled sum to the result. The last goes first, since it may be the result itself."""
         for number, (term, scale) in enumerate(reversed(self.terms)):
             scale_into(program, term, scale, self.arrays[self.computes], accumulates=number > 0)
 
     def _real_terms(self, program: Program, axis: int | None) -> list[list[tuple[Array, float]]]:
-        """For each view of the result: interleaved along `axis`, or else by parts."""
+        """The terms that a pass adds to each view of the result, which is interleaved along `axis` or else by parts.
+
+        Terms that a real pass cannot add are stored in the result first, and the passes then add to that.
+        """
 
         def viewed(array: Array) -> list[Array]:
             return parts(array) if axis is None else list(filter(None, [interleaved(array, axis)]))
@@ -134,7 +140,7 @@ class ComplexProduct:
     def _block(
         self, program: Program, expanded: int, views: Mapping[int, _View]
     ) -> tuple[Array, dict[tuple[int, ...], Array]]:
-        """What these views meet of the expanded array, and the entries in that for each pair of their parts."""
+        """The real array that stands for the expanded one in a pass over `views`, and its slice for each two parts."""
         array, axes = self.arrays[expanded], [self.shared_axes[expanded, role] for role in views]
         shape = list(array.shape)
         for axis, view in zip(axes, views.values(), strict=True):
@@ -149,6 +155,7 @@ class ComplexProduct:
         return block, entries
 
     def _expand(self, program: Program, expanded: int, run: Callable[[RealPass], None]) -> None:
+        """An expanded operand is filled before the passes, and an expanded result is summed up after them."""
         (alpha, scale), array, others = self._scales, self.arrays[expanded], self._other_views(expanded)
         roles = sorted(others, key=lambda role: role != self.computes)  # the result first, if it is one of them
         passes, entries = [], dict[tuple[int, ...], Array]()

@@ -86,11 +86,12 @@ def _piece_of_patches(image: np.ndarray, outs: int, axes: Sequence[Axis]) -> tup
 
 
 def _limit(outs: int, ins: int) -> int:
-    """With few channels the time goes into copies, which should stay in the cache."""
+    """The elements of a piece. With few channels the time goes into copies, which should stay in the cache."""
     return min(chunks.PRODUCT_PIECE // 2, chunks.PIECE * max(4, min(outs, ins) // 8))
 
 
 def _near(axes: Sequence[Axis], windows: Box, taps: Box) -> list[Axis]:
+    """The axes with only these windows and taps."""
     return [part_of(axis, None, *cuts) for axis, *cuts in zip(axes, windows, taps, strict=True)]
 
 

@@ -69,7 +69,7 @@ def _divisors(windows: Sequence[_Windows], divisor: int | None, box: Box) -> np.
 
 
 def _sums_along(values: np.ndarray, dim: int, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """Not by differences of running sums, which would spread a NaN."""
+    """The sums of ranges along `dim`. Differences of running sums would be quicker, but would spread a NaN."""
     counts, whole = stops - starts, (slice(None),) * dim
     sums = np.zeros_like(values, np.float64, shape=(*values.shape[:dim], len(starts), *values.shape[dim + 1 :]))
     if (longest := int(counts.max())) > np.count_nonzero(counts):

@@ -283,7 +283,7 @@ def max_unpool(
 
 
 def _mean_type(input: Shaped, out_dtype: object) -> str | None:
-    """None if it is the input's own float type."""
+    """The dtype of the means, or None if that is the input's own float or complex type."""
     checks.any_numbers("input", input)
     own = None if checks.is_integer(input) else input.dtype.name
     if out_dtype is None:
