@@ -5,6 +5,7 @@ from typing import SupportsComplex, SupportsIndex
 import numpy as np
 
 from numba_gems.api.filtering import call_with_output
+from numba_gems.core import filter_arguments
 from numba_gems.core.types import ArrayLike, ArrayT, Ints, Method, ModeName, Nested, OutputLike, Scalar
 from numba_gems.ops.ndimage import CORRELATE, CORRELATE1D
 from numba_gems.runtime import host
@@ -13,12 +14,13 @@ _EXACT_IN_FLOAT32 = 2**24 // 2**16  # the largest sum of whole weights' magnitud
 
 
 def _typed_by_value(weights: ArrayLike, input: object) -> ArrayLike:
-    """Real weights from NumPy or a list become floats, or int64 if only that keeps an integer input's sums exact."""
+    """Real weights from NumPy or a list, as floats. Whole ones become int64 if float32 could round integers' sums."""
     if not isinstance(weights, np.ndarray | list | tuple):
         return weights
     array = weights if type(weights) is np.ndarray else host.as_array("weights", weights)
     if array.dtype.kind not in "biuf":
         return array
+    filter_arguments.refuse_vast("weights", array)
     floats = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
     dtype = getattr(input, "dtype", None)
     if getattr(dtype, "kind", None) == "f" or getattr(dtype, "is_floating_point", False):

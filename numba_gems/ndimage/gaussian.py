@@ -72,7 +72,8 @@ def _along_one_axis(ndim: int, axis: object, sigma: object, order: object, trunc
 def _sampled(sample: Callable[..., Filters], input: object, *arguments: object) -> Filters:
     """Kept for the next call, since sampling takes longer than filtering a large image."""
     ndim = input.ndim if hasattr(input, "ndim") else len(layout_of("input", input).shape)
-    if (filters := _kept.get(key := (sample, ndim, frozen(arguments)))) is None:
+    listed = [each.tolist() if type(each) is np.ndarray else each for each in arguments]  # a float array has no key
+    if (filters := _kept.get(key := (sample, ndim, frozen(listed)))) is None:
         if len(_kept) >= _MOST_KEPT:
             _kept.clear()
         filters = _kept[key] = sample(ndim, *arguments)

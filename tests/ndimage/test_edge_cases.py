@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import scipy.ndimage
 import torch
 
 from numba_gems import ndimage, reference
+from numba_gems.ndimage import gaussian
 from tests.ndimage.test_linear import assert_identical, kernel_names, planning, values
 from tests.ops.cases import GPUS, HOPPER, call, empty
 from tests.test_package import python
@@ -90,6 +92,21 @@ def test_our_own_errors():
         ndimage.gaussian_filter(torch.ones(4, requires_grad=True), 1)
     with pytest.raises(TypeError, match="weights requires gradients"):
         ndimage.correlate1d(torch.ones(4), torch.ones(2, requires_grad=True))
+
+
+@pytest.mark.parametrize(("image_type", "weight"), [("uint16", 1.0), ("float32", 1)])
+def test_vast_weights_are_refused_before_they_are_converted(image_type, weight):
+    with pytest.raises(ValueError, match="weights must have at most"):
+        ndimage.correlate(np.ones((2, 2), image_type), np.broadcast_to(weight, (2**29, 2**29)))
+
+
+def test_an_array_of_sigmas_is_sampled_once():
+    sigmas = np.array([1.25, 0.75])
+    ndimage.gaussian_filter(IMAGE, sigmas)
+    with mock.patch.object(gaussian, "_taps", side_effect=AssertionError):
+        ndimage.gaussian_filter(IMAGE, sigmas)
+    sigmas[0] = 2
+    assert_identical(ndimage.gaussian_filter(IMAGE, sigmas), ndimage.gaussian_filter(IMAGE, (2, 0.75)))
 
 
 def test_a_real_dtype_is_promoted_with_a_warning():

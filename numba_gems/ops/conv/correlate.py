@@ -1,6 +1,7 @@
 """Plans a direct correlation of arrays of any rank and type, on the image filter kernel or the long filter kernel."""
 
 import cmath
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,8 +23,8 @@ from .spec import OUTPUT
 
 _WIDTHS = {4: (16,), 8: (12,)}  # one for each accumulator, so that a new size needs no new kernel
 _WORKSPACE_LIMIT = 2**24  # bytes, for the parts of long sums with few results
-_SHORT_US = 12  # in this time, a second kernel would not make up for being compiled
-_WORTH_ANOTHER_KERNEL = 1.1  # times the estimate
+_SHORT_US = 12  # a call this short gains too little from the long filter kernel to pay for compiling it
+_WORTH_ANOTHER_KERNEL = 1.1  # how much faster that kernel must be estimated
 _SKIPPING_SLOWDOWN = 1.12  # of the long filter kernel, which looks at each tap for a zero
 
 
@@ -95,7 +96,9 @@ def real_pass(gpu: Gpu, filtering: Filtering) -> Pass:
     if image and (not long or image.microseconds < _WORTH_ANOTHER_KERNEL * long.microseconds):
         return Pass(image.microseconds, image.launch)
     if not long:
-        raise ArgumentValueError("the filter, or an axis that wraps around, is too long: the limit is about 2**30")
+        raise ArgumentValueError(
+            "the filter, or an axis that wraps around, is too long: the limits are about 2**28 and 2**30"
+        )
     return long
 
 
@@ -160,7 +163,11 @@ def _passes(gpu: Gpu, correlation: Correlation[Array], result: Array) -> list[Pa
 
 
 def estimate_us(gpu: Gpu, correlation: Correlation[Array], result: Array) -> float:
-    return sum(each.microseconds for each in _passes(gpu, correlation, result))
+    """Infinite if the kernels cannot take it, so that an FFT may."""
+    try:
+        return sum(each.microseconds for each in _passes(gpu, correlation, result))
+    except ArgumentValueError:
+        return math.inf
 
 
 def launch(program: Program, correlation: Correlation[Array], result: Array) -> None:

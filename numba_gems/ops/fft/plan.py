@@ -22,6 +22,7 @@ from .problem import FftProblem, Layout, Line, as_reals
 from .tiling import FftConfig, Pass, shared_bytes
 
 _LONGEST_LINE = 2 * costs.MOST_POINTS
+_MOST_CHUNKS = 2**16  # each is several launches, and more would take minutes only to plan
 _BATCH_AXES = 2  # fewer are padded to these, so that one kernel serves them
 _ROUNDING: dict[str, Rounding] = {"b": "bool", "i": "integer", "u": "integer"}
 _SIMULATED_THREADS = 32  # each is a thread of Python
@@ -55,7 +56,7 @@ def beats(gpu: Gpu, problem: FftProblem[Array], rival_us: float) -> bool:
 
 
 def _pieces(problem: FftProblem[Array]) -> Iterator[FftProblem[Array]]:
-    """Whose lines are short enough for 32-bit positions."""
+    """Cuts it into problems whose lines are short enough for 32-bit positions."""
     for i, (axis, start) in enumerate(problem.lines):
         size, taps, outputs = (array.shape[axis] for array in (problem.source, problem.filter, problem.result))
         if max(size, outputs) <= _LONGEST_LINE:
@@ -91,7 +92,7 @@ def launch(program: Program, problem: FftProblem[Array]) -> None:
 
 
 def _axis(length: int, size: int, step: int, tiles: int = 1, slices: int = 1) -> TileAxis:
-    """One whose tiles do not overlap."""
+    """An axis whose tiles do not overlap."""
     boundary = Boundary.of(size, Mode.CONSTANT)
     return TileAxis(fast_divmod(length), fast_divmod(tiles), fast_divmod(slices), length, 0, 0, Int64(step), boundary)
 
@@ -202,6 +203,12 @@ class _Launcher:
         dtype, tiles, spectra = DTYPES[problem.value_type], work.tiles(config), work.spectra(config)
         if tiles > INT32_MAX:
             raise ArgumentValueError(f"the problem has {tiles} tiles, and the limit is {INT32_MAX}")
+        chunk = work.chunk(config) if len(passes) > 1 else tiles
+        if tiles > _MOST_CHUNKS * chunk:
+            raise ArgumentValueError(
+                f"a filter of {problem.filter.shape} is too large for an FFT here: it would take {tiles} tiles of "
+                f"{config.points} points"
+            )
         result = self._tiled("result", True)  # the stages leave the conjugate
         filter = self._tiled("filter", problem.conjugates_filter)
         # A real source has a second tile in place of its imaginary parts.
@@ -217,7 +224,6 @@ class _Launcher:
 
         spectrum = Spectrum(factors, _batch_map(self._counts("source"), steps), 0, scale)
         pairs = work.pairs(config.lengths)
-        chunk = work.chunk(config) if len(passes) > 1 else tiles
         workspace = self.program.scratch((chunk, config.points, 2), dtype).pointer if len(passes) > 1 else factors
         interleaved = self._counts("source")[0] if self.layout.is_batch_inner and not config.is_batch_inner else 1
         there, back = [(each, True, False) for each in passes[:-1]], [(each, False, True) for each in passes[-2::-1]]

@@ -76,6 +76,7 @@ def test_auto_on_numpy_takes_the_fft_for_integers_if_that_is_exact(largest, is_b
         ((16_000_000,), (9,), "float32", "direct"),
         ((16_000_000,), (999,), "float32", "fft"),
         ((16_000_000,), (999,), "int16", "direct"),
+        ((2**28,), (2**28,), "float32", "fft"),  # too long for the direct kernels
         ((4096, 4096), (5, 5), "float32", "direct"),
         ((41, 41), (4096, 4096), "float32", "fft"),
         ((9, 9, 9, 9, 1), (1, 9, 9, 9, 9), "int16", "fft"),

@@ -134,6 +134,13 @@ def test_a_short_filter_needs_one_pass_and_only_its_spectrum_as_workspace():
     assert (len(program.launches), program.workspace_bytes) == (2, 8 * math.prod(program.config.lengths))
 
 
+def test_a_filter_that_fills_the_largest_tile_is_refused():
+    """Each tile would give one result."""
+    signal = np.broadcast_to(np.float32(1), costs.MOST_POINTS)
+    with pytest.raises(ValueError, match="too large for an FFT"):
+        call(ng.signal.fftconvolve, signal, signal).planned(HOPPER).plan()
+
+
 LARGE = [
     ((3_000_000,), (1000,)),
     ((3_000_000,), (30_001,)),
