@@ -136,6 +136,6 @@ def result(input: Shaped, output: Output, is_complex: bool = False) -> Result:
 
 
 def accumulator_type(*dtypes: ElementType) -> str:
-    """Of the input and the result, or of their real parts: float32 if that holds all their values."""
+    """float32 if that holds every value of `dtypes`, or of their real parts, and otherwise float64."""
     widest = {"c": 8, "i": 2, "u": 2}
     return "float32" if all(dtype.itemsize <= widest.get(dtype.kind, 4) for dtype in dtypes) else "float64"

@@ -8,7 +8,7 @@ from numba_gems.ops.signal import CONVOLVE, FFTCONVOLVE, UPFIRDN
 
 
 def convolve(in1: ArrayT | Nested, in2: ArrayLike, mode: ConvolveMode = "full", method: Method = "auto") -> ArrayT:
-    """Convolves along every axis. `"auto"` takes the method with the cheaper estimate, and `"direct"` for integers.
+    """Convolves along every axis. `"auto"` takes the method with the cheaper estimate, and keeps integers exact.
 
     >>> convolve([1, 2, 3], [1, 10])
     array([ 1, 12, 23, 30])

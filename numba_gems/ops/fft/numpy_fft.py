@@ -16,7 +16,7 @@ _FIXED_MULTIPLICATIONS, _MULTIPLICATIONS_PER_POINT = 200_000, 30  # of a direct 
 
 
 def _length(extent: Extent, share: float) -> int:
-    """Of the tiles along one line, if `share` points are welcome."""
+    """The tiles' length along one line: about `share`, or more for a long filter."""
     longest = max(round(share), _TILE_PER_TAP * extent.taps)
     if extent.whole <= 1.5 * longest:
         return next(lengths_from(extent.whole))
@@ -31,7 +31,7 @@ def _store(values: np.ndarray, result: np.ndarray) -> None:
 
 
 def _part(array: np.ndarray, box: chunks.Box) -> chunks.Box:
-    """Of an operand that broadcasts."""
+    """The box of an operand that broadcasts to the result's `box`."""
     return tuple(cut if n > 1 else slice(0, 1) for cut, n in zip(box, array.shape, strict=True))
 
 

@@ -114,7 +114,7 @@ class Layout:
 
     @cached_property
     def lines(self) -> tuple[Line, ...]:
-        """But for a very short one, which would be padded to a whole run of the tile's innermost axis."""
+        """A very short line goes last, since a tile's innermost axis is padded to a whole run."""
         problem = self.problem
 
         def place(line: Line) -> tuple[bool, int, int]:

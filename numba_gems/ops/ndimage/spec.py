@@ -155,7 +155,7 @@ def gaussian(
     result, constant = _result(input, weights, output), filter_arguments.cval(cval, input)
     modes, starts = filter_arguments.modes(mode, len(axes)), np.cumsum([0, *lengths]).tolist()
     filters = tuple(each for each in map(AxisFilter, axes, starts, lengths, modes) if each.taps)
-    # Only a smoothing filter leaves the constant as it is, and no integer out of its range.
+    # After a derivative, the order of the axes shows in how the constant enters, and in how integers wrap around.
     has_constant = constant != 0 and Mode.CONSTANT in modes
     commutes = result.dtype.kind != "b" and (is_smoothing or not (has_constant or result.dtype.kind in "iu"))
     accumulator_type = filter_arguments.accumulator_type(input.dtype, result.dtype)

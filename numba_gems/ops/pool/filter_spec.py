@@ -45,11 +45,11 @@ class FootprintSpec(FilterSpec[OperandT]):
 
 
 def exact_fill(statistic: Statistic, cval: float, dtype: np.dtype) -> float | None:
-    """What gives an extremum in `dtype` the same results as `cval` does in floats, if anything."""
+    """A value of `dtype` that gives the same extrema as `cval`, or None if there is none."""
     if dtype.kind not in "biu":
         return cval
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    fill = max(cval, low) if statistic == "maximum" else min(cval, high)  # one that always loses may be any such
+    fill = max(cval, low) if statistic == "maximum" else min(cval, high)  # if it always loses, so does that
     return int(fill) if low <= fill <= high else None
 
 
@@ -127,7 +127,7 @@ def box_filter_1d(
 
 def _as_an_element(cval: float, dtype: np.dtype) -> float:
     """Under a footprint, SciPy first casts `cval` to the input's type."""
-    if dtype.kind in "biu" and math.isinf(cval):  # which C leaves undefined, and a user means to lose
+    if dtype.kind in "biu" and math.isinf(cval):  # C leaves this cast undefined, and the caller wants it to lose
         return cval
     element = np.empty(1, dtype)
     store_truncated(np.array([cval]), element)

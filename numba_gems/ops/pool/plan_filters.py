@@ -18,7 +18,7 @@ from numba_gems.core.filter_arguments import accumulator_type
 from numba_gems.core.params import INT32_MAX
 from numba_gems.core.program import Program
 from numba_gems.core.window import Axis
-from numba_gems.ops.complex.parts import conjugate_like, with_part_axis
+from numba_gems.ops.complex.parts import with_part_axis
 
 from . import passes, plan_box, plan_sliding
 from .filter_spec import FilterSpec, FootprintSpec, Side, Statistic, exact_fill
@@ -119,8 +119,7 @@ def _launch(program: Program, whole: FilterPass) -> None:
 def box_filter(program: Program, spec: FilterSpec[Array], result: Array) -> None:
     if not result.size:
         return
-    source, target, sides = spec.input, result, spec.sides
-    cval = complex(spec.cval).conjugate() if source.is_conjugated else complex(spec.cval)
+    source, target, sides, cval = spec.input, result, spec.sides, complex(spec.cval)
     if not sides:  # a copy
         source, target = source.with_axis(source.ndim), target.with_axis(target.ndim)
         sides = (Side(passes.memory_order(source)[-1], 1, 0, Mode.NEAREST),)
@@ -134,7 +133,6 @@ def box_filter(program: Program, spec: FilterSpec[Array], result: Array) -> None
         with _within_32_bits(spec.input), program.lending_scratch():
             _launch(program, FilterPass(spec.statistic, *part, sides))
     passes.name_algorithm(program)
-    conjugate_like(program, spec.input, result)
 
 
 def footprint_filter(program: Program, spec: FootprintSpec[Array], result: Array) -> None:
