@@ -192,6 +192,27 @@ def test_layouts_stay_where_the_graph_counts_on_them(device, read):
     assert [out.is_contiguous() for *_, out in seen] == [True]
 
 
+def test_results_that_share_memory_keep_their_layout_and_still_share_it(device):
+    def f(x, weight):
+        y, z = F.conv2d(x, weight), F.conv2d(x, -weight)
+        return y.view(2, -1), y[:, 1:], *z.chunk(2, 1)
+
+    x, weight = integers(2, 16, 5, 5, device=device), integers(72, 16, 3, 3, device=device).requires_grad_()
+    with fused_calls() as seen:
+        ours = compiled(f)(x, weight)
+    assert_same(ours, tuple(each.to(device) for each in f(x.cpu(), weight.cpu())), strides=False)
+    assert [each.stride() for each in ours] == [(648, 1), *[(648, 9, 3, 1)] * 3]
+    assert len({each.untyped_storage().data_ptr() for each in ours}) == 2
+    assert [out.is_contiguous(memory_format=torch.channels_last) for *_, out in seen] == [True, True]
+
+
+def test_a_convolution_that_reads_only_padding(device):
+    x, weight = integers(1, 2, 1, device=device).requires_grad_(), integers(3, 2, 1, device=device)
+    result = quickly(lambda x, w: F.conv1d(x, w, stride=2, padding=1), device)(x, weight)
+    assert result.tolist() == [[[0, 0]] * 3]
+    assert torch.autograd.grad(result.sum(), x)[0].tolist() == [[[0], [0]]]
+
+
 @pytest.mark.parametrize(("depth", "count"), [(16, 2), (2048, 1)])
 def test_a_value_that_backward_needs_is_computed_again_only_where_that_is_cheaper(device, depth, count):
     x, weight = (torch.empty(rows, depth, device=device, dtype=torch.float16) for rows in (32768, 256))

@@ -125,7 +125,3 @@ def instead_of(operation: Operator) -> rewrites.Rewrite:
         return operation(*arguments, **keywords)
 
     return call
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")

@@ -40,10 +40,10 @@ def _program(product: Product, policy: Policy) -> Program | None:
 
 
 def kernels_us(product: Product, policy: Policy) -> float:
-    """Infinite for what we refuse."""
+    """Infinite for what we refuse, and where all windows lie in the padding, which leaves nothing to estimate."""
     if not (program := _program(product, policy)):
         return math.inf
-    return next(option.microseconds for option in program.options if option.config == program.config)
+    return next((option.microseconds for option in program.options if option.config == program.config), math.inf)
 
 
 def library_us(plain: Product, policy: Policy) -> float:

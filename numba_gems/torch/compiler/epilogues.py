@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from numba_gems.autograd.layouts import dtype_name
 from numba_gems.core.dtypes import FLOATS
 
 from . import activations, inductor
-from .calls import dtype_name
 from .graphs import CAST, PERMUTE, RESHAPE, aten, is_tensor, is_view, readers, same, value
 from .products import Product, Step, is_ordinary_scale
 

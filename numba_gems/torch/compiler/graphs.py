@@ -10,6 +10,8 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
+from .inductor import PIN
+
 aten, prims = torch.ops.aten, torch.ops.prims
 CAST, RESHAPE, PERMUTE = prims.convert_element_type.default, aten.reshape.default, aten.permute.default
 # Inductor generates these beside pointwise operations, and computes their operands on the way.
@@ -39,7 +41,7 @@ def same(these: Sequence[int], those: Sequence[int]) -> bool:
 def is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.args[0])
-    return node.op == "call_function" and getattr(node.target, "is_view", False)
+    return node.target is PIN or (node.op == "call_function" and getattr(node.target, "is_view", False))
 
 
 def is_pointwise(node: Node) -> bool:

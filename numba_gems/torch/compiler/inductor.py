@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import sympy
 import torch
 from torch import Tensor
-from torch._inductor import config, custom_graph_pass, ir, list_mode_options, lowering
+from torch._inductor import config, custom_graph_pass, inductor_prims, ir, list_mode_options, lowering
 from torch._inductor.codegen.common import BackendFeature
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
@@ -26,14 +26,16 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map
 
+from numba_gems.autograd.layouts import dtype_name
 from numba_gems.runtime import torch_private
 
 from .. import rewrites
 from . import calls
-from .calls import Layout, Settings, dtype_name
+from .calls import Layout, Settings
 
 Function = TypeVar("Function", bound=Callable[..., object])
 _SOURCES = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
+PIN = inductor_prims.force_stride_order  # (tensor, strides); copies it unless its axes lie in that order
 _OUTERMOST = "numba_gems_outermost"
 _IMPORT = f"from {calls.__name__} import Fused, Layout, Settings"
 

@@ -1,5 +1,6 @@
 """The strides that our products and convolutions give their results, and ask of their operands."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import torch
@@ -34,6 +35,21 @@ def can_change(graph: Graph) -> bool:
     """Whether tensors may get other strides than in eager mode. With symbolic sizes, backward would not learn them."""
     are_static = all(is_static(value(node)) for node in graph.nodes if graphs.is_tensor(node))
     return are_static and not any(map(_counts_on_strides, graph.nodes))
+
+
+def pin_shared_results(graph: Graph) -> None:
+    """Gives eager mode's strides to each tensor of which the caller gets several views.
+
+    Inductor would restore those of each view by copying it, and autograd takes the views again from the tensor itself.
+    """
+    returned, _ = graphs.outputs(graph)
+    for base, count in Counter(map(graphs.base, returned)).items():
+        if count > 1 and base.op == "call_function" and graphs.is_tensor(base) and base not in returned:
+            users = [user for user in base.users if user.op == "output" or graphs.is_view(user)]
+            with graph.inserting_after(base):
+                pinned = graphs.emit(graph, inductor.PIN, base, value(base).stride())
+            for user in users:
+                user.replace_input_with(base, pinned)
 
 
 def last_format(tensor: Tensor) -> torch.memory_format:

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from numba_gems.autograd.layouts import dtype_name
 from numba_gems.core.dtypes import FLOATS
 from numba_gems.ops.conv.spec import WindowArguments
 
 from .. import precision, rewrites, strides
 from . import inductor
-from .calls import Kind, Settings, dtype_name
+from .calls import Kind, Settings
 from .graphs import aten, is_tensor, same, value
 
 CONVOLUTION, CONVOLUTION_BACKWARD = aten.convolution.default, aten.convolution_backward.default

@@ -151,6 +151,8 @@ def rewrite(graph: Graph) -> None:
         return
     found = [product for node in graph.nodes if (product := products.at(node))]
     policy = _policy(graph, found)
+    if policy.converts:
+        layouts.pin_shared_results(graph)
     in_epilogues = {each.end for product in found for each in epilogues.longer_than(product)}
     for root in (product.root for product in found):
         # Its operands may have been replaced since. If it is computed twice, its first call remains to be chosen.
