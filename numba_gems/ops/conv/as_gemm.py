@@ -203,7 +203,7 @@ class ConvGemms:
             self._pieces(gemm, "").launch(None)
         if chosen:
             gemms = self.forms[chosen.form]
-            workspace = next(o.workspace_bytes for o in self.program.options if o.config == chosen)
+            workspace = round_up(next(o.workspace_bytes for o in self.program.options if o.config == chosen), 256)
             shares_copies = 2 * len(gemms) * workspace <= self.workspace_limit and chosen.algorithm != "im2col"
             for gemm in gemms:
                 self._pieces(gemm, chosen.algorithm).launch(chosen.config, keeps_copies=shares_copies)

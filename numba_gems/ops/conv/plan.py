@@ -105,7 +105,8 @@ def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemm
             raise
     options, rival_us = list[Candidate](), inf
     if has_few_gemms:
-        for algorithm in ("implicit_gemm", "im2col")[: 1 + ("patches" in gemms.forms)]:
+        may_unfold = "patches" in gemms.forms and gemms.unfoldings <= _MOST_FORCED_GEMMS
+        for algorithm in ("implicit_gemm", "im2col")[: 1 + may_unfold]:
             with contextlib.suppress(ValueError):
                 options += gemms.options(algorithm, rival_us)
             if options and not program.lists_losers:

@@ -8,6 +8,7 @@ from numba_gems.ops.conv.direct_weight import DirectWeightConfig
 from tests import fake_cupy
 from tests.backends import assert_equal, configs_of
 from tests.fake_driver import on_fake_driver
+from tests.ops.cases import GPUS, call, empty
 from tests.ops.conv.test_kernels import case_of, check
 from tests.strategies import arranged, small_integers
 
@@ -153,3 +154,18 @@ def test_a_nan_at_the_edge_reaches_only_the_taps_that_meet_it(kernels, layout):
     case.image[0, 1, -1, -1], case.image[0, 2, 2, -2] = np.nan, np.inf
     with np.errstate(invalid="ignore"):
         check(kernels, case, "weight", overhanging, algorithm="direct")
+
+
+def test_copies_that_phases_share_keep_to_the_workspace_limit():
+    """Each begins on a boundary of 256 bytes."""
+    image, weight = empty(2, 1, 1, dtype="float32"), empty(1, 8, 3)
+    planned = call(ng.conv_transpose1d, image, weight, None, 4, 0, 1, workspace_limit=300).planned(GPUS[80])
+    assert 0 < max(planned.plan(option.config).workspace_bytes for option in planned.plan().options) <= 300
+
+
+def test_no_candidate_needs_more_pieces_than_are_allowed():
+    arguments = empty(4, 16, 24, 24), (16, 4, 21, 21), empty(4, 16, 12, 12), 2, 10, 1, 4
+    planned = call(ng.conv2d_weight, *arguments, workspace_limit=1000).planned(GPUS[80])
+    configs = {option.config.algorithm: option.config for option in reversed(planned.plan().options)}
+    assert len(configs) > 1
+    assert all(planned.plan(config).workspace_bytes <= 1000 for config in configs.values())
