@@ -193,6 +193,11 @@ def test_a_derivative_meets_the_constant_in_scipys_order(anywhere):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
+def test_a_bool_result(kernels, kernel):
+    check(kernels, kernel, "correlate", values(0, (4, 9), "bool"), CROSS)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_a_gaussian_of_one_tap_across_channels(kernels, kernel):
     check(kernels, kernel, "gaussian_filter", values(0, (5, 4), "float32")[:, :3], (0, 0.1))
 

@@ -214,7 +214,7 @@ class FilterProblem:
 
     def result_view(self, result: Array, part_step: int = 0) -> FilterView:
         group, batch, *steps, out = map(Int64, self.arranged(result).element_strides)
-        return FilterView(result.pointer, batch, group, out, Int64(part_step), tuple(steps))
+        return FilterView(result.as_numbers().pointer, batch, group, out, Int64(part_step), tuple(steps))
 
     def _tile_strides(self, view: FilterView, itemsize: int, steps: list[int], phase_step: int) -> TileStrides:
         if self.inner_channels > 1:
