@@ -51,17 +51,21 @@ def integer(name: str, value: object, minimum: int | None = None, maximum: int =
     return number
 
 
-def _unwrapped(name: str, value: object) -> object:
+def unwrapped(value: object) -> object:
     """The number in an array or tensor without axes, which is waited for if it is on a GPU. Anything else as it is."""
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+
+
+def _scale(name: str, value: object) -> object:
     if type(value) in (int, float):
         return value
     if getattr(value, "requires_grad", False):
         raise ArgumentTypeError(f"{name} gets no gradient; pass a number, or multiply in torch")
-    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+    return unwrapped(value)
 
 
 def scalar(name: str, value: object) -> float:
-    number = _unwrapped(name, value)
+    number = _scale(name, value)
     if type(number) in (int, float) or isinstance(number, numbers.Real):
         return float(number)  # type: ignore[arg-type]
     raise ArgumentTypeError(f"{name} must be a real number, got {value!r}")
@@ -69,7 +73,7 @@ def scalar(name: str, value: object) -> float:
 
 def complex_scalar(name: str, value: object) -> complex:
     """A real number stays a float."""
-    number = _unwrapped(name, value)
+    number = _scale(name, value)
     if type(number) in (int, float) or isinstance(number, numbers.Real):
         return scalar(name, number)
     if isinstance(number, complex | np.complexfloating):

@@ -32,11 +32,6 @@ def is_iterable(value: object) -> bool:
     return not isinstance(value, str) and np.iterable(value)
 
 
-def unwrapped(value: object) -> object:
-    """A NumPy scalar or an array without axes as a Python number, and anything else as it is."""
-    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
-
-
 def one_per_axis(name: str, value: object, count: int) -> list[object]:
     if not is_iterable(value):
         return [value] * count
@@ -78,7 +73,7 @@ def modes(value: object, count: int) -> list[Mode]:
 
 def cval(value: object, input: Shaped) -> complex:
     """A float, unless the input is complex."""
-    number = unwrapped(value)
+    number = checks.unwrapped(value)
     if isinstance(number, numbers.Real):
         return float(number)
     if not isinstance(number, numbers.Complex):

@@ -7,6 +7,7 @@ from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 
+from numba_gems.core import checks
 from numba_gems.core import filter_arguments as arguments
 from numba_gems.core.boundary import Mode, store_truncated
 from numba_gems.core.errors import ArgumentRuntimeError, ArgumentTypeError, ArgumentValueError
@@ -64,7 +65,7 @@ def _result(input: Shaped, statistic: Statistic, output: Output) -> Result:
 
 
 def _length(size: object) -> int:
-    number = arguments.unwrapped(size)
+    number = checks.unwrapped(size)
     if not isinstance(number, numbers.Real) or not math.isfinite(number):
         raise ArgumentTypeError(f"size must be an integer, or one for each axis; got {size!r}")
     return math.trunc(float(number))
@@ -120,7 +121,7 @@ def box_filter_1d(
     result, number = _result(input, statistic, output), arguments.axis(axis, len(input.shape))
     if (kernel := _length(size)) < 1:
         raise ArgumentRuntimeError(f"size must be at least 1, got {size!r}")
-    if not isinstance(arguments.unwrapped(size), numbers.Integral):
+    if not isinstance(checks.unwrapped(size), numbers.Integral):
         raise ArgumentTypeError(f"size must be an integer, got {size!r}")
     return _box(input, statistic, [_side(input, statistic, number, kernel, origin, mode)], cval, result)
 

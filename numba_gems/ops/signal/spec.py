@@ -155,7 +155,7 @@ def convolve(in1: OperandT, in2: OperandT, mode: object, method: object, correla
 
 def _factor(name: str, value: object) -> int:
     """SciPy truncates a float."""
-    number = filter_arguments.unwrapped(value)
+    number = checks.unwrapped(value)
     if isinstance(number, numbers.Real):
         if not math.isfinite(number):
             raise ArgumentValueError(f"{name} must be finite, got {value!r}")
@@ -172,7 +172,7 @@ def upfirdn(
     dtype = _promoted(_dtype("x", x), _dtype("h", h), np.dtype(np.float32))
     up, down, axis = _factor("up", up), _factor("down", down), filter_arguments.axis(axis, len(x.shape))
     checks.choice("mode", mode.lower() if isinstance(mode, str) else mode, ["constant"])
-    fill = filter_arguments.unwrapped(cval)
+    fill = checks.unwrapped(cval)
     if not isinstance(fill, numbers.Complex if dtype.kind == "c" else numbers.Real):
         raise ArgumentTypeError(f"cval must be a number that fits the result's dtype {dtype}, got {cval!r}")
     outputs = ((x.shape[axis] - 1) * up + h.shape[0] - 1) // down + 1
