@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import tracemalloc
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -12,6 +13,8 @@ import torch
 
 from numba_gems import ndimage, reference
 from numba_gems.ndimage import gaussian
+from numba_gems.runtime.simulator import simulating
+from tests.backends import Simulator
 from tests.ndimage.test_linear import assert_identical, kernel_names, planning, values
 from tests.ops.cases import GPUS, HOPPER, call, empty
 from tests.test_package import python
@@ -190,6 +193,12 @@ def test_a_derivative_meets_the_constant_in_scipys_order(anywhere):
     with planning(anywhere):
         actual = anywhere.call(ndimage.gaussian_filter, IMAGE, 1, **options)
     np.testing.assert_allclose(actual, scipy.ndimage.gaussian_filter(IMAGE, 1, **options), atol=1e-4)
+
+
+def test_wide_rows_of_doubles_in_the_least_shared_memory():
+    image, weights = values(0, (1, 1536), "float64"), values(1, (48, 1), "float64")
+    with simulating(replace(GPUS[75], is_simulated=True)):
+        check(Simulator("simulator"), "filter_planes", "correlate", image, weights, mode="nearest")
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

@@ -159,6 +159,15 @@ def _fitted(filtering: FilterProblem, block: BlockShape, most_bytes: int) -> Blo
     return block
 
 
+def _fittings(gpu: Gpu, filtering: FilterProblem, block: BlockShape) -> list[BlockShape]:
+    """For each number of resident blocks. On sm_75, a wide row of doubles may need more than any such share."""
+    found = []
+    for resident in _RESIDENT_BLOCKS:
+        if fitted := _fitted(filtering, block, gpu.shared_bytes // resident - RESERVED_SHARED_BYTES):
+            found.append(block := fitted)
+    return found or list(filter(None, [_fitted(filtering, block, gpu.shared_bytes)]))
+
+
 def _blocks(gpu: Gpu, filtering: FilterProblem, widths: tuple[int, ...]) -> Iterator[BlockShape]:
     _, down, across = filtering.axes
     chunk = _balanced(down.phase_taps, _MOST_CHUNK_ROWS), min(across.phase_taps, _MOST_CHUNK_COLUMNS)
@@ -171,12 +180,7 @@ def _blocks(gpu: Gpu, filtering: FilterProblem, widths: tuple[int, ...]) -> Iter
             if planes >= 2 * inner and (filtering.problem.computes == WEIGHT or sums < planes * gpu.multiprocessors):
                 shapes.append(block._replace(planes=planes // inner * inner, merged=planes // inner))
             for shape in shapes:
-                fitted: BlockShape | None = shape
-                for resident in _RESIDENT_BLOCKS:
-                    if fitted := fitted and _fitted(
-                        filtering, fitted, gpu.shared_bytes // resident - RESERVED_SHARED_BYTES
-                    ):
-                        yield fitted
+                yield from _fittings(gpu, filtering, shape)
 
 
 def _fits_32_bits(axis: PhasedAxis) -> bool:
