@@ -113,6 +113,9 @@ NOT_EPILOGUES = {
     "a scale for each row": lambda x, w, r, v: x @ w * r[:, :1],
     "a bias along reshaped rows": lambda x, w, r, v: (x @ w).view(8, 6) + v[0][:6],
     "a cast to integers": lambda x, w, r, v: (x.round() @ w.round() / 2).int() + r,
+    "a sum that scales the residual": lambda x, w, r, v: torch.add(x @ w, r, alpha=2),
+    "a sum that scales the product": lambda x, w, r, v: torch.add(r, x @ w, alpha=-3),
+    "a difference that scales the residual": lambda x, w, r, v: torch.sub(x @ w, r, alpha=2),
     "used twice": lambda x, w, r, v: (y := x @ w).relu() + y,
     "an infinite scale": lambda x, w, r, v: (x.abs() @ w.abs() + 1) * math.inf,
 }

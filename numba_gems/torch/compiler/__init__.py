@@ -17,7 +17,8 @@ def backend(
 ) -> Callable[..., object]:
     from . import inductor, rewriting  # Inductor takes seconds to import
 
-    return inductor.compile_graph(graph, list(example_inputs), mode or "default", options or {}, rewriting.rewrite)
+    passes = rewriting.spell_out_alphas, rewriting.rewrite
+    return inductor.compile_graph(graph, list(example_inputs), mode or "default", options or {}, *passes)
 
 
 def _reset() -> None:

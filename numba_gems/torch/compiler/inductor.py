@@ -220,6 +220,7 @@ def compile_graph(
     example_inputs: list[object],
     mode: str,
     options: dict[str, object],
+    prepare: Callable[[Graph], None],
     rewrite: Callable[[Graph], None],
 ) -> Callable[..., object]:
     def setting(name: str) -> Any:
@@ -232,6 +233,7 @@ def compile_graph(
     patches = list_mode_options(mode) | {name.replace("-", "_"): given for name, given in options.items()}
     if not (setting("cpp_wrapper") or setting("fx_wrapper")):  # only generated Python can call us
         patches.setdefault("shape_padding", False)  # we pad ragged products ourselves, and need not time cuBLAS
+        patches |= after_theirs("post_grad_custom_pre_pass", _Pass, prepare)
         patches |= after_theirs("post_grad_custom_post_pass", _Pass, rewrite)
         patches |= after_theirs("_pre_fusion_custom_pass", _SchedulerPass, _replace_fallbacks)
     return compile_fx(graph, example_inputs, _compile_outermost, patches)

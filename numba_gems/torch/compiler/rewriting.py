@@ -146,6 +146,15 @@ def _take_pooling_gradient(graph: Graph, node: Node) -> None:
         inductor.do_not_generate(node)
 
 
+def spell_out_alphas(graph: Graph) -> None:
+    """Before Inductor's pattern matching, which makes an addmm of a sum with a product, and loses the sum's `alpha`."""
+    for node in graph.find_nodes(op="call_function", target=aten.add.Tensor):
+        alpha, terms = node.kwargs.get("alpha", 1), node.args
+        if alpha != 1 and all(map(graphs.is_tensor, terms)) and any(term.target is aten.mm.default for term in terms):
+            with graph.inserting_before(node):
+                node.args, node.kwargs = (terms[0], emit(graph, aten.mul.Tensor, terms[1], alpha)), {}
+
+
 def rewrite(graph: Graph) -> None:
     if not inductor.is_outermost(graph):
         return
