@@ -170,6 +170,13 @@ def test_one_graph_serves_every_batch_size():
     assert len(graphs) == 1
 
 
+def test_bias_sizes_meet_a_symbolic_number_of_channels():
+    function, tensors = prepared("backward", "cpu")
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="eager")
+    torch.testing.assert_close(compiled(*tensors), function(*tensors))
+
+
 def test_a_scale_that_varies_between_compiled_calls():
     def scaled(x, scale):
         return ng.addmm(x, x, x, alpha=scale), ng.conv1d(x * 1j, x[..., None] * 1j, residual=x, beta=scale).real

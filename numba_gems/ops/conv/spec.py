@@ -281,7 +281,8 @@ def convolution_backward(
     bias = None
     if wants_bias:
         channels = geometry.shapes[gradient_role][1:2]
-        if bias_sizes is not None and checks.per_axis("bias_sizes", bias_sizes, 1, 0) not in (channels, (0,)):
+        (named,) = (0,) if bias_sizes is None else checks.per_axis("bias_sizes", bias_sizes, 1, 0)
+        if named != 0 and named != channels[0]:  # `in` never finds a symbolic size
             raise ArgumentValueError(f"bias_sizes must be {channels}, the channels of grad_output; got {bias_sizes!r}")
         checks.floats_or_complex("grad_output", grad_output)
         limit = _pass(geometry, with_input, keywords, (input, weight)).workspace_limit
