@@ -24,8 +24,6 @@ from .layouts import Source, in_format, layouts_of
 Ints = Sequence[int]
 Gradients = dict[str, Tensor]  # by the argument's name
 Results: TypeAlias = Tensor | tuple[Tensor, ...]
-# Those of `is_grads_batched` have the type of a plain tensor, but no memory of their own.
-_is_batched_gradient = torch._C._functorch.is_legacy_batchedtensor
 
 
 class Request(NamedTuple):
@@ -100,7 +98,7 @@ class CustomOp:
         if (made := native.run_direct(self, given, others, None)) is not None:
             return made
         tensors = [tensor for tensor in given if tensor is not None]
-        if needs_dispatcher(tensors) or any(map(_is_batched_gradient, tensors)):
+        if needs_dispatcher(tensors) or any(map(torch_private.is_batched_gradient, tensors)):
             return (self.transformable if torch_private.is_transforming() else self.op)(*values)
         return self.function.apply(*given, self.known(values)) if needs_gradients(tensors) else self.kernel(*values)
 

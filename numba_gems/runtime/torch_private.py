@@ -34,6 +34,8 @@ empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda
 suggest_memory_format = _prims_common.suggest_memory_format
 below_autograd = torch._C._AutoDispatchBelowAutograd
 without_torch_function = torch._C.DisableTorchFunction
+# The gradients of `is_grads_batched` have the type of a plain tensor, but no memory of their own.
+is_batched_gradient = torch._C._functorch.is_legacy_batchedtensor
 
 
 def keys_named(name: str) -> Keys:
