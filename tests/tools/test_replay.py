@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tests.ops.cases import count_of_kernels
-from tools.replay import internals, kernel_sample, record
-from tools.replay.calls import Call, Operand
+from tools.replay import internals, kernel_sample, record, workloads
+from tools.replay.calls import FAMILIES, Call, Operand
 from tools.replay.compare import differences, report
 
 SQUARE = Operand((512, 512))
@@ -30,6 +30,12 @@ def test_a_changed_refusal_is_reported(monkeypatch):
     (line, *_) = differences(before, record.of_plans(CALLS[2:]))["error"]
     assert "dedicated ValueError: kernel_size must" in line
     assert "plain ValueError: another message" in line
+
+
+def test_every_workload_is_a_legal_call():
+    calls = list(workloads.calls())
+    assert {call.family for call in calls} == set(FAMILIES)
+    assert all(internals._unplanned(call, "sm_90") for call in calls)
 
 
 def test_the_sample_for_cubins_reaches_every_kernel():

@@ -14,8 +14,8 @@ FOLDER = Path(__file__).parents[2] / "benchmarks"
 
 def _conv(op: str, dtype: str, layout: str, spec: dict[str, Any], precision: str) -> Call:
     shape, filters = tuple(spec["input"]), tuple(spec["weight"])
-    sliding = spec["stride"], spec["padding"], spec.get("dilation", 1)
-    sizes = windows(shape[2:], filters[2:], *sliding)
+    sliding = spec.get("stride", 1), spec.get("padding", 0), spec.get("dilation", 1)
+    groups, sizes = spec.get("groups", 1), windows(shape[2:], filters[2:], *sliding)
     x, w, y = (Operand(each, dtype, layout) for each in (shape, filters, (shape[0], filters[0], *sizes)))
     if op == "unfold":
         return Call(op, x, filters[2:], *sliding[::-1])
@@ -24,8 +24,10 @@ def _conv(op: str, dtype: str, layout: str, spec: dict[str, Any], precision: str
         return Call(op, columns, shape[2:], filters[2:], *sliding[::-1])
     if op == "conv2d_fused":
         return Call("conv2d", x, w, Operand(filters[:1], dtype), *sliding, residual=y, activation="relu")
+    if "transpose" in op:
+        return Call(op, x, w, None, *sliding[:2], 0, groups, sliding[2], precision=precision)
     arrays = (shape, w, y) if op.endswith("input") else (x, filters, y) if op.endswith("weight") else (x, w, None)
-    return Call(op, *arrays, *sliding, spec.get("groups", 1), precision=precision)
+    return Call(op, *arrays, *sliding, groups, precision=precision)
 
 
 def _pool(op: str, dtype: str, layout: str, spec: dict[str, Any]) -> Call:
@@ -49,18 +51,19 @@ def _repeat(op: str, dtype: str, spec: dict[str, Any]) -> Call:
     return Call(op, Operand(tuple(spec["input"]), dtype), repeats, dim)
 
 
-def _gemm(op: str, dtype: str, spec: list[int], precision: str) -> Call:
+def _gemm(op: str, dtype: str, layout: str, spec: list[int], precision: str) -> Call:
     batch, m, n, k = spec
     stack = (batch,) * (batch > 1)
-    shapes = [(n,), (*stack, m, k), (*stack, k, n)][op == "mm" :]
+    left, right = ("transposed" if letter == "t" else "contiguous" for letter in layout.replace("contiguous", "nn"))
+    operands = [Operand((n,), dtype), Operand((*stack, m, k), dtype, left), Operand((*stack, k, n), dtype, right)]
     name = {"mm": "bmm", "addmm": "baddbmm"}[op] if stack else op
-    return Call(name, *(Operand(shape, dtype) for shape in shapes), precision=precision)
+    return Call(name, *operands[op == "mm" :], precision=precision)
 
 
 def _call(op: str, dtype: str, layout: str, spec: Any) -> Call:
-    dtype, precision = ("float32", dtype) if dtype in ("tf32", "bf16x6") else (dtype, "ieee")
+    dtype, precision, *_ = ["float32", dtype] if dtype in ("tf32", "bf16x6") else [*dtype.split(), "ieee"]
     if isinstance(spec, list):
-        return _gemm(op, dtype, spec, precision)
+        return _gemm(op, dtype, layout, spec, precision)
     op = op.replace("{N}", str(len(spec["input"]) - 2))
     if "weight" in spec:
         return _conv(op, dtype, layout, spec, precision)
