@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from numba_gems.core import chunks
 from numba_gems.core.boundary import extended, store_truncated, view_of
+from numba_gems.core.checks import is_complex
 from numba_gems.core.correlation import Correlation
 from numba_gems.core.dtypes import is_float
 
@@ -42,7 +43,7 @@ def _line_by_line(piece: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]
 
 def correlate(correlation: Correlation[np.ndarray], result: np.ndarray) -> None:
     input, cval = correlation.input, correlation.cval
-    if input.dtype.kind == "c" and correlation.weights.dtype.kind != "c" and not correlation.conjugates_input:
+    if is_complex(input) and not is_complex(correlation.weights) and not correlation.conjugates_input:
         # A complex product would take longer, and carry a NaN or an infinity from one part into the other.
         _in_pieces(replace(correlation, input=input.real, cval=cval.real), result.real)
         _in_pieces(replace(correlation, input=input.imag, cval=cval.imag), result.imag)
@@ -56,7 +57,7 @@ def _in_pieces(correlation: Correlation[np.ndarray], result: np.ndarray) -> None
     input, weights, result = (np.transpose(a, order) for a in (correlation.input, correlation.weights, result))
     before, modes = [correlation.before[axis] for axis in order], [correlation.mode] * result.ndim
     real = np.float64 if is_float(correlation.accumulator_type) else np.int64
-    piece_type, weight_type = (np.complex128 if a.dtype.kind == "c" else real for a in (input, weights))
+    piece_type, weight_type = (np.complex128 if is_complex(a) else real for a in (input, weights))
     weights = (np.flip(weights) if correlation.flips else weights).astype(weight_type)
     weights = np.asarray(weights.conj() if correlation.conjugates else weights)
     has_zeros = correlation.skips_zeros and not weights.all()
