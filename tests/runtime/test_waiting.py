@@ -35,7 +35,7 @@ def environment(folder, workers):
 
 
 def python(script, **options):
-    start = "from tests.runtime.test_waiting import *; logging.basicConfig(level='INFO', stream=sys.stdout)\n"
+    start = "from tests.runtime.test_waiting import *\n"
     return subprocess.Popen([sys.executable, "-c", start + script], stdout=subprocess.PIPE, text=True, **options)
 
 
@@ -129,7 +129,11 @@ def test_a_built_kernel_stands_in_until_the_planned_one_is_ready(gpu, tmp_path):
 
 
 def test_processes_share_the_work_and_the_workers(tmp_path):
-    script = "compiling.precompile(jobs()); print('workers', len(children_of(os.getpid())))"
+    script = """
+logging.basicConfig(level="INFO", stream=sys.stdout)
+compiling.precompile(jobs())
+print(f"workers {len(children_of(os.getpid()))}")
+"""
     with environment(tmp_path, 1):
         outputs = "".join(process.communicate()[0] for process in [python(script) for _ in range(2)])
         assert not compiling.missing(jobs())
@@ -152,7 +156,7 @@ print("worker", *children_of(os.getpid()), flush=True)
 time.sleep(60)
 """
     with environment(tmp_path, 1), python(script) as parent:
-        lines = (line.split() for line in parent.stdout if not line.startswith("INFO"))
+        lines = map(str.split, parent.stdout)
         assert [next(lines), next(lines)] == [["True"], ["True", "True"]]
         _, *children = next(lines)
         parent.kill()
@@ -178,7 +182,7 @@ print(compile_and_fork(jobs()[1]), flush=True)
 os.kill(os.getpid(), 9)
 """
     with environment(tmp_path, 1), python(script, stdin=subprocess.PIPE) as parent:
-        lines = (line.strip() for line in parent.stdout if not line.startswith("INFO"))
+        lines = map(str.strip, parent.stdout)
         assert next(lines) == "True"
         assert has_ended(int(next(lines)), within=20)
         assert not compiling.missing(jobs()[:2])
