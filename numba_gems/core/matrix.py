@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .array import Array, dense_strides
+from .dtypes import real_type
 from .params import FastDivmod, Int64, Pointer, fast_divmod
 from .window import Window
 
@@ -104,6 +105,11 @@ class Matrix:
 
     def transposed(self) -> "Matrix":
         return replace(self, rows=self.columns, columns=self.rows)
+
+    def interleaved(self) -> "Matrix":
+        """A complex matrix as a real one with two columns for each of its own."""
+        batch, rows, columns = (tuple((size, 2 * step) for size, step in index) for index in self.indices)
+        return Matrix(self.origin.viewed_as(real_type(self.origin.dtype.name)), batch, rows, (*columns, (2, 1)))
 
     def vector(self, partial: bool = False) -> int:
         """How many neighbours in a row, up to 16 bytes, one access can take.

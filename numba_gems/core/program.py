@@ -164,10 +164,11 @@ class Program:
     @contextlib.contextmanager
     def following(self, has_chosen: bool) -> Iterator[None]:
         """For a further pass of the same call. It takes the config of the first if it can, and is not tuned."""
-        before, self._follows = (self.options, self.config, self.algorithm), has_chosen
+        before = self.options, self.config, self.algorithm, self._follows
+        self._follows |= has_chosen
         yield
         if has_chosen:
-            (self.options, self.config, self.algorithm), self._follows = before, False
+            self.options, self.config, self.algorithm, self._follows = before
 
     @property
     def followed(self) -> Config | None:

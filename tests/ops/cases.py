@@ -331,6 +331,11 @@ COMPLEX = {
     "complex product": call(ng.mm, empty(4096, 1, dtype="complex64"), empty(1, 4096, dtype="complex64")).reaches(
         "combine_parts gemm_thin", sources=2, targets=4
     ),
+} | {
+    f"complex batch with {part} parts": call(ng.bmm, *[empty(300, 90, 90, dtype=dtype)] * 2).reaches(
+        {90: "gemm_warpgroups", ...: "combine_parts gemm_tiled"}, dtype={90: dtype, ...: part}
+    )
+    for dtype, part in [("complex64", "float32"), ("complex128", "float64")]
 }
 SPECTRAL = {
     "float64 fft": call(ng.signal.fftconvolve, *[empty(9, 40, dtype="int16")] * 2).reaches(

@@ -34,7 +34,8 @@ CASES = [
     Case("conv2d", "combine_parts", torch.complex64, (16, 32, 32), ([8, 16, 3, 3], None, 2), None, True),
     Case("conv_transpose1d", "gather_phases", torch.float16, (512, 64), ([512, 1, 64], None, 32)),
     Case("linear", "gemm_thin", torch.float16, (1024,), ([1, 1024],)),
-    Case("linear", "combine_parts", torch.complex64, (256,), ([64, 256],)),
+    Case("linear", "combine_parts", torch.complex64, (256,), ([2, 256],)),
+    Case("linear", "gemm_warpgroups", torch.complex64, (256,), ([64, 256],)),
     Case("linear", "gemm_warpgroups", torch.float32, (256,), ([128, 256],), {"precision": "bf16x6"}),
 ]
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
-from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.matrix import Patches, merged
 from numba_gems.core.params import ceil_div, round_up
@@ -84,7 +83,7 @@ def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int
 
 
 def _partial_bytes(gemm: Gemm, shape: tuple[int, ...], splits: int) -> int:
-    return 256 + math.prod(split_k.partial_shape(shape, splits)) * DTYPES[gemm.accumulator_type].itemsize
+    return 256 + math.prod(split_k.partial_shape(shape, splits)) * gemm.sum_dtype.itemsize
 
 
 def _options(
@@ -156,7 +155,7 @@ def _swap_fills_lines(gemm: Gemm) -> bool:
     return is_mixed and gemm.dtype.itemsize == 2 and gemm.shape[0] == 1 and 128 < min(gemm.shape[1:3]) <= 2048
 
 
-def _cheapest_first(options: Iterable[Candidate]) -> list[Candidate]:
+def cheapest_first(options: Iterable[Candidate]) -> list[Candidate]:
     return sorted(options, key=lambda option: option.microseconds)
 
 
@@ -165,8 +164,8 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
     _, rows, columns, _ = gemm.shape
     if limits.unfolds and gemm.has_patches:
         ways = (False, True)[: 1 + im2col.can_go_by_planes(gemm)]
-        return _cheapest_first(option for way in ways for option in _unfolding_options(gpu, gemm, limits, way))
-    feeds = list(Feed)[: 2 + gemm.may_cut if gpu.has(Feature.WGMMA) else 1]
+        return cheapest_first(option for way in ways for option in _unfolding_options(gpu, gemm, limits, way))
+    feeds = list(Feed)[gemm.is_complex : 2 + gemm.may_cut if gpu.has(Feature.WGMMA) else 1]
     may_swap = merged(gemm.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
     options, rival = list[Candidate](), _Rival(limits.room)
     for feed in reversed(feeds):  # the likely winners first, so that more are pruned
@@ -178,9 +177,9 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
         ]
     if Feed.TMA in feeds and not (may_swap or gemm.has_patches) and _swap_fills_lines(gemm):
         options += _options(gpu, gemm.swapped(), True, limits, Feed.TMA, rival, width=96)
-    if not gemm.has_patches and not (limits.like and isinstance(limits.like.tile, Tile)):
+    if not (gemm.has_patches or gemm.is_complex) and not (limits.like and isinstance(limits.like.tile, Tile)):
         options += [*_narrow_options(gpu, gemm, False, limits), *_narrow_options(gpu, gemm.swapped(), True, limits)]
-    return _cheapest_first(options)
+    return cheapest_first(options)
 
 
 def ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
@@ -203,7 +202,7 @@ def _launch_loop(program: Program, gemm: Gemm, config: GemmConfig) -> None:
     epilogue, is_split = gemm.epilogue, wgmma.has_partials(loop, config.splits)
     if is_split:
         shape = split_k.partial_shape(loop.shape if loop else gemm.shape, config.splits)
-        partials = program.scratch(shape, DTYPES[gemm.accumulator_type])
+        partials = program.scratch(shape, gemm.sum_dtype)
         gemm = replace(gemm, epilogue=Epilogue(split_k.as_matrix(partials)))
     if isinstance(config.tile, SmallTile):
         cast(SmallGemm, SmallGemm.of(program.gpu, gemm)).launch(program, config.tile)

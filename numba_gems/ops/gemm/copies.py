@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from numba_gems.core.array import Array
+from numba_gems.core.checks import is_complex
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import Kernel, Program
 from numba_gems.device.bf16x6 import PIECES
+from numba_gems.ops.complex.parts import scale_into
 
 from .kernels.copies import THREADS, TILE, VECTORS, CopyConfig, CopyJob, JobConfig, copy_padded
 
@@ -82,7 +84,9 @@ class Copies:
             target = self.program.scratch(padded_shape(source.shape, dtype, multiple), dtype)
             self.program.padding[name] = tuple(n for n in target.shape if n > 1)
             self.program.copies[key] = replace(target, shape=source.shape)
-            if target.size and not self.plans_only:
+            if is_complex(target) and not self.plans_only:
+                scale_into(self.program, source, 1, self.program.copies[key])
+            elif target.size and not self.plans_only:
                 self.jobs.append(_job(source, target))
         return self.program.copies[key]
 

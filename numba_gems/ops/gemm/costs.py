@@ -3,6 +3,7 @@
 import math
 from functools import cached_property
 
+from numba_gems.core.checks import is_complex
 from numba_gems.core.gpu import LINE_BYTES, SECTOR_BYTES, Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, merged
 from numba_gems.core.params import ceil_div
@@ -10,7 +11,7 @@ from numba_gems.core.params import ceil_div
 from . import tiled, wgmma
 from .epilogue import Epilogue
 from .footprints import GatherTraffic
-from .operands import is_k_major
+from .operands import is_k_major, pitch_bytes
 from .problem import Gemm, Tile
 
 CYCLES_PER_US = 1700
@@ -44,6 +45,7 @@ _IM2COL_CYCLES_PER_BOX, _IM2COL_CYCLES_PER_LINE = 51, 2.75
 _MULTICAST_SHARE = 0.94  # of an operand's load time that remains when a cluster shares it
 _STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.31, 0.86  # added by lines that are not aligned
 _L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.0033, 0.0122
+_CROWDED_LINE_CYCLES = 2.2  # for each further request that every block sends for the same cache line
 
 # These wgmma tiles seldom win in tuning. Each has to earn the kernel that it takes.
 _RARE_TILE_MARGIN = 1.02
@@ -59,8 +61,11 @@ _BF16X6_CYCLES, _BF16X6_CYCLES_PER_N = 65, 2.55  # for 64 rows and a K of 16
 _BF16X6_WAIT_CYCLES = 370  # of each step, unless another warpgroup multiplies meanwhile
 _BF16X6_MMA_CYCLES_PER_FMA, _BF16X6_CUT_CYCLES_PER_ELEMENT = 0.052, 0.052  # the first over the GPU's `mma_speedup`
 
-# The FMA and mma.sync loops where TMA feeds them. Tables are by the operands' bytes per element.
-_TMA_FED_FMAS_PER_CYCLE, _TMA_FED_CYCLES_PER_ELEMENT = {4: 158, 8: 166}, {4: 0.042, 8: 0.025}
+# The FMA and mma.sync loops where TMA feeds them. An FMA of complex numbers counts as one.
+_TMA_FED_FMAS_PER_CYCLE = {"float32": 158, "float64": 166, "complex64": 35, "complex128": 42}
+_TMA_FED_CYCLES_PER_ELEMENT = {"float32": 0.042, "float64": 0.025, "complex64": 0.06, "complex128": 0.05}
+_COMPLEX_STORE_CYCLES = {"complex64": 0.4, "complex128": 0.7}
+_TMA_FED_STEP_CYCLES = 30
 _K_MAJOR_FMA_SHARE = 0.07  # added by each such operand, through conflicts between the registers' banks
 
 # The FMA and mma.sync loops. Tables are by the operands' bytes per element.
@@ -117,9 +122,7 @@ def moved_bytes(gemm: Gemm) -> int:
 
 def _straddling(operand: Operand) -> float:
     """0 if the lines of `operand` begin on cache lines, a half if on sectors, and else 1."""
-    array = operand.array
-    strides = (abs(stride) for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)
-    pitch = min((stride for stride in strides if stride > operand.itemsize), default=0)
+    pitch = pitch_bytes(operand)
     return 0 if pitch < LINE_BYTES else ((pitch % LINE_BYTES > 0) + (pitch % SECTOR_BYTES > 0)) / 2
 
 
@@ -134,6 +137,8 @@ def _gather_issue_cycles(operand: Operand) -> float:
 
 def _store_cycles(epilogue: Epilogue, step: int) -> float:
     """For each sum. Scattered stores cost less where neighbours in a row still share a cache line."""
+    if step <= 1 and is_complex(epilogue.out.origin):
+        return _COMPLEX_STORE_CYCLES[epilogue.out.origin.dtype.name]
     if step <= 1:
         return _STORE_CYCLES + _STORE_CYCLES_PER_VECTOR / epilogue.vector()
     return _NEAR_SCATTER_CYCLES if step * epilogue.out.itemsize <= _NEAR_SCATTER_BYTES else _FAR_SCATTER_CYCLES
@@ -145,7 +150,7 @@ class Estimator:
     def __init__(self, gpu: Gpu, gemm: Gemm, loop: wgmma.WgmmaGemm | None) -> None:
         self.gpu, self.gemm, self.loop = gpu, gemm, loop
         self.shape = loop.shape if loop else gemm.shape[:3]
-        self.itemsize, epilogue = gemm.dtype.itemsize, gemm.epilogue
+        self.dtype, self.itemsize, epilogue = gemm.dtype.name, gemm.dtype.itemsize, gemm.epilogue
         self.bytes = moved_bytes(gemm)
         self.are_patches = [isinstance(operand, Patches) for operand in gemm.operands]
         self.straddling = list(map(_straddling, gemm.operands))
@@ -183,7 +188,7 @@ class Estimator:
         """
         resident = loop.resident_side(self.gpu, tile, splits)
         waiting = 0 if resident is None else _LOAD_LATENCY_CYCLES / loop.stages_beside(self.gpu, tile, resident)
-        issuing = copying = fetched = 0.0
+        issuing = copying = fetched = crowding = 0.0
         for side in {0, 1} - {resident}:
             layout, own = loop.smem_layout(side, tile), _MULTICAST_SHARE if side and tile.cluster > 1 else 1
             per_box = _IM2COL_CYCLES_PER_BOX if self.are_patches[side] else _TMA_CYCLES_PER_BOX
@@ -191,11 +196,12 @@ class Estimator:
             issuing = max(
                 issuing, _TMA_ISSUE_CYCLES + per_box * (1 if layout.k_major else layout.extent // layout.width)
             )
-            copying += own * layout.bytes / layout.span * per_line * (1 + _STRADDLING_TMA_SHARE * self.straddling[side])
-            fetched += own * layout.bytes * (1 + _STRADDLING_L2_SHARE * self.straddling[side])
-        return soft_max(
-            waiting, issuing, copying, fetched * (_L2_CYCLES_PER_BYTE + _L2_CONTENTION_CYCLES_PER_BYTE * busy)
-        )
+            lines, straddling = own * layout.bytes / layout.span, self.straddling[side]
+            copying += lines * per_line * (1 + _STRADDLING_TMA_SHARE * straddling)
+            fetched += lines * (layout.span + LINE_BYTES * _STRADDLING_L2_SHARE * straddling)
+            crowding += tile.k * loop.crowding[side] * _CROWDED_LINE_CYCLES * busy
+        fetching = fetched * (_L2_CYCLES_PER_BYTE + _L2_CONTENTION_CYCLES_PER_BYTE * busy)
+        return soft_max(waiting, issuing, copying, fetching, crowding)
 
     def _multiply_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile) -> float:
         """Of one step that TMA feeds."""
@@ -203,9 +209,10 @@ class Estimator:
             own = tile.k / 16 * (_BF16X6_CYCLES + _BF16X6_CYCLES_PER_N * tile.n)
             return max(tile.m / 64 * own, own + _BF16X6_WAIT_CYCLES)
         if tile.by_tma:
-            reading = (1 / tile.warp_m + 1 / tile.warp_n) * _TMA_FED_CYCLES_PER_ELEMENT[self.itemsize]
-            slowdown = 1 + _K_MAJOR_FMA_SHARE * (tile.loop == "fma") * sum(side.k_major for side in loop.sides)
-            return slowdown * tile.m * tile.n * tile.k * (1 / _TMA_FED_FMAS_PER_CYCLE[self.itemsize] + reading)
+            reading = (1 / tile.warp_m + 1 / tile.warp_n) * _TMA_FED_CYCLES_PER_ELEMENT[self.dtype]
+            slowdown = 1 + _K_MAJOR_FMA_SHARE * (self.dtype == "float32") * sum(side.k_major for side in loop.sides)
+            each = slowdown * (1 / _TMA_FED_FMAS_PER_CYCLE[self.dtype] + reading)
+            return _TMA_FED_STEP_CYCLES + tile.m * tile.n * tile.k * each
         instruction = soft_max(_WGMMA_CYCLES_PER_N * tile.n, _WGMMA_SMEM_CYCLES + _WGMMA_SMEM_CYCLES_PER_N * tile.n)
         return tile.m / 64 * tile.k * self.itemsize / 32 * instruction
 
@@ -294,5 +301,7 @@ class Estimator:
         if wgmma.has_partials(self.loop, splits):
             per_partial = _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL if self.scatters else _SPLIT_K_BYTES_PER_PARTIAL
             per_result = _SPLIT_K_BYTES_PER_RESULT + splits * per_partial
-            time += _SPLIT_K_LAUNCH_US + memory_us(self.gpu, per_result * math.prod(self.shape))
+            time += _SPLIT_K_LAUNCH_US + memory_us(
+                self.gpu, per_result * math.prod(self.shape) * (1 + self.gemm.is_complex)
+            )
         return time

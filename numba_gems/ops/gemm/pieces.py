@@ -33,7 +33,7 @@ def _halves(gemm: Gemm, index: int) -> Iterator[Gemm]:
     yield gemm.sliced(index, axis, half, size - half)
 
 
-def _is_too_large(shape: tuple[int, ...]) -> bool:
+def is_too_large(shape: tuple[int, ...]) -> bool:
     return max(*shape, math.prod(ceil_div(n, 32) for n in shape[1:3]) * shape[0]) > LARGEST_INDEX
 
 
@@ -65,7 +65,7 @@ class Pieces:
     def _options(self, piece: Gemm, room: int) -> tuple[list[Candidate], int | None]:
         """Those that fit, or else the index along which to cut."""
         shape = piece.shape
-        if _is_too_large(shape):
+        if is_too_large(shape):
             return [], max(range(4 if shape[K] > LARGEST_INDEX else 3), key=shape.__getitem__)
         may_fit = not self.limits.unfolds or patch_bytes(piece) <= room
         limits = self.limits if self.program.lists_losers else self.limits._replace(room=room)
@@ -91,7 +91,7 @@ class Pieces:
 
     def _option_of(self, piece: Gemm, config: GemmConfig, room: int) -> list[Candidate]:
         """One if `config` can compute `piece` uncut, and else none."""
-        if _is_too_large(piece.shape):
+        if is_too_large(piece.shape):
             return []
         options = choosing.ranked(self.program.gpu, piece, self.limits._replace(like=config))
         return [option for option in options if option.config == config and option.workspace_bytes <= room]

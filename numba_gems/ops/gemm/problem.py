@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numba_gems.core.dtypes import compute_type
+from numba_gems.core.dtypes import COMPLEX, DTYPES, compute_type, real_type
 from numba_gems.core.matrix import Matrix, Operand, Patches, merged_alike
 from numba_gems.core.params import Span, ceil_div, fast_divmod
 
@@ -40,14 +40,24 @@ class Gemm:
 
     @cached_property
     def accumulator_type(self) -> str:
-        return compute_type(self.dtype.name)
+        return compute_type(real_type(self.dtype.name))
+
+    @cached_property
+    def is_complex(self) -> bool:
+        """Only the loops that TMA feeds take such a GEMM."""
+        return self.dtype.name in COMPLEX
+
+    @property
+    def sum_dtype(self) -> np.dtype:
+        """Of partial sums."""
+        return self.dtype if self.is_complex else DTYPES[self.accumulator_type]
 
     @cached_property
     def longest_sum(self) -> int:
         """The K that one accumulator may take without compensation. Narrower operands hide more of its error."""
-        return (
-            2**30 if self.accumulator_type == "float64" else 2**16 if self.tf32 or self.dtype.itemsize == 2 else 2**14
-        )
+        if self.accumulator_type == "float64":
+            return 2**30
+        return 2**13 if self.is_complex else 2**16 if self.tf32 or self.dtype.itemsize == 2 else 2**14
 
     @property
     def may_cut(self) -> bool:
@@ -101,13 +111,15 @@ class Tile(NamedTuple):
     cluster: int = 1  # blocks that share their loads of the right operand
     cuts: bool = False  # multiplies float32 as bf16x6
     by_tma: bool = False  # the FMA or mma.sync loop, fed as the wgmma loop is
+    is_complex: bool = False  # its sides count complex numbers
 
     @property
     def uses_tma(self) -> bool:
         return self.by_tma or self.loop == "wgmma"
 
     def __str__(self) -> str:
-        described = f"{self.loop}{' bf16x6' * self.cuts} {self.m}x{self.n}x{self.k} in {self.warp_m}x{self.warp_n}"
+        loop = self.loop + " bf16x6" * self.cuts + " complex" * self.is_complex
+        described = f"{loop} {self.m}x{self.n}x{self.k} in {self.warp_m}x{self.warp_n}"
         return described + " alternating" * self.pingpong + " paired" * (self.cluster > 1) + " by tma" * self.by_tma
 
 
@@ -170,8 +182,9 @@ class GemmConfig:
 
     @property
     def kind(self) -> tuple[object, ...]:
+        tile = self.tile
         schedule = (
-            (self.tile.pingpong, self.tile.cluster, self.tile.cuts, self.feed) if isinstance(self.tile, Tile) else ()
+            (tile.pingpong, tile.cluster, tile.cuts, tile.is_complex, self.feed) if isinstance(tile, Tile) else ()
         )
         return self.loop, self.swapped, self.by_planes, self.copies, self.splits > 1, *schedule
 

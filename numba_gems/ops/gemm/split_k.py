@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from numba_gems.core.array import Array
+from numba_gems.core.checks import is_complex
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import Matrix, dense_like
 from numba_gems.core.params import Int64, ceil_div, fast_divmod64, round_up
@@ -51,6 +52,8 @@ def add_partials(
 
 def add_up(program: Program, first: Matrix, count: int, step: int, epilogue: Epilogue, accumulator_type: str) -> None:
     """`count` matrices like `first`, `step` elements apart. With none, the sums are zero."""
+    if is_complex(first.origin):
+        first, step, epilogue = first.interleaved(), 2 * step, epilogue.changed(Matrix.interleaved)
     vector = math.gcd(epilogue.vector(16 // DTYPES[accumulator_type].itemsize), first.vector() if count else 0)
     batches, rows, columns = epilogue.out.shape
     vectors, groups = batches * rows * columns // vector, 1

@@ -54,9 +54,9 @@ def _other_tiled(gpu: Gpu, gemm: Gemm, tile: Tile, splits: int) -> Iterator[Laun
 
 
 def _other_wgmma(gpu: Gpu, loop: WgmmaGemm, tile: Tile, splits: int) -> Iterator[Launch]:
-    """Partial sums have the layout of the planned GEMM, and bf16x6 treats its operands differently."""
+    """Partial sums have the layout of the planned GEMM, and some loops treat their operands differently."""
     found, is_packed = [], bool(loop.packed(tile))
-    may_swap = not (wgmma.has_partials(loop, splits) or tile.cuts)
+    may_swap = not (wgmma.has_partials(loop, splits) or tile.cuts or tile.is_complex)
     for way in loop, WgmmaGemm.of(loop.gemm.swapped()) if may_swap else None:
         if way and way.inner_k == loop.inner_k:
             estimator = costs.Estimator(gpu, way.gemm, way)
@@ -73,10 +73,11 @@ def _other_wgmma(gpu: Gpu, loop: WgmmaGemm, tile: Tile, splits: int) -> Iterator
 
 
 def _suits_any_order(gemm: Gemm) -> bool:
-    return _ends_alike_everywhere(gemm) and all(
+    is_plain = all(
         isinstance(operand, Matrix) and operand.origin.dtype == gemm.dtype and len(merged(operand.columns)) == 1
         for operand in gemm.operands
     )
+    return is_plain and _ends_alike_everywhere(gemm) and not gemm.is_complex
 
 
 def _in_order(gpu: Gpu, gemm: Gemm, order: SumOrder, k_threads: int, split_k: int, splits: int) -> Launch:

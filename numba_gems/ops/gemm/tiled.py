@@ -64,7 +64,7 @@ def steps_of(gemm: Gemm, tile: Tile) -> int:
 
 def compensates(gemm: Gemm, tile: Tile) -> bool:
     """Only the smallest tile has the registers for a second set of accumulators."""
-    return gemm.shape[3] > gemm.longest_sum and tile.m == tile.n == 32
+    return gemm.shape[3] > gemm.longest_sum and tile.m == tile.n == 32 and not tile.uses_tma
 
 
 def _gather(gpu: Gpu, operand: Operand, tile: Tile, extent: int) -> tuple[GatherLayout, GatherParams]:

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from numba_gems.core.dtypes import COMPLEX, real_type
 from numba_gems.core.matrix import Index, Matrix, Patches, count, index_map, merged
 from numba_gems.core.params import INT32_MAX, TensorMap, fast_divmod
 
@@ -18,7 +19,10 @@ class TmaTensor(NamedTuple):
     coords: TmaCoords
 
     def in_boxes_of(self, length: int, lines: int) -> TensorMap:
-        return self.map._replace(box=(length, lines))
+        """TMA has no complex type, and loads two real elements for each."""
+        address, (along, *others) = self.map.address, self.map.sizes
+        parts, address = 1 + (address.dtype in COMPLEX), address._replace(dtype=real_type(address.dtype))
+        return self.map._replace(address=address, sizes=(parts * along, *others), box=(parts * length, lines))
 
 
 def _is_stride(stride: int) -> bool:

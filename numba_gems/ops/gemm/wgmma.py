@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import LINE_BYTES, Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, count, merged
 from numba_gems.core.params import Span, TensorMap, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
@@ -25,6 +25,7 @@ from .kernels.wgmma_config import (
     TmaCoords,
     WgmmaConfig,
 )
+from .operands import pitch_bytes
 from .problem import Gemm, Tile, schedule
 from .tma import TmaTensor
 
@@ -43,10 +44,12 @@ _SHAPES = [
 ]
 # bf16x6 keeps two sets of accumulators, so a warpgroup has 64 rows and at most 128 columns.
 _BF16X6_SHAPES = [(128, 128), (128, 96), (192, 64), (128, 64), (192, 32), (64, 128), (64, 64), (64, 32)]
-# Without wgmma, by the bytes of an element: M and N of the tile, and then of a warp.
+# Without wgmma: M and N of the tile, and then of a warp.
 _EXACT_SHAPES = {
-    4: [(128, 128, 32, 64), (256, 64, 32, 64), (64, 256, 32, 64), (128, 64, 32, 32), (64, 64, 16, 32)],
-    8: [(128, 64, 32, 32), (64, 128, 32, 32), (64, 64, 16, 32)],
+    "float32": [(128, 128, 32, 64), (256, 64, 32, 64), (64, 256, 32, 64), (128, 64, 32, 32), (64, 64, 16, 32)],
+    "float64": [(128, 64, 32, 32), (64, 128, 32, 32), (64, 64, 16, 32)],
+    "complex64": [(128, 64, 32, 32), (96, 96, 24, 48), (64, 64, 16, 32), (64, 32, 16, 16), (32, 32, 8, 16)],
+    "complex128": [(96, 64, 24, 32), (64, 64, 16, 32), (96, 48, 24, 24), (64, 32, 16, 16), (32, 32, 8, 16)],
 }
 
 
@@ -125,14 +128,24 @@ class WgmmaGemm:
 
     @property
     def is_exact(self) -> bool:
-        """Whether it is float64, or float32 that is neither rounded nor cut, which wgmma cannot multiply."""
+        """Whether wgmma cannot multiply it: complex numbers, float64, or float32 that is neither rounded nor cut."""
         return self.gemm.right.itemsize > 2 and not self.gemm.tf32
 
     @property
     def prefers_copies(self) -> bool:
-        """FMAs are faster on operands that are not K-major, whose values alternate between the registers' banks."""
+        """For `crowding`, or for FMAs: values that are not K-major alternate between the registers' banks."""
         is_large = not self.gemm.has_patches and min(self.gemm.shape[1:3]) >= 1024
-        return is_large and self.is_exact and self.gemm.dtype.itemsize == 4 and any(side.k_major for side in self.sides)
+        is_slow = self.is_exact and self.gemm.dtype.itemsize == 4 and any(side.k_major for side in self.sides)
+        return (is_large and is_slow) or any(self.crowding)
+
+    @cached_property
+    def crowding(self) -> tuple[float, ...]:
+        """For each operand, how many more steps of K than one lie in a cache line that all blocks read."""
+        pitches = (
+            0 if side.k_major or side.patches or self.shape[0] > 1 else pitch_bytes(operand)
+            for side, operand in zip(self.sides, self.gemm.operands, strict=True)
+        )
+        return tuple(max(LINE_BYTES / pitch - 1, 0) if pitch else 0 for pitch in pitches)
 
     @property
     def transposes_result(self) -> bool:
@@ -177,7 +190,8 @@ class WgmmaGemm:
 
     def _tile_ks(self) -> list[int]:
         """The deepest step, and shallower ones that waste less. A step must not reach into the next group."""
-        ks = [span // self.gemm.dtype.itemsize for span in (128, 64, 32)[: 3 - (self.cuts or self.is_exact)]]
+        spans = (128,) if self.gemm.is_complex else (128, 64) if self.cuts or self.is_exact else (128, 64, 32)
+        ks = [span // self.gemm.dtype.itemsize for span in spans]
         ks = ks[self.cuts and self.gemm.shape[3] < _SHORT_SUM :]
         for patches in (side.patches for side in self.sides if side.patches and side.k_major):
             if patches.image.shape[0] > 1:
@@ -189,23 +203,25 @@ class WgmmaGemm:
     def smem_layout(self, which: int, tile: Tile) -> SmemLayout:
         side, extent, itemsize = self.sides[which], (tile.m, tile.n)[which], self.gemm.operands[which].itemsize
         width = tile.k
-        if not side.k_major:
+        if not side.k_major and self.gemm.dtype.name == "complex64":
+            width = extent
+        elif not side.k_major:
             widest = 256 if self.is_exact and itemsize == 4 else 128 // itemsize  # FMAs need no swizzle
             width = math.gcd(widest, extent, self.channel_pitches[which])
         rank = len(side.patches.window.axes) if side.patches else 0
         pieces = PIECES if which and self.cuts else 1
         size = pieces * extent * tile.k * itemsize
-        return SmemLayout(side.k_major, rank, extent, width, width * itemsize, size, pieces)
+        return SmemLayout(side.k_major, rank, extent, width, width * itemsize, size, pieces, 1 + self.gemm.is_complex)
 
     def tiles(self) -> list[Tile]:
         if self.cuts:
             return [Tile("wgmma", m, n, k, 64, n, cuts=True) for k in self._tile_ks() for m, n in _BF16X6_SHAPES]
         if self.is_exact:
-            loop, shapes = "mma" if self.gemm.dtype.itemsize == 8 else "fma", _EXACT_SHAPES[self.gemm.dtype.itemsize]
+            loop = "mma" if self.gemm.accumulator_type == "float64" else "fma"
             return [
-                Tile(loop, m, n, k, rows, columns, by_tma=True)
+                Tile(loop, m, n, k, rows, columns, by_tma=True, is_complex=self.gemm.is_complex)
                 for k in self._tile_ks()
-                for m, n, rows, columns in shapes
+                for m, n, rows, columns in _EXACT_SHAPES[self.gemm.dtype.name]
             ]
         found = []
         for k in self._tile_ks():
@@ -265,13 +281,18 @@ class WgmmaGemm:
         gemm, gpu, epilogue, packed = self.gemm, program.gpu, self.gemm.epilogue, self.packed(tile)
         if self.transposes_result:
             epilogue = epilogue.changed(Matrix.transposed)
+        elif gemm.is_complex:
+            epilogue = epilogue.changed(Matrix.interleaved)
         warpgroups, accumulator_type = warpgroups_of(tile), gemm.accumulator_type
-        epilogue_config = epilogue.config(accumulator_type, 1 if packed else epilogue.vector())
+        epilogue_config = epilogue.config(
+            accumulator_type, 1 if packed else 2 if gemm.is_complex else epilogue.vector()
+        )
         left, right = self.smem_layout(0, tile), self.smem_layout(1, tile)
         sharing = warpgroups, tile.warp_m // 64, tile.pingpong, tile.cluster
         ways = epilogue_config, packed, self.outer_k > 1, self.transposes_result
         warp_tile = (tile.warp_m, tile.warp_n) if tile.by_tma else ()
-        config = WgmmaConfig(gemm.dtype.name, left, right, tile.k, *sharing, *ways, warp_tile)
+        conjugates = tuple(operand.origin.is_conjugated for operand in gemm.operands)
+        config = WgmmaConfig(gemm.dtype.name, left, right, tile.k, *sharing, *ways, warp_tile, conjugates)
         resident, steps = self.resident_side(gpu, tile, splits), self.steps(tile)
         # Tiles that share the resident operand's part must be a whole grid apart.
         counts = self._tile_counts(tile)

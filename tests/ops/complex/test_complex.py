@@ -127,9 +127,9 @@ def test_the_gradients_are_adjoints(case, seed):
     ("transposed", "kernels_named"),
     [("", "combine_parts +"), ("b", "combine_parts +"), ("a", "+ combine_parts")],
 )
-def test_a_product_is_one_real_pass(kernels, transposed, kernels_named):
+def test_a_product_with_a_complex_scale_is_one_real_pass(kernels, transposed, kernels_named):
     a, b = (np.zeros((512, 512), "complex64").swapaxes(0, int(name == transposed)) for name in "ab")
-    plan = kernels.explain(ng.mm, a, b, split_k=1)
+    plan = kernels.explain(ng.addmm, a, a, b, alpha=1j, beta=0, split_k=1)
     assert " ".join(each.name if each.name == "combine_parts" else "+" for each in plan.kernels) == kernels_named
     assert plan.workspace_bytes == 2 * a.nbytes
 

@@ -1,157 +1,31 @@
-"""Consumers of the TMA pipeline for what wgmma cannot do: FMAs for exact float32, and mma.sync for float64.
+"""Consumers of the TMA pipeline for what wgmma cannot do: exact float32, float64 and the complex types.
 
 Their warps compute no global addresses and never wait for each other, so nearly every instruction is arithmetic.
-They add in the order of K, as the loops of `tiled` do.
 """
 
-from typing import NamedTuple
+import math
 
 from numba_gems.core.params import Registers
 from numba_gems.device import hopper
 from numba_gems.device.arithmetic import i32, unrolled
 from numba_gems.device.declare import device_function
 from numba_gems.device.dependent_launch import griddep_wait
-from numba_gems.device.fragments import MMA_SYNC
-from numba_gems.device.memory import move, registers, shared_memory, viewed_as
+from numba_gems.device.memory import registers, shared_memory, viewed_as
 from numba_gems.device.threads import block_count, block_index, sync_warp, thread_index
 
-from .epilogue import STRIP_ROWS, EpilogueParams, strip_offset, strip_storer
+from .epilogue import STRIP_ROWS, EpilogueParams, epilogue_steps, strip_offset, strip_storer
+from .exact_arithmetic import ARITHMETIC, Arithmetic
 from .pipeline import advance, full, releaser, tile_at
 from .scheduler import TileSchedule, work_at
 from .swizzle import addressing
-from .wgmma_config import STAGING_BYTES, STAGING_OFFSET, PipelineParams, SmemLayout, WgmmaConfig
+from .wgmma_config import STAGING_BYTES, STAGING_OFFSET, PipelineParams, WgmmaConfig
 
 
-class Arithmetic(NamedTuple):
-    starts: device_function  # a lane's first row and column, and its first K
-    multiply: device_function  # one stage
-    place_of: device_function  # of one of a lane's sums, in the warp's tile
-
-
-@device_function
-def lane_place(lane: int) -> tuple[int, int]:
-    """In a grid of 4 x 8. A load of 16 bytes takes half as long if lanes that are 1 or 2 apart share an address."""
-    return lane // 16 * 2 + lane % 2, lane // 2 % 8
-
-
-def _fma_reader(layout: SmemLayout, count: int, lanes: int) -> tuple[device_function, device_function]:
-    k_major, (_, element) = layout.k_major, addressing(layout, "float32")
-
-    @device_function
-    def row_of(lane: int, i: int) -> int:
-        return i * lanes + lane if k_major else (i // 4 * lanes + lane) * 4 + i % 4
-
-    @device_function
-    def read(values: Registers, own: int, k: int) -> None:
-        """Four values of K for each row."""
-        four = registers(4, "float32")
-        for i in unrolled(count):
-            if k_major:
-                move(values + 4 * i, element(own, row_of(0, i), k), 4)
-            else:
-                move(four, element(own, row_of(0, i - i % 4), k + i % 4), 4)
-                for j in unrolled(4):
-                    values[(i - i % 4 + j) * 4 + i % 4] = four[j]
-
-    return row_of, read
-
-
-@device_function
-def zigzag(n: int, length: int) -> tuple[int, int]:
-    """Each FMA then shares a factor with the one before. The register file's two banks cannot deliver three a cycle."""
-    line = n // length
-    return line, length - 1 - n % length if line % 2 else n % length
-
-
-def _fma(config: WgmmaConfig) -> Arithmetic:
-    rows, columns, tile_k = config.warp_tile[0] // 4, config.warp_tile[1] // 8, config.tile_k
-    (row_of, read_left), (column_of, read_right) = (
-        _fma_reader(config.left, rows, 4),
-        _fma_reader(config.right, columns, 8),
-    )
-    left_count, right_count = 4 * rows, 4 * columns
-    by_columns = config.right.k_major and not config.left.k_major
-
-    @device_function
-    def starts(lane: int) -> tuple[int, int, int]:
-        down, across = lane_place(lane)
-        return row_of(down, 0), column_of(across, 0), i32(0)
-
-    @device_function
-    def multiply(acc: Registers, left: int, right: int) -> None:
-        a, b = registers(left_count, "float32"), registers(right_count, "float32")
-        for quarter in unrolled(tile_k // 4):
-            read_left(a, left, 4 * quarter)
-            read_right(b, right, 4 * quarter)
-            for k in unrolled(4):
-                for n in unrolled(rows * columns):
-                    line, place = zigzag(n, rows if by_columns else columns)
-                    i, j = (place, line) if by_columns else (line, place)
-                    acc[i * columns + j] += a[4 * i + k] * b[4 * j + k]
-
-    @device_function
-    def place_of(lane: int, n: int) -> tuple[int, int]:
-        down, across = lane_place(lane)
-        return row_of(down, n // columns), column_of(across, n % columns)
-
-    return Arithmetic(starts, multiply, place_of)
-
-
-def _mma_reader(layout: SmemLayout, is_left: bool) -> tuple[device_function, device_function]:
-    k_major, (_, element) = layout.k_major, addressing(layout, "float64")
-
-    @device_function
-    def row_of(group: int, half: int) -> int:
-        """Which of 16 rows stands for a fragment's row `group + 8 * half`. Half a warp then meets each bank once."""
-        if k_major:
-            return group % 4 * 2 + group // 4 + 8 * half
-        return group % 2 + group // 2 % 2 * 8 + group // 4 * 2 + 4 * half
-
-    @device_function
-    def read(values: Registers, own: int, row: int, k: int) -> None:
-        for i in unrolled(4):
-            half, k_half = (i % 2, i // 2) if is_left else (i // 2, i % 2)
-            values[i] = element(own, row + row_of(0, half), k + 4 * k_half)[0]
-
-    return row_of, read
-
-
-def _mma(config: WgmmaConfig) -> Arithmetic:
-    rows, columns, slices = config.warp_tile[0] // 16, config.warp_tile[1] // 8, config.tile_k // 8
-    (row_of, read_left), (column_of, read_right) = _mma_reader(config.left, True), _mma_reader(config.right, False)
-    multiply_add, left_count = MMA_SYNC["float64"], 4 * rows
-
-    @device_function
-    def starts(lane: int) -> tuple[int, int, int]:
-        return row_of(lane // 4, 0), column_of(lane // 4, 0), lane % 4
-
-    @device_function
-    def multiply(acc: Registers, left: int, right: int) -> None:
-        a, b = registers(left_count, "float64"), registers(4, "float64")
-        for k_slice in unrolled(slices):
-            for i in unrolled(rows):
-                read_left(a + 4 * i, left, 16 * i, 8 * k_slice)
-            for j in unrolled(columns):
-                if j % 2 == 0:
-                    read_right(b, right, 8 * j, 8 * k_slice)
-                for i in unrolled(rows):
-                    multiply_add(acc + 4 * (i * columns + j), a + 4 * i, b + j % 2 * 2)
-
-    @device_function
-    def place_of(lane: int, n: int) -> tuple[int, int]:
-        i, j = n // 4 // columns, n // 4 % columns
-        return 16 * i + row_of(lane // 4, n // 2 % 2), j // 2 * 16 + column_of(lane % 4 * 2 + n % 2, j % 2)
-
-    return Arithmetic(starts, multiply, place_of)
-
-
-def consumer(config: WgmmaConfig) -> device_function:
-    dtype, (warp_m, warp_n), tile_m, tile_n = config.dtype, config.warp_tile, config.left.extent, config.right.extent
-    starts, multiply, place_of = (_mma if dtype == "float64" else _fma)(config)
-    move_left, move_right = (addressing(layout, dtype)[0] for layout in (config.left, config.right))
+def _real_storer(config: WgmmaConfig, arithmetic: Arithmetic) -> device_function:
+    dtype, (warp_m, warp_n), place_of = config.dtype, config.warp_tile, arithmetic.place_of
     count, width = warp_m * warp_n // 32, 32 if dtype == "float64" else warp_n
     across, strips = warp_n // width, warp_m // STRIP_ROWS * warp_n // width
-    drain, release = strip_storer(config.epilogue, width, 32 if count * across <= 64 else 4), releaser(1)
+    drain = strip_storer(config.epilogue, width, 32 if count * across <= 64 else 4)
 
     @device_function
     def store(acc: Registers, output: EpilogueParams, matrix: int, top: int, left: int) -> None:
@@ -165,6 +39,39 @@ def consumer(config: WgmmaConfig) -> device_function:
                         if first_row // STRIP_ROWS * across + first_column // width == each:
                             strip[strip_offset(row % STRIP_ROWS, column % width, width)] = acc[n]
             drain(strip, output, matrix, top + wanted // across * STRIP_ROWS, left + wanted % across * width)
+
+    return store
+
+
+def _complex_storer(config: WgmmaConfig, arithmetic: Arithmetic) -> device_function:
+    """The epilogue sees real columns, two for each number. Neighbouring lanes fill whole sectors without staging."""
+    dtype, count = config.epilogue.accumulator_type, math.prod(config.warp_tile) // 32
+    place_of, run, at_once = arithmetic.place_of, arithmetic.run, math.gcd(count, 4)
+    fetch_terms, finish = epilogue_steps(config.epilogue)
+
+    @device_function
+    def store(acc: Registers, output: EpilogueParams, matrix: int, top: int, left: int) -> None:
+        lane, extra, number = hopper.late_thread_index() % 32, registers(8, dtype), registers(2, dtype)
+        for turn in unrolled(count // at_once):
+            for i in unrolled(at_once):
+                row, column = place_of(lane, turn * at_once + i)
+                fetch_terms(extra + 2 * i, output, matrix, top + row, 2 * (left + column))
+            for i in unrolled(at_once):
+                n = turn * at_once + i
+                (row, column), real = place_of(lane, n), 2 * n - n % run
+                number[0], number[1] = acc[real], acc[real + run]
+                finish(number, extra + 2 * i, output, matrix, top + row, 2 * (left + column))
+
+    return store
+
+
+def consumer(config: WgmmaConfig) -> device_function:
+    (warp_m, warp_n), tile_m, tile_n = config.warp_tile, config.left.extent, config.right.extent
+    arithmetic, parts = ARITHMETIC[config.dtype](config), config.left.parts
+    starts, multiply, release = arithmetic.starts, arithmetic.multiply, releaser(1)
+    move_left, move_right = (addressing(layout, config.dtype)[0] for layout in (config.left, config.right))
+    dtype, count = config.epilogue.accumulator_type, parts * warp_m * warp_n // 32
+    store = (_complex_storer if parts == 2 else _real_storer)(config, arithmetic)
 
     @device_function
     def consume(schedule: TileSchedule, pipeline: PipelineParams, output: EpilogueParams, warpgroup: int) -> None:

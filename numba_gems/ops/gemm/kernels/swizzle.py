@@ -1,6 +1,6 @@
 """Finds an element of a tile that TMA has swizzled, for the loops whose threads read the tile themselves."""
 
-from numba_gems.core.dtypes import DTYPES
+from numba_gems.core.dtypes import DTYPES, real_type
 from numba_gems.core.params import Pointer
 from numba_gems.device.declare import device_function
 from numba_gems.device.memory import pinned, shared_memory, viewed_as
@@ -15,6 +15,7 @@ def addressing(layout: SmemLayout, dtype: str) -> tuple[device_function, device_
     """
     k_major, span, width, itemsize = layout.k_major, layout.span, layout.width, DTYPES[dtype].itemsize
     box_bytes, swizzled_bits = layout.bytes // layout.extent * width, span - 16 if span <= 128 else 0
+    part_type = real_type(dtype)
 
     @device_function
     def parts(row: int, k: int) -> tuple[int, int]:
@@ -30,6 +31,6 @@ def addressing(layout: SmemLayout, dtype: str) -> tuple[device_function, device_
     @device_function
     def element(offset: int, row: int, k: int) -> Pointer:
         flipped, added = parts(row, k)
-        return viewed_as(pinned(shared_memory("uint8") + (offset ^ flipped)) + added, dtype)
+        return viewed_as(pinned(shared_memory("uint8") + (offset ^ flipped)) + added, part_type)
 
     return moved, element

@@ -18,13 +18,14 @@ def loader(config: SmemLayout, number: int, cluster_size: int) -> device_functio
         1 if config.k_major else config.extent // config.width // cluster_size,
     )
     box_rows, box_bytes, pieces = extent // count, config.bytes // config.pieces // cluster_size // count, config.pieces
+    parts = config.parts
 
     @device_function
     def load_matrix(
         target: Pointer, barrier: Pointer, coords: TmaCoords, batch: int, row: int, outer: int, inner: int
     ) -> None:
         at = registers(3, "int32")
-        at[0], at[1] = (inner, row) if k_major else (row, inner)
+        at[0], at[1] = (parts * inner, row) if k_major else (parts * row, inner)
         at[2] = coords.first + offset_of(coords.batch, batch) + offset_of(coords.taps, outer)
         load_box(target, tensor_map(number), at, at, barrier)
 

@@ -1,7 +1,7 @@
 """The persistent wgmma kernel for Hopper: two producer threads load stages, and consumer warpgroups multiply them.
 
 The consumers either split each tile along M, or take whole tiles in turn (pingpong), so that one runs its epilogue
-while the other multiplies. bf16x6, exact float32 and float64 have consumers of their own.
+while the other multiplies. bf16x6 and the types that wgmma lacks have consumers of their own.
 """
 
 from numba_gems.core.params import Span

@@ -41,6 +41,7 @@ class SmemLayout(NamedTuple):
     span: int
     bytes: int
     pieces: int = 1  # of bf16x6, which follow each other
+    parts: int = 1  # of a number, which lie side by side
 
 
 class PackedEpilogue(NamedTuple):
@@ -87,6 +88,7 @@ class WgmmaConfig(NamedTuple):
     has_outer_k: bool
     transposes_result: bool = False  # for bf16x6, whose epilogue is then that of the transposed GEMM
     warp_tile: tuple[int, ...] = ()  # only where each warp multiplies alone, without wgmma
+    conjugates: tuple[bool, ...] = (False, False)  # for each complex operand
 
     @property
     def residual_steps(self) -> int:
