@@ -135,6 +135,9 @@ MOVING = {
     "gradient of uneven maxima": call(
         ng.adaptive_max_pool2d_backward, empty(8, 64, 9, 9), empty(8, 64, 56, 56), empty(8, 64, 9, 9, dtype="int64")
     ).reaches("max_backward_scatter", overlaps=True),
+    "gradient of one dilated window": backward((8, 64, 29, 29), (8, 64, 1, 1), 5, 1, 0, 7).reaches(
+        "max_backward_scatter", is_dilated=True
+    ),
     "gradient of channels-last maxima": backward((8, 64, 56, 56), (8, 64, 8, 8), 7, channels_last=True).reaches(
         "max_backward_rows", channels=8
     ),

@@ -30,6 +30,7 @@ _STRIP_WINDOW_SM_US = {PoolPass.BACKWARD: 1.28e-4, PoolPass.AVERAGE_BACKWARD: 6e
 _GAPPED_STORE_SM_US = 6e-4  # for each element of a gradient whose stores fill little of a sector
 _GENERAL_TAP_SM_US = 7e-5
 _GENERAL_GRADIENT_SM_US = 6.5e-4  # for each element, to find its windows
+_INDEX_SLOWDOWN = 3.2  # of both, in the gradient of maxima
 _GENERAL_TAP_LATENCY_US = 0.15  # where one thread takes a whole window
 _BANDWIDTH_FRACTION = 0.88
 _MIN_TAPS = 10
@@ -108,7 +109,7 @@ def _strips_sm_us(strips: plan_strips.StripPlan) -> float:
         share = _VECTOR_STEP_SHARE if strips.tiling.vector > 1 else 1
         return share * threads * problem.unrolled(rows, 1) * _STRIP_STEP_SM_US[problem.direction]
     cell = zip(problem.axes, (rows, 1, 1), strict=True)
-    windows = math.prod(len(axis.outputs_of(count * axis.stride)) for axis, count in cell)
+    windows = math.prod(min(len(a.outputs_of(count * a.stride)), count * a.stride * a.kernel) for a, count in cell)
     reading = threads * windows * _STRIP_WINDOW_SM_US[problem.direction] * max(problem.image.itemsize // 4, 1)
     return max(reading, strips.leaves_gaps * problem.image.size * _GAPPED_STORE_SM_US)
 
@@ -120,6 +121,7 @@ def _general_us(gpu: Gpu, direction: PoolPass, window: Window, image: Array, poo
     else:
         taps = math.prod(min(ceil_div(axis.span, axis.stride), axis.output) for axis in window.axes)
         sm_us = image.size * (_GENERAL_GRADIENT_SM_US + taps * _GENERAL_TAP_SM_US)
+        sm_us *= _INDEX_SLOWDOWN if direction is PoolPass.BACKWARD else 1
     if direction is PoolPass.AVERAGE:  # a group of threads takes each window, with coalesced loads
         return sm_us / gpu.multiprocessors
     if direction.is_forward and not channels_are_innermost(image):  # a warp's loads spread over several cache lines
@@ -130,7 +132,8 @@ def _general_us(gpu: Gpu, direction: PoolPass, window: Window, image: Array, poo
 def time_to_beat(gpu: Gpu, direction: PoolPass, window: Window, image: Array, pooled: Array, indices: Array) -> float:
     """The microseconds that one launch would take; 0 for windows that are small or that are plain bins."""
     are_bins = all(a.span == a.kernel and (a.span <= a.stride or a.output == 1) for a in window.axes)
-    if are_bins or window.taps < _MIN_TAPS:
+    may_be_sparse = direction is PoolPass.BACKWARD and any(a.span > a.kernel for a in window.axes)
+    if are_bins or (window.taps < _MIN_TAPS and not may_be_sparse):
         return 0
     converts = image.dtype != pooled.dtype or (direction is PoolPass.AVERAGE and not is_float(image.dtype.name))
     if not converts and (strips := plan_strips.fit(gpu, direction, window, image, pooled, indices)):

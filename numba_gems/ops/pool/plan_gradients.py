@@ -29,8 +29,8 @@ _TILE_BYTES = 8192  # twice this where windows overlap, since tiles then share m
 _MIN_TILE_POSITIONS = 12
 _MAX_TILE_GROWTH = 3
 _TILES_PER_SM, _MIN_TILE_ELEMENTS = 4, 512
-_VISIT_SM_US = 5e-4  # for a tile to read one window
-_GATHERED_WINDOW_SM_US = 1.5e-4
+_VISIT_SM_US = 3.2e-4  # for a tile to read one window
+_GATHERED_WINDOW_SM_US = 4.7e-4  # for each visit, and each window that shares an element
 _MIN_VECTOR_BYTES = 8  # for stores by rows to beat the other kernels
 
 
@@ -187,12 +187,12 @@ def _tiling(gpu: Gpu, windows: Windows, image: Array) -> tuple[TileAxis, ...]:
     return (*axes[:2], *[TileAxis(1, 1, fast_divmod(1), fast_divmod(1))] * (3 - windows.rank), *axes[2:])
 
 
-def scatter_us(gpu: Gpu, windows: Windows, image: Array, pooled: Array) -> float:
-    """For windows that overlap. Infinite where the kernel cannot take them."""
-    if not can_scatter(windows, image):
+def scatter_us(gpu: Gpu, windows: Windows, image: Array) -> float:
+    """Infinite where the kernel cannot take these windows."""
+    if not can_scatter(windows, image) or (max(windows.dilations) > 1 and not windows.are_disjoint):
         return math.inf
     visits = math.prod(axis.tiles.value * axis.windows.value for axis in _tiling(gpu, windows, image))
-    sm_us = visits * _VISIT_SM_US + pooled.size * math.prod(windows.overlaps) * _GATHERED_WINDOW_SM_US
+    sm_us = visits * (_VISIT_SM_US + math.prod(windows.overlaps) * _GATHERED_WINDOW_SM_US)
     return passes.LAUNCH_US + sm_us / gpu.multiprocessors + passes.moving_us(gpu, image)
 
 
@@ -229,7 +229,8 @@ def scatter(
 ) -> None:
     """Where `can_scatter`. With a flag for stray indices, it unpools."""
     overlaps, threads, tiling = not windows.are_disjoint, max_scatter.THREADS, _tiling(program.gpu, windows, image)
-    config = ScatterConfig(image.dtype.name, windows.rank, channels_are_innermost(image), overlaps, bool(stray_flag))
+    kinds = channels_are_innermost(image), overlaps, bool(stray_flag), max(windows.dilations) > 1
+    config = ScatterConfig(image.dtype.name, windows.rank, *kinds)
     program.algorithm, program.config = "scatter", config
     program.launch(
         Kernel(max_scatter.max_backward_scatter, config, threads),
@@ -237,5 +238,6 @@ def scatter(
         *map(strided, (image, pooled, indices)),
         *(tiling, math.prod(axis.windows.value for axis in tiling), windows.axes(wide=False)),
         (fast_divmod(tiling[3].size), fast_divmod(tiling[4].size)),
+        tuple(map(fast_divmod, (1, 1, *windows.dilations)[-3:])),
         stray_flag or plan_strips.NO_FLAG,
     )

@@ -19,9 +19,9 @@ from .windows import Windows
 
 _MIN_INNER_LINES = 8  # side by side in memory, for a thread each to access them well
 _GATHERING_BLOCKS_PER_SM = 8
-_POSITION_SM_US = 6.3e-4
-_WINDOW_SM_US = 1.8e-4  # for each segment that it reaches
-_WINDOW_LATENCY_US = 0.15
+_SEGMENT_SM_US, _TRANSPOSING_SM_US, _POSITION_SM_US = 5.1e-4, 4.1e-3, 9.5e-5
+_WINDOW_SM_US = 5.2e-4  # for each segment that it reaches
+_WINDOW_LATENCY_US = 0.21
 
 Pair = tuple[Array, Array]  # gradients and their indices
 
@@ -50,7 +50,8 @@ def _launch(program: Program, number: int, axis: Axis, pitch: int, source: Pair,
         flag,
         shared_bytes=scatter.HEADER_BYTES + SEGMENT * scatter.PITCH * entry_bytes,
     )
-    working_us = grid.total * (SEGMENT * _POSITION_SM_US + reaching * _WINDOW_SM_US) / gpu.multiprocessors
+    storing = _SEGMENT_SM_US + transposes * _TRANSPOSING_SM_US + min(axis.size, SEGMENT) * _POSITION_SM_US
+    working_us = grid.total * (storing + reaching * _WINDOW_SM_US) / gpu.multiprocessors
     return passes.LAUNCH_US + max(working_us, reaching * _WINDOW_LATENCY_US, passes.moving_us(gpu, *arrays))
 
 
@@ -89,8 +90,8 @@ def _plan(program: Program, window: Window, image: Array, pooled: Array, indices
 def gradient(program: Program, window: Window, image: Array, pooled: Array, indices: Array) -> bool:
     """Plans the passes or, for few windows, a visit to each, if that beats a gather. The arrays are standard images."""
     gather_us = passes.time_to_beat(program.gpu, PoolPass.BACKWARD, window, image, pooled, indices)
-    windows, is_dilated = Windows.of(window), any(axis.span > axis.kernel for axis in window.axes)
-    visits_us = math.inf if is_dilated else plan_gradients.scatter_us(program.gpu, windows, image, pooled)
+    windows = Windows.of(window)
+    visits_us = plan_gradients.scatter_us(program.gpu, windows, image)
     plans = [lambda program: _plan(program, window, image, pooled, indices)]
     if passes.launch_if_faster(program, plans, min(gather_us, visits_us)):
         return True

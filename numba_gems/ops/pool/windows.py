@@ -1,4 +1,4 @@
-"""Windows without dilation, fixed or adaptive, as the planners see them."""
+"""Fixed or adaptive windows, as the planners see them. The range of a dilated one includes its gaps."""
 
 import math
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ class Windows(NamedTuple):
 
     @classmethod
     def of(cls, window: Window, counted: Sequence[tuple[int, int]] = (), override: int = 0) -> "Windows":
-        ranges = [WindowRange(a.stride, 1, a.kernel, a.before, a.size, a.output) for a in window.axes]
+        ranges = [WindowRange(a.stride, 1, a.span, a.before, a.size, a.output) for a in window.axes]
         return cls(ranges, list(counted) or [(0, size) for size in window.size], override, window)
 
     @classmethod
@@ -77,6 +77,10 @@ class Windows(NamedTuple):
     @property
     def are_disjoint(self) -> bool:
         return max(self.overlaps) == 1
+
+    @property
+    def dilations(self) -> list[int]:
+        return [axis.dilation if axis.kernel > 1 else 1 for axis in self.fixed.axes] if self.fixed else [1] * self.rank
 
     @property
     def granularity(self) -> int:

@@ -128,6 +128,16 @@ def test_few_overlapping_windows_are_visited(kernels, layout):
         check_gradient(kernels, "scatter", "max", (1, 3, 6, 9, 8), ((6, 9, 5), 1, (1, 0, 0)), "float32", layout)
 
 
+@pytest.mark.parametrize("layout", [FIRST, LAST])
+def test_dilated_windows_that_lie_apart_are_visited_and_ignore_an_index_in_a_gap(kernels, layout):
+    image, window = small_integers(0, (1, 3, 13, 7), "float32", 100), ((2, 3), (6, 1), (1, 0), (4, 3))
+    values, indices = (arranged(each, layout) for each in oracle.max_pool2d_with_indices(image, *window))
+    indices[0, 0, 0, 0], indices[0, 1, 1, 0] = 3 * 7 + 1, 6 * 7
+    with mock.patch.object(passes, "time_to_beat", lambda *_: 5):
+        arguments = values + 101, arranged(image, layout), indices, *window
+        check(kernels, "scatter", "max_pool2d_backward", assert_equal, *arguments)
+
+
 @pytest.mark.parametrize("stray", [None, 0, 150])
 @pytest.mark.parametrize("layout", [FIRST, LAST])
 def test_unpooling_by_scatter(kernels, layout, stray):

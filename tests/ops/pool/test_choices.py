@@ -16,6 +16,14 @@ def test_visits_to_overlapping_windows_fill_the_gpu():
     assert program.launches[0].blocks > HOPPER.multiprocessors
 
 
+def test_a_dilated_window_as_large_as_its_plane_is_visited():
+    assert gradient_of_maxima((3, 200, 19, 19, 19), 4, 1, 0, 6, channels_last=True).algorithm == "scatter"
+
+
+def test_large_windows_on_small_volumes_go_axis_by_axis():
+    assert gradient_of_maxima((64, 512, 6, 6, 6), 5, 1, 2, channels_last=True).algorithm == "axis by axis"
+
+
 def test_strips_whose_stores_leave_gaps_give_way():
     assert gradient_of_maxima((2, 160, 22, 22, 22), (4, 5, 5), (4, 3, 5)).algorithm == "scatter"
 

@@ -1,4 +1,4 @@
-"""The gradient of max pooling over windows without dilation, fixed or adaptive."""
+"""The gradient of max pooling over fixed or adaptive windows. Only those that do not overlap may be dilated."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from numba_gems.device.reduction import compensate
 from numba_gems.device.threads import block_index, sync_block, thread_index
 from numba_gems.device.windows import coordinate_finder, element
 
-from .ranges import RangeAxes, finders_by_axis
+from .ranges import RangeAxes, RangeAxis, finders_by_axis
 
 THREADS = 128
 
@@ -30,6 +30,7 @@ class ScatterConfig(NamedTuple):
     channels_inner: bool
     overlaps: bool
     reports_strays: bool  # indices outside their own windows, which unpooling cannot ignore
+    is_dilated: bool
 
 
 class TileAxis(NamedTuple):
@@ -106,8 +107,13 @@ def _next_tile(number: int, axis: TileAxis) -> tuple[int, int, int]:
     return rest, tile * axis.length, min(axis.length, axis.size - tile * axis.length)
 
 
+@device_function
+def _is_tap(position: int, window: int, axis: RangeAxis, dilation: FastDivmod) -> bool:
+    return divide(max(position + axis.before - window * axis.step.value, 0), dilation)[1] == 0
+
+
 def max_backward_scatter(config: ScatterConfig) -> KernelFunction:
-    dtype, rank, channels_inner, overlaps, reports_strays = config
+    dtype, rank, channels_inner, overlaps, reports_strays, is_dilated = config
     clear, gather, value_type = _clearer(dtype), _gatherer(dtype, rank, wide=False), compute_type(dtype)
     (window_z, window_y, window_x), (over_z, over_y, over_x) = finders_by_axis(False, rank)
 
@@ -120,6 +126,7 @@ def max_backward_scatter(config: ScatterConfig) -> KernelFunction:
         windows: int,
         axes: RangeAxes,
         sizes: tuple[FastDivmod, FastDivmod],
+        dilations: tuple[FastDivmod, ...],
         stray_flag: Pointer,
     ) -> None:
         """A block clears a contiguous tile, then visits its windows and stores the few elements that they chose."""
@@ -161,6 +168,9 @@ def max_backward_scatter(config: ScatterConfig) -> KernelFunction:
             along_z, along_y, along_x = window_z(out_z, axes[0]), window_y(out_y, axes[1]), window_x(out_x, axes[2])
             is_in_row = is_in_plane & inside(x - along_x[0], along_x[1])
             is_own = is_in_row & inside(y - along_y[0], along_y[1]) & inside(z - along_z[0], along_z[1])
+            if is_dilated:
+                is_own &= _is_tap(z, out_z, axes[0], dilations[0]) & _is_tap(y, out_y, axes[1], dilations[1])
+                is_own &= _is_tap(x, out_x, axes[2], dilations[2])
             if is_own & is_in_tile:
                 element(image, batch, channel, z, y, x)[0] = total[0]
             if reports_strays and not is_own:

@@ -130,10 +130,11 @@ def scatter_along_axis(config: ScatterConfig) -> KernelFunction:
         offsets, start = line_offsets(outer * grid.inner_lines.value + inner, line_axes), segment * SEGMENT
         length = select(number < grid.total, min(axis.size - start, SEGMENT), 0)
         sums, rests = shared_memory(value_type) + (sums_at + thread), shared_memory("int32") + (rests_at + thread)
-        for position in unrolled(SEGMENT):
-            sums[position * PITCH] = 0
-            if not is_last:
-                rests[position * PITCH] = -1
+        for first in range(i32(0), length, _UNROLL):
+            for i in unrolled(_UNROLL):
+                sums[(first + i) * PITCH] = 0
+                if not is_last:
+                    rests[(first + i) * PITCH] = -1
         if add_windows(sums, rests, shifted(lines, offsets), start, length, axis):
             conflict_flag[0] = 1
 
