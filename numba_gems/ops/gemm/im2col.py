@@ -12,6 +12,7 @@ from .operands import is_aligned, is_k_major
 from .problem import Gemm
 
 _LONG_RUN = 16  # elements
+_VECTOR = 4  # of the taps that unfolding stores at once
 
 
 def _has_channels_outermost(taps_and_channels: Index) -> bool:
@@ -36,7 +37,8 @@ def _has_long_rows(patches: Patches, channels_first: bool) -> bool:
     """Whether neighbouring windows lie far apart, while each has long runs of neighbouring values."""
     _, windows, values = replace(patches, is_transposed=False).unbounded.indices
     length, step = merged(values[:-1] if channels_first else values)[-1]
-    return step == 1 and min(length, abs(merged(windows)[-1][1])) >= _LONG_RUN
+    has_vectors = channels_first and length % _VECTOR == 0 and length >= _VECTOR * _LONG_RUN
+    return step == 1 and length >= _LONG_RUN and abs(merged(windows)[-1][1]) >= (_VECTOR if has_vectors else _LONG_RUN)
 
 
 def _stored(program: Program, patches: Patches, gemm: Gemm, channels_first: bool) -> Matrix:

@@ -112,6 +112,10 @@ def launch_unfold(program: Program, image: Array, columns: Array, window: Window
     if image.dtype == columns.dtype:
         image, columns = (array.viewed_as(f"int{8 * array.itemsize}") for array in (image, columns))
     image = image.as_numbers()
+    if columns.element_strides[4] != 1 and columns.vector(2) > 1:
+        # Taps and windows are interchangeable, and the kernel stores vectors only of the latter.
+        axes = (a._replace(kernel=a.output, stride=a.dilation, dilation=a.stride, output=a.kernel) for a in window.axes)
+        columns, window = columns.transposed((0, 1, 3, 2, 4)), Window(tuple(axes))
     stores_channels, loaded = columns.element_strides[4] == 1, image.vector(image.ndim - 1)
     if stores_channels:
         windows, channels = 1, math.gcd(columns.vector(4), 8)

@@ -200,6 +200,21 @@ def test_windows_with_long_rows_are_unfolded_along_them(kernels, computes, layou
     assert plan.padding["patches"] == (2 * 3 * 2, 104)
 
 
+@pytest.mark.parametrize("computes", ["output", "weight"])
+@pytest.mark.parametrize("taps", [(1, 20), (2, 18)], ids=str)
+def test_long_rows_are_stored_in_vectors_of_taps(kernels, computes, taps):
+    case = case_of((2, 3, 4, 75), (5, 3, *taps), layout="contiguous", stride=(2, 17), padding=(1, 5), dilation=(2, 1))
+    name, arguments = case.call(computes)
+    planned = call(getattr(ng, name), *arguments, **case.window, algorithm="im2col").planned(HOPPER)
+    configs = [option.config for option in planned.plan().options]
+    config = next(each for each in configs if computes == "output" or each.config.by_planes)
+    assert planned.plan(config).launches[0].kernel.config.windows == 4
+    by_planes = config.config.by_planes
+    check(
+        kernels, case, computes, lambda all: [c for c in all if c.config.by_planes == by_planes][:1], algorithm="im2col"
+    )
+
+
 @pytest.mark.parametrize(("size", "interleaves"), [(7, True), (11, False)])
 def test_threads_share_the_taps_of_few_windows(kernels, size, interleaves):
     image, window = small_integers(0, (2, 3, size, 14 if size > 7 else 8), "float32"), {"kernel_size": 7}
