@@ -40,6 +40,8 @@ def calls():
         yield ng.addmm, (ones(137), ones(200, 1025), ones(1025, 137)), name
         yield ng.addmm, (ones(200, 136), ones(200, 128), ones(128, 136)), name
     yield ng.addmm, (ones(3000, 1024), ones(3000, 128), ones(128, 1024)), "64x128x64 in 64x128 alternating$"
+    for dtype in ("complex64", "complex128"):
+        yield ng.addmm, tuple(ones(*shape, dtype=dtype) for shape in [(137,), (200, 70), (70, 137)]), "complex 64x64"
     yield ng.addmm, (ones(37), ones(3, 5000), ones(5000, 37)), "thin.*threads"
     for name in ("small fma", "small mma"):
         yield ng.baddbmm, (ones(13), ones(50, 17, 24), ones(50, 24, 13)), name

@@ -28,6 +28,7 @@ _STEP_INSTRUCTIONS = 37
 _TILE_INSTRUCTIONS = 32
 _STORE_INSTRUCTION_FACTOR = 1.8  # against a load
 _STORE_CYCLES_PER_SECTOR, _CYCLES_PER_WEIGHT = 0.8, 0.77
+_PARTIAL_SECTOR_CYCLES = 1.2  # added by each further store to a sector
 _INSTRUCTIONS_PER_CYCLE = 3.2  # of warps, on one multiprocessor
 _CYCLES_PER_WAVEFRONT = 0.3
 _L2_CYCLES_PER_BYTE = 0.0167
@@ -68,6 +69,7 @@ class _Traffic(NamedTuple):
     instructions: float
     wavefronts: float  # of the L1 cache
     sectors: float
+    repeated_sectors: float  # which an earlier vector has touched
 
 
 def _traffic(image: Array, access: RowAccess, rows: int, lanes: list[Accesses]) -> _Traffic:
@@ -75,7 +77,9 @@ def _traffic(image: Array, access: RowAccess, rows: int, lanes: list[Accesses]) 
     vectors = values / access.vector
     each = _CHANNEL_ACCESS_INSTRUCTIONS if access.along_channels else _PIXEL_ACCESS_INSTRUCTIONS
     lines, sectors = (math.prod(footprint(lanes, width, unit)) / unit for unit in (LINE_BYTES, SECTOR_BYTES))
-    return _Traffic(vectors * each + values * (image.itemsize < 4), vectors * lines, vectors * sectors)
+    repeated = vectors * sectors - vectors * 32 * width / SECTOR_BYTES if access.channels > access.vector else 0
+    instructions = vectors * each + values * (image.itemsize < 4)
+    return _Traffic(instructions, vectors * lines, vectors * sectors, max(repeated, 0) * access.along_channels)
 
 
 def _traffics(direct: DirectProblem, tile: DirectTile, slots: int) -> Iterator[_Traffic]:
@@ -136,6 +140,7 @@ def microseconds(gpu: Gpu, direct: DirectProblem, tile: DirectTile, blocks: Bloc
         _cached_bytes(direct, tile, slots) / gpu.multiprocessors * _L2_CYCLES_PER_BYTE,
         max(1, each / blocks.resident) * (latency + own * _CYCLES_PER_INSTRUCTION_ALONE),
     )
+    cycles += 0 if is_wgrad else each * THREADS / 32 * blocks.tiles * stores.repeated_sectors * _PARTIAL_SECTOR_CYCLES
     busy_us, moving_us = cycles / CYCLES_PER_US, memory_us(gpu, direct.problem.moved_bytes) / _BANDWIDTH_SHARE
     return _LAUNCH_US + soft_max(busy_us, moving_us) + _EXPOSED_SHARE * busy_us
 

@@ -11,7 +11,7 @@ from numba_gems.core.params import ceil_div
 from . import tiled, wgmma
 from .epilogue import Epilogue
 from .footprints import GatherTraffic
-from .operands import is_k_major, pitch_bytes
+from .operands import is_k_major
 from .problem import Gemm, Tile
 
 CYCLES_PER_US = 1700
@@ -43,9 +43,9 @@ _LOAD_LATENCY_CYCLES, _TMA_ISSUE_CYCLES = 1490, 244
 _TMA_CYCLES_PER_BOX, _TMA_CYCLES_PER_LINE = 20.2, 0.72
 _IM2COL_CYCLES_PER_BOX, _IM2COL_CYCLES_PER_LINE = 51, 2.75
 _MULTICAST_SHARE = 0.94  # of an operand's load time that remains when a cluster shares it
-_STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.31, 0.86  # added by lines that are not aligned
+_STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.31, 1.08  # added by lines that are not aligned
 _L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.0033, 0.0122
-_CROWDED_LINE_CYCLES = 2.2  # for each further request that every block sends for the same cache line
+_CROWDED_ROW_CYCLES = 0.14  # for each block that asks for the same one
 
 # These wgmma tiles seldom win in tuning. Each has to earn the kernel that it takes.
 _RARE_TILE_MARGIN = 1.02
@@ -62,11 +62,11 @@ _BF16X6_WAIT_CYCLES = 370  # of each step, unless another warpgroup multiplies m
 _BF16X6_MMA_CYCLES_PER_FMA, _BF16X6_CUT_CYCLES_PER_ELEMENT = 0.052, 0.052  # the first over the GPU's `mma_speedup`
 
 # The FMA and mma.sync loops where TMA feeds them. An FMA of complex numbers counts as one.
-_TMA_FED_FMAS_PER_CYCLE = {"float32": 158, "float64": 166, "complex64": 35, "complex128": 42}
-_TMA_FED_CYCLES_PER_ELEMENT = {"float32": 0.042, "float64": 0.025, "complex64": 0.06, "complex128": 0.05}
-_COMPLEX_STORE_CYCLES = {"complex64": 0.4, "complex128": 0.7}
-_TMA_FED_STEP_CYCLES = 30
-_K_MAJOR_FMA_SHARE = 0.07  # added by each such operand, through conflicts between the registers' banks
+_TMA_FED_FMAS_PER_CYCLE = {"float32": 148, "float64": 172, "complex64": 31.7, "complex128": 39.9}
+_TMA_FED_CYCLES_PER_ELEMENT = {"float32": 0.033, "float64": 0.0273, "complex64": 0.054, "complex128": 0.038}
+_COMPLEX_STORE_CYCLES = {"complex64": 0.51, "complex128": 0.45}
+_TMA_FED_STEP_CYCLES = 25
+_K_MAJOR_FMA_SHARE = 0.062  # added by each such operand, through conflicts between the registers' banks
 
 # The FMA and mma.sync loops. Tables are by the operands' bytes per element.
 _FMAS_PER_CYCLE = {2: 96, 4: 132, 8: 35}
@@ -122,7 +122,9 @@ def moved_bytes(gemm: Gemm) -> int:
 
 def _straddling(operand: Operand) -> float:
     """0 if the lines of `operand` begin on cache lines, a half if on sectors, and else 1."""
-    pitch = pitch_bytes(operand)
+    array = operand.array
+    strides = (abs(stride) for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)
+    pitch = min((stride for stride in strides if stride > operand.itemsize), default=0)
     return 0 if pitch < LINE_BYTES else ((pitch % LINE_BYTES > 0) + (pitch % SECTOR_BYTES > 0)) / 2
 
 
@@ -188,7 +190,7 @@ class Estimator:
         """
         resident = loop.resident_side(self.gpu, tile, splits)
         waiting = 0 if resident is None else _LOAD_LATENCY_CYCLES / loop.stages_beside(self.gpu, tile, resident)
-        issuing = copying = fetched = crowding = 0.0
+        issuing = copying = fetched = 0.0
         for side in {0, 1} - {resident}:
             layout, own = loop.smem_layout(side, tile), _MULTICAST_SHARE if side and tile.cluster > 1 else 1
             per_box = _IM2COL_CYCLES_PER_BOX if self.are_patches[side] else _TMA_CYCLES_PER_BOX
@@ -196,12 +198,12 @@ class Estimator:
             issuing = max(
                 issuing, _TMA_ISSUE_CYCLES + per_box * (1 if layout.k_major else layout.extent // layout.width)
             )
-            lines, straddling = own * layout.bytes / layout.span, self.straddling[side]
-            copying += lines * per_line * (1 + _STRADDLING_TMA_SHARE * straddling)
-            fetched += lines * (layout.span + LINE_BYTES * _STRADDLING_L2_SHARE * straddling)
-            crowding += tile.k * loop.crowding[side] * _CROWDED_LINE_CYCLES * busy
+            lines, straddling = layout.bytes / layout.span, self.straddling[side] / (tile.cluster if side else 1)
+            copying += own * lines * per_line * (1 + _STRADDLING_TMA_SHARE * straddling)
+            fetched += lines * (own * layout.span + LINE_BYTES * _STRADDLING_L2_SHARE * straddling)
         fetching = fetched * (_L2_CYCLES_PER_BYTE + _L2_CONTENTION_CYCLES_PER_BYTE * busy)
-        return soft_max(waiting, issuing, copying, fetching, crowding)
+        sharers = min(self.tiles(tile), self.gpu.multiprocessors) * (loop.is_crowded and resident is None)
+        return soft_max(waiting, issuing, copying, fetching, sharers * tile.k * _CROWDED_ROW_CYCLES)
 
     def _multiply_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile) -> float:
         """Of one step that TMA feeds."""

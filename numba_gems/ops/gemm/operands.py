@@ -22,13 +22,6 @@ def is_aligned(operand: Operand) -> bool:
     return (operand if is_k_major(operand) else operand.transposed()).vector(partial=True) * operand.itemsize == 16
 
 
-def pitch_bytes(operand: Operand) -> int:
-    """Between its lines, or 0 if it has only one."""
-    array = operand.array
-    strides = (abs(stride) for size, stride in zip(array.shape, array.strides, strict=True) if size > 1)
-    return min((stride for stride in strides if stride > operand.itemsize), default=0)
-
-
 def copy_kinds(operand: Operand) -> tuple[str, ...]:
     """The cheaper one first."""
     if isinstance(operand, Patches):

@@ -25,7 +25,6 @@ from .kernels.wgmma_config import (
     TmaCoords,
     WgmmaConfig,
 )
-from .operands import pitch_bytes
 from .problem import Gemm, Tile, schedule
 from .tma import TmaTensor
 
@@ -49,7 +48,7 @@ _EXACT_SHAPES = {
     "float32": [(128, 128, 32, 64), (256, 64, 32, 64), (64, 256, 32, 64), (128, 64, 32, 32), (64, 64, 16, 32)],
     "float64": [(128, 64, 32, 32), (64, 128, 32, 32), (64, 64, 16, 32)],
     "complex64": [(128, 64, 32, 32), (96, 96, 24, 48), (64, 64, 16, 32), (64, 32, 16, 16), (32, 32, 8, 16)],
-    "complex128": [(96, 64, 24, 32), (64, 64, 16, 32), (96, 48, 24, 24), (64, 32, 16, 16), (32, 32, 8, 16)],
+    "complex128": [(64, 64, 16, 32), (96, 48, 24, 24), (64, 32, 16, 16), (32, 32, 8, 16)],
 }
 
 
@@ -133,19 +132,16 @@ class WgmmaGemm:
 
     @property
     def prefers_copies(self) -> bool:
-        """For `crowding`, or for FMAs: values that are not K-major alternate between the registers' banks."""
+        """If it `is_crowded`, or for FMAs, since values that are not K-major alternate between the registers' banks."""
         is_large = not self.gemm.has_patches and min(self.gemm.shape[1:3]) >= 1024
         is_slow = self.is_exact and self.gemm.dtype.itemsize == 4 and any(side.k_major for side in self.sides)
-        return (is_large and is_slow) or any(self.crowding)
+        return (is_large and is_slow) or self.is_crowded
 
     @cached_property
-    def crowding(self) -> tuple[float, ...]:
-        """For each operand, how many more steps of K than one lie in a cache line that all blocks read."""
-        pitches = (
-            0 if side.k_major or side.patches or self.shape[0] > 1 else pitch_bytes(operand)
-            for side, operand in zip(self.sides, self.gemm.operands, strict=True)
-        )
-        return tuple(max(LINE_BYTES / pitch - 1, 0) if pitch else 0 for pitch in pitches)
+    def is_crowded(self) -> bool:
+        """Whether all blocks load one operand whose rows, one for each K, are shorter than a cache line."""
+        pitches = (side.tensor.map.strides[0] for side in self.sides if not (side.k_major or side.patches))
+        return self.shape[0] == 1 and any(pitch < LINE_BYTES for pitch in pitches)
 
     @property
     def transposes_result(self) -> bool:

@@ -1,0 +1,26 @@
+"""Products and convolutions on which the plainest plan is slow, although it moves and multiplies no more."""
+
+import numba_gems as ng
+from tests.ops.cases import HOPPER, call, empty
+
+
+def planned(function, *arguments, **options):
+    return call(function, *arguments, **options).planned(HOPPER).plan()
+
+
+def test_a_narrow_operand_that_every_block_loads_is_offered_transposed_and_ranks_higher_so():
+    options = planned(ng.mm, empty(8000, 4000), empty(4000, 16), split_k=1).options
+    names = [str(option.config) for option in options]
+    assert names.index("wgmma 64x32x64 in 64x32, right by depth") < names.index("wgmma 64x32x64 in 64x32")
+
+
+def test_a_stem_stores_whole_sectors_of_channels():
+    image, weight = (empty(*shape, dtype="float32", channels_last=True) for shape in [(48, 3, 200, 200), (64, 3, 7, 7)])
+    (launch,) = planned(ng.conv2d, image, weight, None, 2, 3, algorithm="direct").launches
+    assert launch.kernel.config.tile.other.channels == 4
+
+
+def test_a_long_filter_with_a_short_stride_is_unfolded_along_its_taps():
+    plan = planned(ng.conv1d_weight, empty(3, 300, 2000), (90, 300, 400), empty(3, 90, 267), 6, algorithm="im2col")
+    assert plan.padding["patches"][0] == 3 * 267
+    assert plan.launches[0].kernel.config.windows == 4
