@@ -117,7 +117,7 @@ def _slider(config: ImageFilterConfig) -> device_function:
 
 def _run_loaders(config: ImageFilterConfig) -> tuple[device_function, device_function]:
     """For a run of rows inside the image, and for one that may leave it. They leave out the `skipped` first rows."""
-    accumulator_type, run = config.accumulator_type, config.run
+    accumulator_type, run, is_separable = config.accumulator_type, config.run, config.is_separable
     copy = CP_ASYNC_IF[DTYPES[accumulator_type].itemsize]
 
     @device_function
@@ -133,9 +133,13 @@ def _run_loaders(config: ImageFilterConfig) -> tuple[device_function, device_fun
         for i in unrolled(run):
             move(values + i, source, 1)
             source = strided_by(source, i32(1), step)
-        for i in unrolled(run):
-            if i >= skipped:
+        if is_separable & (skipped == 0):  # with more runs to a tile, doing without predicates pays for a branch
+            for i in unrolled(run):
                 target[i * pitch] = values[i]
+        else:
+            for i in unrolled(run):
+                if i >= skipped:
+                    target[i * pitch] = values[i]
 
     @device_function
     def copy_at_edge(
