@@ -78,7 +78,7 @@ def cval(value: object, input: Shaped) -> complex:
         return float(number)
     if not isinstance(number, numbers.Complex):
         raise ArgumentTypeError(f"cval must be a number, got {value!r}")
-    if input.dtype.kind != "c":
+    if not checks.is_complex(input):
         raise ArgumentValueError(f"cval must be real, since the input is; got {value!r}")
     return complex(number)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from numba_gems.core import checks
 from numba_gems.core.array import Array
 from numba_gems.core.boundary import Mode
 from numba_gems.core.correlation import Correlation
@@ -120,14 +121,14 @@ def with_real_weights(whole: Filtering) -> list[Filtering]:
     """A complex source is one of two channels, unless its parts need different constants or signs."""
     has_constant = any(dim.mode is Mode.CONSTANT for dim in whole.filtered)
     are_alike = not (whole.source.is_conjugated or (has_constant and whole.cval.real != whole.cval.imag))
-    if whole.source.dtype.kind == "c" and are_alike:
+    if checks.is_complex(whole.source) and are_alike:
         return [_with_part_axis(replace(whole, cval=whole.cval.real))]
     return _by_part(whole)
 
 
 def _with_complex_weights(gpu: Gpu, whole: Filtering) -> list[Pass]:
     (real, imaginary), sign = parts(whole.weights), -1.0 if whole.weights.is_conjugated else 1.0
-    is_complex = whole.source.dtype.kind == "c"
+    is_complex = checks.is_complex(whole.source)
     image = None
     if is_complex and not whole.source.is_conjugated:
         joint = replace(_with_part_axis(whole), scale=sign).arranged()
@@ -157,7 +158,7 @@ def _passes(gpu: Gpu, correlation: Correlation[Array], result: Array) -> list[Pa
     dims = dims_of(input, weights, result, correlation.before, correlation.mode)
     skips_zeros = correlation.skips_zeros and (input.dtype.kind not in "biu" or not cmath.isfinite(cval))
     whole = Filtering(input, weights, result, dims, correlation.accumulator_type, cval, skips_zeros)
-    if weights.dtype.kind == "c":
+    if checks.is_complex(weights):
         return _with_complex_weights(gpu, whole)
     return [real_pass(gpu, each) for each in with_real_weights(whole)]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from numba_gems.core import checks
 from numba_gems.core.boundary import Boundary
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, SECTOR_BYTES, Feature, Gpu
@@ -96,7 +97,7 @@ class ImageFilter:
 
     @property
     def is_complex(self) -> bool:
-        return self.filtering.weights.dtype.kind == "c"
+        return checks.is_complex(self.filtering.weights)
 
     @property
     def run(self) -> int:

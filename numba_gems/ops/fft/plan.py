@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from numba_gems.core import checks
 from numba_gems.core.array import Array
 from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES
@@ -136,7 +137,7 @@ class _Launcher:
         """`role` is the array's name in the problem."""
         problem, config, real = self.layout.problem, self.config, DTYPES[self.layout.problem.value_type].type
         array, counts = getattr(problem, role), self._counts(role)
-        is_complex = array.dtype.kind == "c"
+        is_complex = checks.is_complex(array)
         steps = [getattr(axis, role) for axis in self.layout.batch]
         axes = [self._line(role, *each) for each in zip(self.layout.lines, config.lengths, strict=True)]
         if config.batch_axis is not None:

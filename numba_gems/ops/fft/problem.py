@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from numba_gems.core import checks
 from numba_gems.core.array import Array
 from numba_gems.core.boundary import Mode
 
@@ -56,7 +57,7 @@ class FftProblem(Generic[OperandT]):
 
     @property
     def is_real(self) -> bool:
-        return self.result.dtype.kind != "c"
+        return not checks.is_complex(self.result)
 
     @property
     def is_zero_padded(self) -> bool:

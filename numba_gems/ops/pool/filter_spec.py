@@ -55,7 +55,7 @@ def exact_fill(statistic: Statistic, cval: float, dtype: np.dtype) -> float | No
 
 
 def _result(input: Shaped, statistic: Statistic, output: Output) -> Result:
-    is_complex = input.dtype.kind == "c"
+    is_complex = checks.is_complex(input)
     if is_complex and statistic != "mean":
         raise ArgumentTypeError(f"input must be real, since complex numbers have no {statistic}; got {input.dtype}")
     result = arguments.result(input, output, is_complex)
@@ -85,7 +85,7 @@ def _box(
     input: OperandT, statistic: Statistic, sides: list[Side], cval: object, result: Result
 ) -> FilterSpec[OperandT]:
     fill, longer = arguments.cval(cval, input), tuple(side for side in sides if side.kernel > 1)
-    if not longer and input.dtype.kind != "c":  # a copy, which as a sum would round large integers
+    if not longer and not checks.is_complex(input):  # a copy, which as a sum would round large integers
         statistic = "maximum"
     return FilterSpec(input, statistic, longer, fill if any(s.mode is Mode.CONSTANT for s in longer) else 0.0, result)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from numba_gems.core import checks
 from numba_gems.core.array import Array
 from numba_gems.core.boundary import Mode
 from numba_gems.core.dtypes import compute_type, is_float
@@ -123,7 +124,7 @@ def box_filter(program: Program, spec: FilterSpec[Array], result: Array) -> None
     if not sides:  # a copy
         source, target = source.with_axis(source.ndim), target.with_axis(target.ndim)
         sides = (Side(passes.memory_order(source)[-1], 1, 0, Mode.NEAREST),)
-    if is_complex := source.dtype.kind == "c":
+    if is_complex := checks.is_complex(source):
         source, target = with_part_axis(source), with_part_axis(target)
     parts, last = [(cval.real, source, target)], source.ndim - 1
     if is_complex and cval.real != cval.imag:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from numba_gems.core import checks
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.filter_arguments import accumulator_type
@@ -60,7 +61,7 @@ def _rows(spec: ResampleSpec[Array], result: Array, rows: int) -> _Rows:
 
 def _signals(array: Array, axis: int, batch: Index, row_step: int, row_shift: int) -> Signals:
     reals, padded = as_reals(array), ((1, 0),) * (2 - len(batch)) + batch  # so that one kernel serves the common ranks
-    size, step, is_complex = Int64(array.shape[axis]), Int64(reals.element_strides[axis]), int(array.dtype.kind == "c")
+    size, step, is_complex = Int64(array.shape[axis]), Int64(reals.element_strides[axis]), int(checks.is_complex(array))
     return Signals(reals.pointer, index_map(padded), size, step, Int64(row_step), Int64(row_shift), is_complex)
 
 
@@ -69,7 +70,7 @@ def plan(program: Program, spec: ResampleSpec[Array], result: Array) -> None:
         return
     h, up, down, longest_phase = spec.h, spec.up, spec.down, ceil_div(spec.h.size, spec.up)
     threads, dtype = _SIMULATED_THREADS if program.gpu.is_simulated else _THREADS, accumulator_type(result.dtype)
-    config = ResampleConfig(dtype, result.dtype.kind == "c", h.dtype.kind == "c", threads)
+    config = ResampleConfig(dtype, checks.is_complex(result), checks.is_complex(h), threads)
     rows = _rows(spec, result, config.rows)
     source, target = map(_signals, (spec.x, result), [spec.axis] * 2, rows.batches, rows.steps, rows.shifts)
 
