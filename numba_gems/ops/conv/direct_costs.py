@@ -77,9 +77,10 @@ def _traffic(image: Array, access: RowAccess, rows: int, lanes: list[Accesses]) 
     vectors = values / access.vector
     each = _CHANNEL_ACCESS_INSTRUCTIONS if access.along_channels else _PIXEL_ACCESS_INSTRUCTIONS
     lines, sectors = (math.prod(footprint(lanes, width, unit)) / unit for unit in (LINE_BYTES, SECTOR_BYTES))
-    repeated = vectors * sectors - vectors * 32 * width / SECTOR_BYTES if access.channels > access.vector else 0
+    shares_sectors = access.along_channels and access.channels > access.vector
+    repeated = max(sectors - 32 * width / SECTOR_BYTES, 0) * shares_sectors
     instructions = vectors * each + values * (image.itemsize < 4)
-    return _Traffic(instructions, vectors * lines, vectors * sectors, max(repeated, 0) * access.along_channels)
+    return _Traffic(instructions, vectors * lines, vectors * sectors, vectors * repeated)
 
 
 def _traffics(direct: DirectProblem, tile: DirectTile, slots: int) -> Iterator[_Traffic]:

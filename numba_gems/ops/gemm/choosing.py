@@ -165,7 +165,9 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
     if limits.unfolds and gemm.has_patches:
         ways = (False, True)[: 1 + im2col.can_go_by_planes(gemm)]
         return cheapest_first(option for way in ways for option in _unfolding_options(gpu, gemm, limits, way))
-    feeds = list(Feed)[gemm.is_complex : 2 + gemm.may_cut if gpu.has(Feature.WGMMA) else 1]
+    feeds = [] if gemm.is_complex else [Feed.GATHER]
+    if gpu.has(Feature.WGMMA):
+        feeds += [Feed.TMA, Feed.TMA_OF_PIECES][: 1 + gemm.may_cut]
     may_swap = merged(gemm.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
     options, rival = list[Candidate](), _Rival(limits.room)
     for feed in reversed(feeds):  # the likely winners first, so that more are pruned

@@ -45,7 +45,7 @@ _IM2COL_CYCLES_PER_BOX, _IM2COL_CYCLES_PER_LINE = 51, 2.75
 _MULTICAST_SHARE = 0.94  # of an operand's load time that remains when a cluster shares it
 _STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.31, 1.08  # added by lines that are not aligned
 _L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.0033, 0.0122
-_CROWDED_ROW_CYCLES = 0.14  # for each block that asks for the same one
+_CROWDED_ROW_CYCLES = 0.14  # for each row of K and each block, where the loop `is_crowded`
 
 # These wgmma tiles seldom win in tuning. Each has to earn the kernel that it takes.
 _RARE_TILE_MARGIN = 1.02
@@ -302,8 +302,6 @@ class Estimator:
         time = _MAIN_LAUNCH_US + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
         if wgmma.has_partials(self.loop, splits):
             per_partial = _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL if self.scatters else _SPLIT_K_BYTES_PER_PARTIAL
-            per_result = _SPLIT_K_BYTES_PER_RESULT + splits * per_partial
-            time += _SPLIT_K_LAUNCH_US + memory_us(
-                self.gpu, per_result * math.prod(self.shape) * (1 + self.gemm.is_complex)
-            )
+            per_result = (_SPLIT_K_BYTES_PER_RESULT + splits * per_partial) * (1 + self.gemm.is_complex)
+            time += _SPLIT_K_LAUNCH_US + memory_us(self.gpu, per_result * math.prod(self.shape))
         return time

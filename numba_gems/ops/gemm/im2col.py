@@ -34,7 +34,7 @@ def can_go_by_planes(gemm: Gemm) -> bool:
 
 
 def _has_long_rows(patches: Patches, channels_first: bool) -> bool:
-    """Whether neighbouring windows lie far apart, while each has long runs of neighbouring values."""
+    """Whether each window has long runs of neighbouring values, and the next lies far off. Less so with vectors."""
     _, windows, values = replace(patches, is_transposed=False).unbounded.indices
     length, step = merged(values[:-1] if channels_first else values)[-1]
     has_vectors = channels_first and length % _VECTOR == 0 and length >= _VECTOR * _LONG_RUN

@@ -200,7 +200,7 @@ class WgmmaGemm:
         side, extent, itemsize = self.sides[which], (tile.m, tile.n)[which], self.gemm.operands[which].itemsize
         width = tile.k
         if not side.k_major and self.gemm.dtype.name == "complex64":
-            width = extent
+            width = extent  # a warp's rows could straddle narrower boxes
         elif not side.k_major:
             widest = 256 if self.is_exact and itemsize == 4 else 128 // itemsize  # FMAs need no swizzle
             width = math.gcd(widest, extent, self.channel_pitches[which])
@@ -280,9 +280,8 @@ class WgmmaGemm:
         elif gemm.is_complex:
             epilogue = epilogue.changed(Matrix.interleaved)
         warpgroups, accumulator_type = warpgroups_of(tile), gemm.accumulator_type
-        epilogue_config = epilogue.config(
-            accumulator_type, 1 if packed else 2 if gemm.is_complex else epilogue.vector()
-        )
+        vector = 1 if packed else 2 if gemm.is_complex else epilogue.vector()
+        epilogue_config = epilogue.config(accumulator_type, vector)
         left, right = self.smem_layout(0, tile), self.smem_layout(1, tile)
         sharing = warpgroups, tile.warp_m // 64, tile.pingpong, tile.cluster
         ways = epilogue_config, packed, self.outer_k > 1, self.transposes_result

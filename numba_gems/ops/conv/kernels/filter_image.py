@@ -133,7 +133,7 @@ def _run_loaders(config: ImageFilterConfig) -> tuple[device_function, device_fun
         for i in unrolled(run):
             move(values + i, source, 1)
             source = strided_by(source, i32(1), step)
-        if is_separable & (skipped == 0):  # with more runs to a tile, doing without predicates pays for a branch
+        if is_separable & (skipped == 0):  # only such tiles have enough whole runs to pay for the branch
             for i in unrolled(run):
                 target[i * pitch] = values[i]
         else:
