@@ -15,7 +15,7 @@ from .choosing import Limits
 from .epilogue import Epilogue
 from .options import MathOptions
 from .pieces import Pieces, is_too_large
-from .problem import Gemm
+from .problem import Gemm, Tile
 from .spec import GemmSpec
 
 Terms = Sequence[tuple[Array, float]]
@@ -104,7 +104,9 @@ def _plan_complex(program: Program, spec: GemmSpec[Array], product: ComplexProdu
     _in_real_passes(trial, spec, math._replace(config=None), product)
     expanded = product.arrays[product.cheapest_to_expand()]
     expanding_us = costs.pass_us(gpu, 3 * expanded.size * expanded.itemsize)
-    in_passes = [each._replace(microseconds=each.microseconds + expanding_us) for each in trial.options]
+    # The real loops that TMA feeds are no faster than the complex ones, and would only add their workspace.
+    others = (each for each in trial.options if not (isinstance(each.config.tile, Tile) and each.config.tile.by_tma))
+    in_passes = [each._replace(microseconds=each.microseconds + expanding_us) for each in others]
     program.lists_losers = trial.lists_losers
     chosen = program.choose(trial.problem, choosing.cheapest_first(options + in_passes), math.config)
     program.algorithm = chosen.loop
