@@ -30,6 +30,7 @@ from .tma import TmaTensor
 
 _LEAST_RING_BYTES = 65536  # in flight, to hide the memory's latency
 _LONG_SIDE = 384
+_WORTH_COPIES = 1024  # rows or columns
 _SHORT_SUM = 128  # of bf16x6. In so few terms each truncation shows, so a step has only one
 
 # The tile's M and N, a warpgroup's M, and whether the schedule is pingpong.
@@ -132,10 +133,10 @@ class WgmmaGemm:
 
     @property
     def prefers_copies(self) -> bool:
-        """If it `is_crowded`, or for FMAs, since values that are not K-major alternate between the registers' banks."""
-        is_large = not self.gemm.has_patches and min(self.gemm.shape[1:3]) >= 1024
+        """If many blocks crowd, or for FMAs, since values that are not K-major alternate between register banks."""
+        is_large = not self.gemm.has_patches and min(self.gemm.shape[1:3]) >= _WORTH_COPIES
         is_slow = self.is_exact and self.gemm.dtype.itemsize == 4 and any(side.k_major for side in self.sides)
-        return (is_large and is_slow) or self.is_crowded
+        return (is_large and is_slow) or (self.is_crowded and max(self.gemm.shape[1:3]) >= _WORTH_COPIES)
 
     @cached_property
     def is_crowded(self) -> bool:

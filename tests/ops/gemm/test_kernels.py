@@ -17,6 +17,7 @@ from numba_gems.ops.gemm import pieces
 from numba_gems.runtime import dispatch
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, configs_of
+from tests.ops.cases import HOPPER, call
 from tests.strategies import FLOATS, arranged, layouts, product_cases, small_integers
 
 
@@ -117,7 +118,8 @@ def test_a_single_row_is_not_loaded_past_its_end():
 @pytest.mark.parametrize("transposed", [False, True])
 def test_transposed_and_broadcast_operands_need_no_copy(kernels, shapes, transposed):
     arrays = [np.zeros((*s[:-2], s[-1], s[-2]), "float16").mT if transposed else np.zeros(s, "float16") for s in shapes]
-    assert not any(any(config.copies) for config in configs_of(kernels, ng.matmul, *arrays))
+    on_hopper = [option.config for option in call(ng.matmul, *arrays).planned(HOPPER).plan().options]
+    assert not any(any(config.copies) for config in configs_of(kernels, ng.matmul, *arrays) + on_hopper)
 
 
 def test_a_split_sum_gives_the_same_bits_every_time(kernels):
