@@ -19,7 +19,7 @@ class Arithmetic(NamedTuple):
     starts: device_function  # a lane's first row and column, and its first K
     multiply: device_function  # one stage
     place_of: device_function  # of one of a lane's sums, in the warp's tile
-    run: int = 1  # of complex sums, whose real parts come before their imaginary ones in the registers
+    part_stride: int = 1  # registers from a complex sum's real part to its imaginary one
 
 
 @device_function
@@ -59,14 +59,53 @@ def zigzag(n: int, length: int) -> tuple[int, int]:
     return line, length - 1 - n % length if line % 2 else n % length
 
 
+def _sign_bits(config: WgmmaConfig) -> device_function:
+    left_flips, right_flips = map(int, config.conjugates)
+
+    @device_function
+    def sign_bit(left_part: int, right_part: int) -> int:
+        """Of the product of two parts, where 1 is the imaginary one."""
+        return (left_part & right_part) ^ (left_part & left_flips) ^ (right_part & right_flips)
+
+    return sign_bit
+
+
+def _real_outer_product(config: WgmmaConfig, rows: int, columns: int) -> device_function:
+    by_columns = config.right.k_major and not config.left.k_major
+
+    @device_function
+    def add_products(acc: Registers, a: Registers, b: Registers, k: int) -> None:
+        for n in unrolled(rows * columns):
+            line, place = zigzag(n, rows if by_columns else columns)
+            i, j = (place, line) if by_columns else (line, place)
+            acc[i * columns + j] += a[4 * i + k] * b[4 * j + k]
+
+    return add_products
+
+
+def _complex_outer_product(config: WgmmaConfig, rows: int, columns: int) -> device_function:
+    sign_bit = _sign_bits(config)
+
+    @device_function
+    def add_products(acc: Registers, a: Registers, b: Registers, k: int) -> None:
+        for left_part in unrolled(2):
+            for n in unrolled(rows * 2 * columns):
+                i, place = zigzag(n, 2 * columns)
+                j, right_part, factor = place // 2, place % 2, a[4 * i + 2 * k + left_part]
+                factor = -factor if sign_bit(left_part, right_part) else factor
+                acc[2 * (i * columns + j) + (left_part ^ right_part)] += factor * b[4 * j + 2 * k + right_part]
+
+    return add_products
+
+
 def _fma(config: WgmmaConfig) -> Arithmetic:
     rows, columns, tile_k = config.warp_tile[0] // 4, config.warp_tile[1] // 8, config.tile_k
     (row_of, read_left), (column_of, read_right) = (
         _fma_reader(config.left, rows, 4),
         _fma_reader(config.right, columns, 8),
     )
-    left_count, right_count = 4 * rows, 4 * columns
-    by_columns = config.right.k_major and not config.left.k_major
+    left_count, right_count, per_load = 4 * rows, 4 * columns, 4 // config.left.parts
+    add_products = (_complex_outer_product if config.left.parts == 2 else _real_outer_product)(config, rows, columns)
 
     @device_function
     def starts(lane: int) -> tuple[int, int, int]:
@@ -76,14 +115,11 @@ def _fma(config: WgmmaConfig) -> Arithmetic:
     @device_function
     def multiply(acc: Registers, left: int, right: int) -> None:
         a, b = registers(left_count, "float32"), registers(right_count, "float32")
-        for quarter in unrolled(tile_k // 4):
-            read_left(a, left, 4 * quarter)
-            read_right(b, right, 4 * quarter)
-            for k in unrolled(4):
-                for n in unrolled(rows * columns):
-                    line, place = zigzag(n, rows if by_columns else columns)
-                    i, j = (place, line) if by_columns else (line, place)
-                    acc[i * columns + j] += a[4 * i + k] * b[4 * j + k]
+        for load in unrolled(tile_k // per_load):
+            read_left(a, left, per_load * load)
+            read_right(b, right, per_load * load)
+            for k in unrolled(per_load):
+                add_products(acc, a, b, k)
 
     @device_function
     def place_of(lane: int, n: int) -> tuple[int, int]:
@@ -141,39 +177,6 @@ def _mma(config: WgmmaConfig) -> Arithmetic:
     return Arithmetic(starts, multiply, place_of)
 
 
-def _sign_bits(config: WgmmaConfig) -> device_function:
-    left_flips, right_flips = map(int, config.conjugates)
-
-    @device_function
-    def sign_bit(left_part: int, right_part: int) -> int:
-        """Of the product of two parts, where 1 is the imaginary one."""
-        return (left_part & right_part) ^ (left_part & left_flips) ^ (right_part & right_flips)
-
-    return sign_bit
-
-
-def _complex_fma(config: WgmmaConfig) -> Arithmetic:
-    rows, columns, tile_k = config.warp_tile[0] // 4, config.warp_tile[1] // 8, config.tile_k
-    (_, read_left), (_, read_right) = _fma_reader(config.left, rows, 4), _fma_reader(config.right, columns, 8)
-    left_count, right_count, sign_bit = 4 * rows, 4 * columns, _sign_bits(config)
-
-    @device_function
-    def multiply(acc: Registers, left: int, right: int) -> None:
-        a, b = registers(left_count, "float32"), registers(right_count, "float32")
-        for pair in unrolled(tile_k // 2):
-            read_left(a, left, 2 * pair)
-            read_right(b, right, 2 * pair)
-            for k in unrolled(2):
-                for left_part in unrolled(2):
-                    for n in unrolled(rows * 2 * columns):
-                        i, place = zigzag(n, 2 * columns)
-                        j, right_part, factor = place // 2, place % 2, a[4 * i + 2 * k + left_part]
-                        factor = -factor if sign_bit(left_part, right_part) else factor
-                        acc[2 * (i * columns + j) + (left_part ^ right_part)] += factor * b[4 * j + 2 * k + right_part]
-
-    return _fma(config)._replace(multiply=multiply)
-
-
 flip_bits = instruction("xor.b64 $result, $value, $mask;", pure=True, result="d", value="d", mask="l")
 
 
@@ -214,7 +217,7 @@ def _complex_mma(config: WgmmaConfig) -> Arithmetic:
     def place_of(lane: int, n: int) -> tuple[int, int]:
         return n // 2 // columns * 8 + row_of(lane // 4), n // 2 % columns * 8 + row_of(lane % 4 * 2 + n % 2)
 
-    return Arithmetic(starts, multiply, place_of, run=2)
+    return Arithmetic(starts, multiply, place_of, part_stride=2)
 
 
-ARITHMETIC = {"float32": _fma, "float64": _mma, "complex64": _complex_fma, "complex128": _complex_mma}
+ARITHMETIC = {"float32": _fma, "float64": _mma, "complex64": _fma, "complex128": _complex_mma}

@@ -46,7 +46,7 @@ def _real_storer(config: WgmmaConfig, arithmetic: Arithmetic) -> device_function
 def _complex_storer(config: WgmmaConfig, arithmetic: Arithmetic) -> device_function:
     """The epilogue sees real columns, two for each number. Neighbouring lanes fill whole sectors without staging."""
     dtype, count = config.epilogue.accumulator_type, math.prod(config.warp_tile) // 32
-    place_of, run, at_once = arithmetic.place_of, arithmetic.run, math.gcd(count, 4)
+    place_of, part_stride, at_once = arithmetic.place_of, arithmetic.part_stride, math.gcd(count, 4)
     fetch_terms, finish = epilogue_steps(config.epilogue)
 
     @device_function
@@ -58,8 +58,8 @@ def _complex_storer(config: WgmmaConfig, arithmetic: Arithmetic) -> device_funct
                 fetch_terms(extra + 2 * i, output, matrix, top + row, 2 * (left + column))
             for i in unrolled(at_once):
                 n = turn * at_once + i
-                (row, column), real = place_of(lane, n), 2 * n - n % run
-                number[0], number[1] = acc[real], acc[real + run]
+                (row, column), real = place_of(lane, n), 2 * n - n % part_stride
+                number[0], number[1] = acc[real], acc[real + part_stride]
                 finish(number, extra + 2 * i, output, matrix, top + row, 2 * (left + column))
 
     return store
