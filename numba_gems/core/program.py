@@ -107,6 +107,10 @@ class Candidate(NamedTuple):
     workspace_bytes: int = 0
 
 
+def cheapest_first(options: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(options, key=lambda option: option.microseconds)
+
+
 @dataclass
 class Program:
     """Starts empty, and a planner fills it."""

@@ -8,7 +8,7 @@ from numba_gems.core.array import dense_strides
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import REGISTERS_PER_SM, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, round_up
-from numba_gems.core.program import Candidate, Kernel, Program
+from numba_gems.core.program import Candidate, Kernel, Program, cheapest_first
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.gemm import split_k
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, pass_us, soft_max
@@ -195,4 +195,4 @@ def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_li
         config = _kernel_config(direct, columns, slots)
         if _registers(config) <= _MOST_REGISTERS and not (is_wgrad and across.output % columns):
             found.append(_candidate(gpu, direct, config, rows, most_stripes))
-    return sorted(filter(None, found), key=lambda option: option.microseconds)[:_OFFERED]
+    return cheapest_first(filter(None, found))[:_OFFERED]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from numba_gems.core.gpu import REGISTERS_PER_SM, SECTOR_BYTES, Feature, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, round_up
-from numba_gems.core.program import Candidate, Kernel, Program
+from numba_gems.core.program import Candidate, Kernel, Program, cheapest_first
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, memory_us, soft_max
 from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig
 
@@ -210,4 +210,4 @@ def options(gpu: Gpu, given: Convolution) -> list[Candidate]:
                 break  # whatever the tile
             if 4 * config.planes * patch.plane_pitch <= _PATCH_BYTES:
                 found.append(Candidate(_microseconds(gpu, direct, config, patch, tiles), chosen))
-    return sorted(found, key=lambda option: option.microseconds)[:_OFFERED]
+    return cheapest_first(found)[:_OFFERED]

@@ -10,7 +10,7 @@ from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import RESERVED_SHARED_BYTES, Gpu
 from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, number, round_up
-from numba_gems.core.program import Candidate, Kernel, Program
+from numba_gems.core.program import Candidate, Kernel, Program, cheapest_first
 from numba_gems.ops.gemm import split_k
 from numba_gems.ops.gemm.costs import pass_us
 from numba_gems.ops.gemm.epilogue import epilogue_config, epilogue_params
@@ -222,7 +222,7 @@ def cheapest(
             most_splits = min(most_parts or INT32_MAX, workspace_limit // (problem.result.size * filtering.itemsize))
             blocks = dict.fromkeys(_blocks(gpu, filtering, widths))
             found += [_candidate(gpu, filtering, block, most_splits) for block in blocks]
-    return sorted(filter(None, found), key=lambda option: option.microseconds)[:_OFFERED]
+    return cheapest_first(filter(None, found))[:_OFFERED]
 
 
 @functools.lru_cache(64)

@@ -9,7 +9,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.images import standard
-from numba_gems.core.program import Candidate, Program
+from numba_gems.core.program import Candidate, Program, cheapest_first
 from numba_gems.ops.complex.parts import conjugate_like, interleaved, parts
 from numba_gems.ops.complex.products import ComplexProduct, RealPass
 from numba_gems.ops.gemm.options import Activation
@@ -146,7 +146,7 @@ def _plan(program: Program, problem: Convolution, spec: ConvSpec[Array]) -> None
         f" result={problem.result.dtype.name}{list(problem.result.element_strides)} terms={len(problem.terms)}"
         f" algorithm={spec.algorithm} split_k={spec.math.split_k} workspace_limit={spec.workspace_limit}"
     ) + " bf16x6" * problem.bf16x6
-    chosen = program.choose(described, sorted(options, key=lambda option: option.microseconds), spec.math.config)
+    chosen = program.choose(described, cheapest_first(options), spec.math.config)
     program.algorithm = chosen.algorithm if chosen else "none"
     if isinstance(chosen, AsGemmConfig) and chosen.form in col2im.FORMS:
         col2im.launch(program, problem, chosen, spec.math.split_k, spec.workspace_limit)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import RESERVED_SHARED_BYTES, Feature, Gpu
 from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, round_up
-from numba_gems.core.program import Candidate, Kernel, Program
+from numba_gems.core.program import Candidate, Kernel, Program, cheapest_first
 from numba_gems.ops.gemm import split_k
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, pass_us, soft_max
 
@@ -199,4 +199,4 @@ def options(gpu: Gpu, problem: Convolution, most_splits: int | None, workspace_l
             time = _microseconds(gpu, problem, shaped._replace(grid=grid._replace(stripes=config.stripes)), resident)
             workspace = config.stripes * split_bytes
             found.append(Candidate(time + pass_us(gpu, 2 * workspace), config, workspace))
-    return sorted(found, key=lambda option: option.microseconds)[:_OFFERED]
+    return cheapest_first(found)[:_OFFERED]

@@ -3,14 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.matrix import Patches, merged
 from numba_gems.core.params import ceil_div, round_up
-from numba_gems.core.program import Candidate, Program
+from numba_gems.core.program import Candidate, Program, cheapest_first
 
 from . import costs, im2col, operands, split_k, stand_ins, tiled, wgmma
 from .copies import Copies
@@ -153,10 +153,6 @@ def _swap_fills_lines(gemm: Gemm) -> bool:
     """TMA loads an N-major tile of 96 columns in half lines. In the transposed GEMM, those columns are K-major."""
     is_mixed = operands.is_k_major(gemm.left) and not operands.is_k_major(gemm.right)
     return is_mixed and gemm.dtype.itemsize == 2 and gemm.shape[0] == 1 and 128 < min(gemm.shape[1:3]) <= 2048
-
-
-def cheapest_first(options: Iterable[Candidate]) -> list[Candidate]:
-    return sorted(options, key=lambda option: option.microseconds)
 
 
 @functools.lru_cache(256)

@@ -45,7 +45,7 @@ _IM2COL_CYCLES_PER_BOX, _IM2COL_CYCLES_PER_LINE = 51, 2.75
 _MULTICAST_SHARE = 0.94  # of an operand's load time that remains when a cluster shares it
 _STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.31, 1.08  # added by lines that are not aligned
 _L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.0033, 0.0122
-_CROWDED_ROW_CYCLES = 0.14  # for each row of K and each block, where the loop `is_crowded`
+_HOT_SPOT_CYCLES = 0.14  # for each row of K and each block, where the loop `has_hot_spot` in the L2 cache
 
 # These wgmma tiles seldom win in tuning. Each has to earn the kernel that it takes.
 _RARE_TILE_MARGIN = 1.02
@@ -202,8 +202,8 @@ class Estimator:
             copying += own * lines * per_line * (1 + _STRADDLING_TMA_SHARE * straddling)
             fetched += lines * (own * layout.span + LINE_BYTES * _STRADDLING_L2_SHARE * straddling)
         fetching = fetched * (_L2_CYCLES_PER_BYTE + _L2_CONTENTION_CYCLES_PER_BYTE * busy)
-        sharers = min(self.tiles(tile), self.gpu.multiprocessors) * (loop.is_crowded and resident is None)
-        return soft_max(waiting, issuing, copying, fetching, sharers * tile.k * _CROWDED_ROW_CYCLES)
+        sharers = min(self.tiles(tile), self.gpu.multiprocessors) * (loop.has_hot_spot and resident is None)
+        return soft_max(waiting, issuing, copying, fetching, sharers * tile.k * _HOT_SPOT_CYCLES)
 
     def _multiply_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile) -> float:
         """Of one step that TMA feeds."""

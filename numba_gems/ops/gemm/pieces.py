@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
 from numba_gems.core.matrix import Index, Matrix, Patches, indices_of
 from numba_gems.core.params import ceil_div, round_up
@@ -87,7 +86,7 @@ class Pieces:
 
     @staticmethod
     def _sum_bytes(piece: Gemm) -> int:
-        return round_up(math.prod(piece.shape[:3]) * DTYPES[piece.accumulator_type].itemsize, 256)
+        return round_up(math.prod(piece.shape[:3]) * piece.sum_dtype.itemsize, 256)
 
     def _option_of(self, piece: Gemm, config: GemmConfig, room: int) -> list[Candidate]:
         """One if `config` can compute `piece` uncut, and else none."""
@@ -155,7 +154,7 @@ class Pieces:
     def _accumulate(self, piece: Gemm, config: GemmConfig | None, room: int) -> None:
         """The pieces of K add to sums in the workspace, so that the result is still rounded once."""
         indices = piece.epilogue.out.indices
-        sums = self.program.scratch([size for index in indices for size, _ in index], DTYPES[piece.accumulator_type])
+        sums = self.program.scratch([size for index in indices for size, _ in index], piece.sum_dtype)
         steps = iter(sums.element_strides)
         matrix = Matrix(sums, *(tuple((size, next(steps)) for size, _ in index) for index in indices))
         self._launch(replace(piece, epilogue=Epilogue(matrix)), config, room - self._sum_bytes(piece), True)

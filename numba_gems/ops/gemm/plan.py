@@ -7,7 +7,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.checks import is_complex
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import Matrix, merged
-from numba_gems.core.program import Program
+from numba_gems.core.program import Program, cheapest_first
 from numba_gems.ops.complex.products import ComplexProduct, RealPass
 
 from . import choosing, costs, stand_ins
@@ -108,7 +108,7 @@ def _plan_complex(program: Program, spec: GemmSpec[Array], product: ComplexProdu
     others = (each for each in trial.options if not (isinstance(each.config.tile, Tile) and each.config.tile.by_tma))
     in_passes = [each._replace(microseconds=each.microseconds + expanding_us) for each in others]
     program.lists_losers = trial.lists_losers
-    chosen = program.choose(trial.problem, choosing.cheapest_first(options + in_passes), math.config)
+    chosen = program.choose(trial.problem, cheapest_first(options + in_passes), math.config)
     program.algorithm = chosen.loop
     if any(option.config == chosen for option in options):
         choosing.launch(program, whole, chosen)

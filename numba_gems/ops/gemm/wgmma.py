@@ -133,13 +133,13 @@ class WgmmaGemm:
 
     @property
     def prefers_copies(self) -> bool:
-        """If many blocks crowd, or for FMAs, since values that are not K-major alternate between register banks."""
+        """To spread a hot spot in the L2 cache, or for FMAs, whose K-major values conflict in register banks."""
         is_large = not self.gemm.has_patches and min(self.gemm.shape[1:3]) >= _WORTH_COPIES
         is_slow = self.is_exact and self.gemm.dtype.itemsize == 4 and any(side.k_major for side in self.sides)
-        return (is_large and is_slow) or (self.is_crowded and max(self.gemm.shape[1:3]) >= _WORTH_COPIES)
+        return (is_large and is_slow) or (self.has_hot_spot and max(self.gemm.shape[1:3]) >= _WORTH_COPIES)
 
     @cached_property
-    def is_crowded(self) -> bool:
+    def has_hot_spot(self) -> bool:
         """Whether all blocks load one operand whose rows, one for each K, are shorter than a cache line."""
         pitches = (side.tensor.map.strides[0] for side in self.sides if not (side.k_major or side.patches))
         return self.shape[0] == 1 and any(pitch < LINE_BYTES for pitch in pitches)
