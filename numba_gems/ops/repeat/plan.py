@@ -12,7 +12,6 @@ import numpy as np
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.errors import ArgumentValueError
-from numba_gems.core.gpu import SECTOR_BYTES
 from numba_gems.core.params import Address, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import FaultCode, Kernel, Program
 
@@ -27,7 +26,8 @@ TABLE_BYTES = 32768
 MAX_32_BIT_COUNT = 2**30  # below this, counts and positions within a tile are 32-bit
 _BLOCKS_PER_SM = 8
 _SHORT_ROW_UNITS = 64
-_GATHERS_PER_LAUNCH = 2**19  # elements that are gathered in the time of a further launch
+_GATHERS_PER_LAUNCH = 2**18  # elements that are gathered in the time of a further launch
+_MOST_GATHERS, _FEW_UNITS_PER_SM = 4, 2**13  # for one store; with few units, as many as fill 4 bytes
 _MAX_RESCANNED_COUNTS = 2**20  # over all blocks; more cost more than a launch that scans them once
 
 
@@ -45,14 +45,21 @@ def _unit_bytes(row_bytes: int, arrays: list[Array]) -> int:
     return unit
 
 
-def _units(array: Array, unit: int, word: str) -> tuple[UnitArray, int]:
+def _reach(array: Array) -> int:
+    """A bound on the numbers of its units and on their offsets."""
+    low, high = array.extent
+    return max(array.size * array.itemsize, high - low)
+
+
+def _units(array: Array, unit: int, word: str, wide: bool) -> tuple[UnitArray, int]:
     raw = _as_bytes(array)
     shape, strides = (*raw.shape[:-1], raw.shape[-1] // unit), (*raw.strides[:-1], raw.strides[-1] * unit)
     view = replace(raw, shape=shape, strides=strides, dtype=DTYPES[word]).merged()
-    units = UnitArray(
-        view.pointer, tuple(map(fast_divmod64, view.shape[::-1])), tuple(map(Int64, view.element_strides[::-1]))
-    )
-    return units, 0 if array.is_contiguous else view.ndim
+    if array.is_contiguous:
+        return UnitArray(view.pointer, (fast_divmod(1),), (0,)), 0
+    by, number = (fast_divmod64, Int64) if wide else (fast_divmod, int)
+    sizes, steps = tuple(map(by, view.shape[::-1])), tuple(map(number, view.element_strides[::-1]))
+    return UnitArray(view.pointer, sizes, steps), view.ndim
 
 
 def _tile_divmod(value: int, wide: bool) -> TileDivmod:
@@ -108,9 +115,10 @@ def choose_tile(program: Program, stores: int, searches: bool, short_rows: bool)
 
 
 def _with_dense_rows(program: Program, input: Array, result: Array) -> Array:
-    """Where neighbours in a row lie apart, each load takes a sector. A copy pays for that once for all repeats."""
-    lies_apart = abs(input.merged().strides[-1]) >= SECTOR_BYTES
-    if not lies_apart or result.size < input.size + max(input.size, _GATHERS_PER_LAUNCH):
+    """Where neighbours in a row lie apart, each is a load of its own. A copy pays for that once for all repeats."""
+    gathers_saved = result.size - input.size
+    lies_apart = abs(input.merged().strides[-1]) > input.itemsize
+    if not lies_apart or gathers_saved < max(input.size * max(input.itemsize // 2, 1), _GATHERS_PER_LAUNCH):
         return input
     copy = program.scratch(input.shape, input.dtype)
     _expand(program, input, copy, 0, 1)
@@ -124,13 +132,18 @@ def _expand(program: Program, input: Array | None, result: Array, axis: int, cou
     unit = result.itemsize if input is None else _unit_bytes(row_bytes, [input, result])
     word = f"int{8 * min(unit, 8)}"
     units, row = result.size * result.itemsize // unit, row_bytes // unit
-    (source, source_axes), (target, target_axes) = _units(input or result, unit, word), _units(result, unit, word)
-    whole_vectors = not target_axes and result.alignment(()) == 16 and units * unit >= 16
+    whole_vectors = result.is_contiguous and result.alignment(()) == 16 and units * unit >= 16
     vector_units = 16 // unit if whole_vectors else 1
+    if input and not input.is_contiguous:
+        is_small = units < _FEW_UNITS_PER_SM * program.gpu.multiprocessors
+        vector_units = min(vector_units, max(4 // unit, 1) if is_small else _MOST_GATHERS)
     period = counts if isinstance(counts, int) else counts.total  # in rows
     has_outer_axes = math.prod(result.shape[:axis]) > 1
     source_rows = 0 if isinstance(counts, int) else counts.length * (1 + has_outer_axes * (1 + TABLE_BYTES // period))
-    wide = max(row, period, source_rows) >= MAX_32_BIT_COUNT
+    reaches = (_reach(array) for array in (input, result) if array and not array.is_contiguous)
+    wide = max(row, period, source_rows, *reaches) >= MAX_32_BIT_COUNT
+    source, source_axes = _units(input or result, unit, word, wide)
+    target, target_axes = _units(result, unit, word, wide)
     vectors, passes = choose_tile(program, units // vector_units, not isinstance(counts, int), row < _SHORT_ROW_UNITS)
     tile = THREADS * vector_units * vectors
     config = RepeatConfig(

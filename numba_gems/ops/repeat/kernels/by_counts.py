@@ -101,7 +101,7 @@ def _tabulator(config: RepeatConfig) -> device_function:
 
 def repeat_by_counts(config: RepeatConfig) -> KernelFunction:
     word, words, vector_units, vectors = config.word, config.words, config.vector_units, config.vectors
-    in_source, in_target = locator(config.source_axes, words), locator(config.target_axes, words)
+    in_source, in_target = (locator(axes, words, config.wide) for axes in (config.source_axes, config.target_axes))
     as_index, index_type = (i64, "int64") if config.wide else (i32, "int32")
     row_and_column, tabulate, scan_here = row_finder(config), _tabulator(config), block_scanner(config.fused_items)
     has_outer_axes, gives_indices, rows_are_units = config.has_outer_axes, config.gives_indices, config.rows_are_units

@@ -20,7 +20,7 @@ class RepeatConfig(NamedTuple):
     words: int
     vector_units: int  # units that a thread gathers into one store
     vectors: int  # stores for which a thread has loads in flight
-    wide: bool  # indices within a tile are 64-bit
+    wide: bool  # indices within a tile, or into a strided array, are 64-bit
     rows_are_units: bool
     source_axes: int  # after merging, and 0 if contiguous
     target_axes: int
@@ -44,17 +44,19 @@ class TileDivmod(NamedTuple):
     in_tile: FastDivmod
 
 
-def locator(axes: int, words: int) -> device_function:
+def locator(axes: int, words: int, wide: bool) -> device_function:
+    as_index, divide_index = (i64, divide64) if wide else (i32, divide)
+
     @device_function
     def locate(array: UnitArray, first: int, offset: int) -> Pointer:
         """The unit with the flat index `first + offset`."""
         if axes == 0:
             return stepped(array.data + first * words, offset * words)
-        index, place = first + offset, i64(0)
+        index, place = as_index(first) + offset, as_index(0)
         for axis in unrolled(axes - 1):
-            index, position = divide64(index, array.sizes[axis])
+            index, position = divide_index(index, array.sizes[axis])
             place += position * array.steps[axis]
-        return array.data + (place + index * array.steps[axes - 1])
+        return stepped(array.data, place + index * array.steps[axes - 1])
 
     return locate
 
@@ -71,7 +73,7 @@ def row_finder(config: RepeatConfig) -> device_function:
 
 def repeat_evenly(config: RepeatConfig) -> KernelFunction:
     word, words, vector_units, vectors = config.word, config.words, config.vector_units, config.vectors
-    in_source, in_target = locator(config.source_axes, words), locator(config.target_axes, words)
+    in_source, in_target = (locator(axes, words, config.wide) for axes in (config.source_axes, config.target_axes))
     as_index, divide_in_tile = (i64, divide64) if config.wide else (i32, divide)
     row_and_column, rows_are_units = row_finder(config), config.rows_are_units
     vector_words, all_words, tile = (
