@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numba_gems.core.array import Array
 from numba_gems.core.checks import is_complex
 from numba_gems.core.dtypes import compute_type, is_float
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import LINE_BYTES, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.window import Window
@@ -29,6 +29,8 @@ from .spec import FoldSpec, UnfoldSpec
 _MAX_PLAIN_TERMS = 64  # that fold adds without compensation
 _THREADS_TO_FILL_A_MULTIPROCESSOR = 2048
 _FEW_LANES = 8
+_SMALL_KERNEL = 4
+_NEAR_BYTES, _FAR_BYTES = 6, 64  # between windows
 
 
 class _Threads(NamedTuple):
@@ -108,11 +110,19 @@ def _launch(
         program.launch(Kernel(unfold_windows, config, THREADS), blocks, *arguments, parts)
 
 
+def _windows_of_a_thread(image: Array, window: Window) -> int:
+    """Fewer where they lie apart, since each cache line that a warp's load touches takes a cycle."""
+    steps = [axis.stride * abs(stride) for axis, stride in zip(window.axes, image.strides[2:], strict=False)]
+    row_gap = min(max(max(steps[-2:]) - window.output[-1] * steps[-1], 0), LINE_BYTES)
+    distance = steps[-1] + row_gap / window.output[-1]
+    return 4 if distance <= _NEAR_BYTES else 2 if distance <= _FAR_BYTES else 1
+
+
 def launch_unfold(program: Program, image: Array, columns: Array, window: Window) -> None:
     if image.dtype == columns.dtype:
         image, columns = (array.viewed_as(f"int{8 * array.itemsize}") for array in (image, columns))
     image = image.as_numbers()
-    if columns.element_strides[4] != 1 and columns.vector(2) > 1:
+    if stores_taps := columns.element_strides[4] != 1 and columns.vector(2) > 1:
         # Taps and windows are interchangeable, and the kernel stores vectors only of the latter.
         axes = (a._replace(kernel=a.output, stride=a.dilation, dilation=a.stride, output=a.kernel) for a in window.axes)
         columns, window = columns.transposed((0, 1, 3, 2, 4)), Window(tuple(axes))
@@ -121,7 +131,8 @@ def launch_unfold(program: Program, image: Array, columns: Array, window: Window
         windows, channels = 1, math.gcd(columns.vector(4), 8)
     else:
         channels = min(loaded, 8) if loaded > 1 else math.gcd(image.shape[-1], 4)
-        windows = math.gcd(columns.vector(3), 16 // channels, 4)
+        most = 4 if loaded > 1 or stores_taps else _windows_of_a_thread(image, window)
+        windows = math.gcd(columns.vector(3), 16 // channels, most)
     unroll = min(window.taps, 3 if windows * channels > 8 else 5)
     config = UnfoldConfig(
         compute_type(columns.dtype.name),
@@ -170,7 +181,8 @@ def fold(program: Program, spec: FoldSpec[Array], result: Array) -> None:
         tried = min(ceil_div(last.kernel, last.stride), last.output) if last.dilation == 1 else last.kernel
         terms = math.prod(min(ceil_div(axis.span, axis.stride), axis.kernel, axis.output) for axis in window.axes)
         compensates = terms > _MAX_PLAIN_TERMS and is_float(image.dtype.name)
-        config = FoldConfig(compute_type(image.dtype.name), math.gcd(channels, 8), min(tried, 4), compensates, False)
+        ways = min(tried, 4), compensates, any(axis.kernel > min(axis.output, _SMALL_KERNEL) for axis in window.axes)
+        config = FoldConfig(compute_type(image.dtype.name), math.gcd(channels, 8), *ways, False)
         program.algorithm = "fold"
         _launch(program, config, image, columns, window, math.prod(window.size), channels // config.channels)
         conjugate_like(program, input, result)

@@ -32,6 +32,7 @@ class FoldConfig(NamedTuple):
     channels: int
     unroll: int
     compensates: bool
+    skips_taps: bool  # of windows that do not exist, which is worth its divisions only for a large kernel
     wide: bool  # indices are 64-bit
 
 
@@ -180,18 +181,18 @@ def unfold_windows(config: UnfoldConfig) -> KernelFunction:
 
 
 def fold_windows(config: FoldConfig) -> KernelFunction:
-    value_type, channels, unroll, compensates, wide = config
+    value_type, channels, unroll, compensates, skips_taps, wide = config
     place, divide_index, held = _placer(channels, wide)[1], divide64 if wide else divide, unroll * channels
 
     @device_function
     def taps_reaching(position: int, axis: UnfoldAxis) -> tuple[int, int, int]:
         """The range of those to try. With dilation, not all of them belong to a window."""
         padded, is_dense = position + axis.before, axis.dilation.value == 1
-        in_last_window = max(padded - (axis.output.value - 1) * axis.stride.value, 0)
-        first = max(
-            divide_index(in_last_window, axis.dilation)[0], select(is_dense, divide_index(padded, axis.stride)[1], 0)
-        )
-        stop = min(divide_index(padded, axis.dilation)[0] + 1, axis.kernel.value)
+        first, stop = select(is_dense, divide_index(padded, axis.stride)[1], 0), axis.kernel.value
+        if skips_taps:
+            in_last_window = max(padded - (axis.output.value - 1) * axis.stride.value, 0)
+            first = max(first, divide_index(in_last_window, axis.dilation)[0])
+            stop = min(stop, divide_index(padded, axis.dilation)[0] + 1)
         return first, stop, select(is_dense, axis.stride.value, 1)
 
     @device_function
