@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .array import Array
 from .formats import ImageFormat
-from .params import FastDivmod, Int64, Pointer, fast_divmod64
+from .params import INT32_MAX, FastDivmod, Int64, Pointer, fast_divmod64
 
 
 def standard(image: Array, format: ImageFormat) -> Array:
@@ -28,6 +28,27 @@ class Strided(NamedTuple):
 def strided(image: Array) -> Strided:
     batch, channel, *spatial = image.element_strides
     return Strided(image.pointer, Int64(batch), Int64(channel), tuple(map(Int64, [0] * (3 - len(spatial)) + spatial)))
+
+
+class Strided32(NamedTuple):
+    """An array whose offsets within one item of the batch fit in 32 bits."""
+
+    data: Pointer
+    batch: int
+    steps: tuple[int, ...]  # of the other axes
+
+
+def _steps_within_item(image: Array) -> tuple[int, ...]:
+    return tuple(step * (size > 1) for size, step in zip(image.shape[1:], image.element_strides[1:], strict=True))
+
+
+def fits_32_bits(image: Array) -> bool:
+    axes = zip(image.shape[1:], _steps_within_item(image), strict=True)
+    return sum(size * abs(step) for size, step in axes) <= INT32_MAX
+
+
+def strided32(image: Array) -> Strided32:
+    return Strided32(image.pointer, Int64(image.element_strides[0]), _steps_within_item(image))
 
 
 class IndexSpace(NamedTuple):

@@ -203,3 +203,4 @@ ATOMIC_MAX = {
     "int32": ptx("red.global.max.s32 [$target], $value;", target="l", value="r")(_atomic_max),
     "int64": ptx("red.global.max.s64 [$target], $value;", target="l", value="l")(_atomic_max),
 }
+shared_atomic_max = ptx("red.shared.max.s32 [$target], $value;", target="r", value="r")(_atomic_max)

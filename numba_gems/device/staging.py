@@ -1,13 +1,15 @@
-"""A block copies a run of elements between global and shared memory, 16 bytes at a time at any alignment.
+"""A block clears a run of elements, or copies it between global and shared memory, 16 bytes at a time.
 
-The copy in shared memory is shifted to have the same misalignment as the original; `mirror` finds it.
+Any alignment will do. The copy in shared memory is shifted to have the same misalignment as the original; `mirror`
+finds it.
 """
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.params import Pointer
 
+from .arithmetic import unrolled
 from .declare import device_function
-from .memory import cp_async, misalignment, move, viewed_as
+from .memory import cp_async, misalignment, move, registers, viewed_as
 from .threads import thread_index
 
 
@@ -38,3 +40,23 @@ def run_copier(dtype: str, threads: int, to_shared: bool) -> device_function:
             move(target + edge, source + edge, 1)
 
     return copy_run
+
+
+def run_clearer(dtype: str, threads: int) -> device_function:
+    vector = 16 // DTYPES[dtype].itemsize
+
+    @device_function
+    def clear(start: Pointer, count: int) -> None:
+        """By the whole block."""
+        thread, head, zeros = thread_index(), min(-misalignment(start) & (vector - 1), count), registers(4, "int32")
+        for i in unrolled(4):
+            zeros[i] = 0
+        tail = count - (count - head) % vector
+        for place in range(head + thread * vector, tail, threads * vector):
+            move(viewed_as(start + place, "int32"), zeros, 4)
+        if thread < head:
+            start[thread] = 0
+        if tail + thread < count:
+            start[tail + thread] = 0
+
+    return clear

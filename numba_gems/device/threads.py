@@ -1,7 +1,8 @@
 """Where a thread is, and how threads wait for and talk to each other."""
 
+from .arithmetic import i32
 from .declare import ptx
-from .emulation import across_warp, lane, this_thread
+from .emulation import WARP, ValueT, across_warp, lane, this_thread
 
 
 @ptx("mov.u32 $result, %tid.x;", pure=True, result="r")
@@ -61,3 +62,35 @@ def count_lanes(condition: bool) -> int:
 def from_nearest_lower_lane(value: int) -> int:
     """The `value` of the nearest lane below that has one other than zero, or else zero."""
     return next((int(other) for other in across_warp(value, list)[: lane()][::-1] if other), 0)
+
+
+@ptx("match.any.sync.b32 $result, $key, -1;", result="r", key="r")
+def lanes_with(key: int) -> int:
+    """The mask of the lanes that pass the same `key`."""
+    return i32(sum(1 << number for number, other in enumerate(across_warp(key, list)) if other == key))
+
+
+@ptx(
+    "{ .reg .b32 below; mov.u32 below, %lanemask_lt; and.b32 below, below, $lanes; bfind.u32 $result, below; }",
+    pure=True,
+    result="r",
+    lanes="r",
+)
+def nearest_lane_below(lanes: int) -> int:
+    """Of those in the mask, or else -1."""
+    return (lanes & (1 << lane()) - 1).bit_length() - 1
+
+
+def _from_lane(value: ValueT, source: int) -> ValueT:
+    return across_warp(value, list)[source % WARP]
+
+
+_OF_WORD = "shfl.sync.idx.b32 $result, $value, $source, 31, -1;"
+_OF_TWO_WORDS = (
+    "{ .reg .b32 low, high; mov.b64 {low, high}, $value; shfl.sync.idx.b32 low, low, $source, 31, -1;"
+    " shfl.sync.idx.b32 high, high, $source, 31, -1; mov.b64 $result, {low, high}; }"
+)
+FROM_LANE = {
+    dtype: ptx(text, result=letter, value=letter, source="r")(_from_lane)
+    for dtype, letter, text in [("int32", "r", _OF_WORD), ("float32", "f", _OF_WORD), ("float64", "d", _OF_TWO_WORDS)]
+}

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from numba_gems.core.images import IndexSpace, Strided
-from numba_gems.core.params import Pointer
+from numba_gems.core.images import IndexSpace, Strided, Strided32
+from numba_gems.core.params import Pointer, Registers
 from numba_gems.core.window import RuntimeAxis
 
-from .arithmetic import divide64, i64
+from .arithmetic import divide64, i32, i64, unrolled
 from .declare import device_function
 from .memory import stepped
 
@@ -52,6 +52,14 @@ def offset_in(image: Strided, batch: int, channel: int, z: int, y: int, x: int) 
 @device_function
 def element(image: Strided, batch: int, channel: int, z: int, y: int, x: int) -> Pointer:
     return image.data + offset_in(image, batch, channel, z, y, x)
+
+
+@device_function
+def element32(image: Strided32, batch: int, position: Registers) -> Pointer:
+    offset = i32(0)
+    for axis in unrolled(len(image.steps)):
+        offset += position[axis] * image.steps[axis]
+    return stepped(image.data + batch * image.batch, offset)
 
 
 class Plane(NamedTuple):

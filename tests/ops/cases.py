@@ -136,8 +136,11 @@ MOVING = {
         ng.adaptive_max_pool2d_backward, empty(8, 64, 9, 9), empty(8, 64, 56, 56), empty(8, 64, 9, 9, dtype="int64")
     ).reaches("max_backward_scatter", overlaps=True),
     "gradient of one dilated window": backward((8, 64, 29, 29), (8, 64, 1, 1), 5, 1, 0, 7).reaches(
-        "max_backward_scatter", is_dilated=True
+        "scatter_in_boxes", is_dilated=True, is_run=True
     ),
+    "gradient of small float64 sliding maxima": backward(
+        (3, 24, 30, 30), (3, 24, 22, 22), 9, 1, dtype="float64", channels_last=True
+    ).reaches("scatter_in_boxes", is_run=False),
     "gradient of channels-last maxima": backward((8, 64, 56, 56), (8, 64, 8, 8), 7, channels_last=True).reaches(
         "max_backward_rows", channels=8
     ),
@@ -163,8 +166,11 @@ MOVING = {
     "long product": call(
         ng.mm, empty(32, 2**20, dtype="float32"), empty(2**20, 32, dtype="float32"), split_k=1
     ).reaches("gemm_tiled", compensates=True),
-    "unpooling": call(ng.max_unpool2d, empty(8, 64, 56, 56), empty(8, 64, 56, 56, dtype="int64"), 2).reaches(
-        "clear_flag pool_strips unpool_anywhere", direction__name="UNPOOL"
+    "unpooling": call(
+        ng.max_unpool2d, *(empty(8, 64, 56, 56, dtype=dtype, channels_last=True) for dtype in ("float16", "int64")), 2
+    ).reaches("clear_flag pool_strips unpool_anywhere", direction__name="UNPOOL"),
+    "small unpooling": call(ng.max_unpool2d, empty(8, 64, 7, 7), empty(8, 64, 7, 7, dtype="int64"), 2).reaches(
+        "unpool_tiles"
     ),
     "sliding maxima": call(ng.max_pool2d_with_indices, empty(1, 900, 900), (13, 101), 1).reaches(
         "slide_along_axis slide_along_axis", op__name="MAX_WITH_INDICES", loads_indices=True, interleaves=False
@@ -181,7 +187,7 @@ MOVING = {
     "gradient of a float64 sliding mean": call(
         ng.avg_pool1d_backward, empty(1, 499_851, dtype="float64"), empty(1, 10**6, dtype="float64"), 300, 2
     ).reaches("slide_along_axis", op__name="MEAN_BACKWARD", is_strided=True, interleaves=True),
-    "gradient of sliding maxima": backward((1, 1, 900, 900), (1, 1, 850, 850), 51, 1).reaches(
+    "gradient of sliding maxima": backward((1, 1, 900, 900), (1, 1, 800, 800), 101, 1).reaches(
         "clear_flag scatter_along_axis scatter_along_axis gather_after_conflict", transposes=True
     ),
     "sliding maxima of words": call(ng.max_pool2d, empty(1, 900, 900, dtype="int8"), (101, 1), 1).reaches(

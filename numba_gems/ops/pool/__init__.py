@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from numba_gems.core.op import Op
 
-from . import filter_spec, numpy_filters, on_numpy, plan_avg, plan_filters, plan_max, spec
+from . import filter_spec, numpy_filters, on_numpy, plan_avg, plan_filters, plan_max, plan_unpool, spec
 
 MAX_POOL = Op(("input",), spec.max_pool, plan_max.max_pool, on_numpy.max_pool)
 MAX_POOL_BACKWARD = Op(
@@ -22,7 +22,7 @@ ADAPTIVE_MAX_POOL_BACKWARD = Op(
     on_numpy.adaptive_max_pool_backward,
     unread="input",
 )
-MAX_UNPOOL = Op(("input", "indices"), spec.max_unpool, plan_max.max_unpool, on_numpy.max_unpool)
+MAX_UNPOOL = Op(("input", "indices"), spec.max_unpool, plan_unpool.max_unpool, on_numpy.max_unpool)
 AVG_POOL = Op(("input",), spec.avg_pool, plan_avg.avg_pool, on_numpy.avg_pool, reads_conjugates=True)
 AVG_POOL_BACKWARD = Op(
     ("grad_output", "input"),

@@ -26,6 +26,8 @@ LAUNCH_US = 2.5
 _STRIP_STEP_SM_US = {PoolPass.VALUES: 3.8e-5, PoolPass.INDICES: 5.1e-5, PoolPass.AVERAGE: 3.6e-5}
 _VECTOR_STEP_SHARE = 0.75  # of that, where several channels share each load
 _STRIP_STEP_LATENCY_US = 0.005
+_TAPS_IN_FLIGHT = 32  # a strip of larger windows lacks the registers to load far ahead, and waits
+_WAITING_SLOWDOWN, _WAITING_STEP_LATENCY_US = 1.7, 0.033
 _STRIP_WINDOW_SM_US = {PoolPass.BACKWARD: 1.28e-4, PoolPass.AVERAGE_BACKWARD: 6e-5}  # that a thread reads
 _GAPPED_STORE_SM_US = 6e-4  # for each element of a gradient whose stores fill little of a sector
 _GENERAL_TAP_SM_US = 7e-5
@@ -114,6 +116,17 @@ def _strips_sm_us(strips: plan_strips.StripPlan) -> float:
     return max(reading, strips.leaves_gaps * problem.image.size * _GAPPED_STORE_SM_US)
 
 
+def _strips_us(gpu: Gpu, strips: plan_strips.StripPlan, taps: int) -> float:
+    """`hypot` stands for a maximum here and in the other estimates, since limits never overlap perfectly."""
+    (rows, vector, _, _), working_us = strips.tiling, _strips_sm_us(strips) / gpu.multiprocessors
+    if not strips.problem.direction.is_forward:
+        return working_us
+    steps = strips.problem.unrolled(rows, 1)
+    if taps <= _TAPS_IN_FLIGHT:
+        return max(working_us, steps * _STRIP_STEP_LATENCY_US)
+    return math.hypot(working_us * _WAITING_SLOWDOWN, steps * math.sqrt(vector) * _WAITING_STEP_LATENCY_US)
+
+
 def _general_us(gpu: Gpu, direction: PoolPass, window: Window, image: Array, pooled: Array) -> float:
     if direction.is_forward:
         taps = math.prod(min(axis.kernel, ceil_div(axis.size, axis.dilation)) for axis in window.axes)
@@ -137,8 +150,7 @@ def time_to_beat(gpu: Gpu, direction: PoolPass, window: Window, image: Array, po
         return 0
     converts = image.dtype != pooled.dtype or (direction is PoolPass.AVERAGE and not is_float(image.dtype.name))
     if not converts and (strips := plan_strips.fit(gpu, direction, window, image, pooled, indices)):
-        steps = strips.problem.unrolled(strips.tiling.rows, 1) * direction.is_forward
-        working_us = max(_strips_sm_us(strips) / gpu.multiprocessors, steps * _STRIP_STEP_LATENCY_US)
+        working_us = _strips_us(gpu, strips, window.taps)
     else:
         working_us = _general_us(gpu, direction, window, image, pooled)
     return LAUNCH_US + max(working_us, moving_us(gpu, image, pooled))

@@ -11,7 +11,7 @@ from numba_gems.core.images import channels_are_innermost, index_space, strided
 from numba_gems.core.params import INT32_MAX, Address, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
-from . import passes, plan_strips
+from . import plan_strips
 from .kernels import avg_backward, max_scatter, row_runs
 from .kernels.avg_backward import STORES, THREADS, AvgBackwardConfig, FlatConfig
 from .kernels.divisor import in_accumulator_type
@@ -29,8 +29,6 @@ _TILE_BYTES = 8192  # twice this where windows overlap, since tiles then share m
 _MIN_TILE_POSITIONS = 12
 _MAX_TILE_GROWTH = 3
 _TILES_PER_SM, _MIN_TILE_ELEMENTS = 4, 512
-_VISIT_SM_US = 3.2e-4  # for a tile to read one window
-_GATHERED_WINDOW_SM_US = 4.7e-4  # for each visit, and each window that shares an element
 _MIN_VECTOR_BYTES = 8  # for stores by rows to beat the other kernels
 
 
@@ -160,11 +158,15 @@ def scatter_beats(strips: plan_strips.StripPlan | None, windows: Windows, image:
     return is_faster and can_scatter(windows, image)
 
 
+def stores_vectors(image: Array) -> bool:
+    """Whether the kernel that goes by rows would."""
+    vector = image.vector(1 if channels_are_innermost(image) else image.ndim - 1)
+    return vector * image.itemsize >= _MIN_VECTOR_BYTES and plan_strips.is_large(image)
+
+
 def beats_strips(windows: Windows, image: Array, pooled: Array) -> bool:
     """For the means of fixed windows that do not overlap."""
-    vector = image.vector(1 if channels_are_innermost(image) else image.ndim - 1)
-    suits_rows = windows.taps >= _MIN_TAPS and vector * image.itemsize >= _MIN_VECTOR_BYTES
-    return is_flat(windows, image, pooled) or (suits_rows and plan_strips.is_large(image))
+    return is_flat(windows, image, pooled) or (windows.taps >= _MIN_TAPS and stores_vectors(image))
 
 
 def _tiling(gpu: Gpu, windows: Windows, image: Array) -> tuple[TileAxis, ...]:
@@ -185,15 +187,6 @@ def _tiling(gpu: Gpu, windows: Windows, image: Array) -> tuple[TileAxis, ...]:
         for r, length in zip(ranges, lengths, strict=True)
     ]
     return (*axes[:2], *[TileAxis(1, 1, fast_divmod(1), fast_divmod(1))] * (3 - windows.rank), *axes[2:])
-
-
-def scatter_us(gpu: Gpu, windows: Windows, image: Array) -> float:
-    """Infinite where the kernel cannot take these windows."""
-    if not can_scatter(windows, image) or (max(windows.dilations) > 1 and not windows.are_disjoint):
-        return math.inf
-    visits = math.prod(axis.tiles.value * axis.windows.value for axis in _tiling(gpu, windows, image))
-    sm_us = visits * (_VISIT_SM_US + math.prod(windows.overlaps) * _GATHERED_WINDOW_SM_US)
-    return passes.LAUNCH_US + sm_us / gpu.multiprocessors + passes.moving_us(gpu, image)
 
 
 def _launch_channel_rows(program: Program, windows: Windows, image: Array, pooled: Array, indices: Array) -> bool:
@@ -229,7 +222,7 @@ def scatter(
 ) -> None:
     """Where `can_scatter`. With a flag for stray indices, it unpools."""
     overlaps, threads, tiling = not windows.are_disjoint, max_scatter.THREADS, _tiling(program.gpu, windows, image)
-    kinds = channels_are_innermost(image), overlaps, bool(stray_flag), max(windows.dilations) > 1
+    kinds = channels_are_innermost(image), overlaps, bool(stray_flag)
     config = ScatterConfig(image.dtype.name, windows.rank, *kinds)
     program.algorithm, program.config = "scatter", config
     program.launch(
@@ -238,6 +231,5 @@ def scatter(
         *map(strided, (image, pooled, indices)),
         *(tiling, math.prod(axis.windows.value for axis in tiling), windows.axes(wide=False)),
         (fast_divmod(tiling[3].size), fast_divmod(tiling[4].size)),
-        tuple(map(fast_divmod, (1, 1, *windows.dilations)[-3:])),
         stray_flag or plan_strips.NO_FLAG,
     )

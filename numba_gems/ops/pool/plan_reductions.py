@@ -23,6 +23,8 @@ from .windows import Windows, simplified
 _MIN_TAPS_FOR_A_GROUP = 32  # taps of a window that shares none with its neighbours
 _MIN_TAPS_FOR_A_PLANE = 16  # the same, where a plane has one window
 _MIN_TAPS_FOR_A_VECTOR = 16  # the same, for a mean whose taps are whole vectors of channels
+_FEW_WINDOWS_PER_SM, _MIN_TAPS_OF_FEW_WINDOWS = 160, 100
+_FEW_READS, _FEW_OVERLAPS = 2**22, 4  # beyond both, windows should share their partial results
 _MAX_CHANNEL_STRIP_ROWS = 4
 _MAX_BAND_ROWS = 64  # which a thread adds without compensation
 _MAX_BAND_WINDOW_BYTES = 128  # along a row; a group reads wider windows in whole lines anyway
@@ -124,6 +126,13 @@ def beats_strips(reduction: Reduction, windows: Windows, image: Array, pooled: A
     # With one window a plane, a warp's lanes would each walk a plane of their own.
     is_whole_plane = all(axis.output == 1 for axis in windows.ranges)
     return windows.taps >= (_MIN_TAPS_FOR_A_PLANE if is_whole_plane else _MIN_TAPS_FOR_A_GROUP)
+
+
+def suits_few_windows(gpu: Gpu, windows: Windows, image: Array, pooled: Array) -> bool:
+    """Whether a thread for each of these large windows would leave the GPU idle. They may overlap."""
+    is_few = pooled.size <= _FEW_WINDOWS_PER_SM * gpu.multiprocessors and windows.taps >= _MIN_TAPS_OF_FEW_WINDOWS
+    most_reads = max(_FEW_READS, _FEW_OVERLAPS * image.size)
+    return is_few and pooled.size * windows.taps <= most_reads and not windows.are_dilated
 
 
 def _partials(program: Program, image: Array, pooled: Array, splits: int, dtype: str) -> Array:

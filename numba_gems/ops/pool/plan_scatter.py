@@ -9,19 +9,19 @@ from numba_gems.core.params import INT32_MAX, Address, ceil_div, fast_divmod
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.window import Axis, Window
 
-from . import passes, plan_gradients
+from . import passes
 from .kernels import max_general, scatter
 from .kernels.scatter import SEGMENT, ScatterAxis, ScatterConfig, ScatterGrid
 from .kernels.strip_layout import PoolPass
 from .kernels.unpool import clear_flag
 from .passes import LineSet
-from .windows import Windows
+from .plan_box_scatter import BoxScatter
 
 _MIN_INNER_LINES = 8  # side by side in memory, for a thread each to access them well
 _GATHERING_BLOCKS_PER_SM = 8
-_SEGMENT_SM_US, _TRANSPOSING_SM_US, _POSITION_SM_US = 5.1e-4, 4.1e-3, 9.5e-5
-_WINDOW_SM_US = 5.2e-4  # for each segment that it reaches
-_WINDOW_LATENCY_US = 0.21
+_SEGMENT_SM_US, _TRANSPOSING_SM_US, _POSITION_SM_US = 0.0015, 0.004, 2.8e-05
+_WINDOW_SM_US = 0.00043  # for each segment that it reaches
+_WINDOW_LATENCY_US = 0.23
 
 Pair = tuple[Array, Array]  # gradients and their indices
 
@@ -88,13 +88,13 @@ def _plan(program: Program, window: Window, image: Array, pooled: Array, indices
 
 
 def gradient(program: Program, window: Window, image: Array, pooled: Array, indices: Array) -> bool:
-    """Plans the passes or, for few windows, a visit to each, if that beats a gather. The arrays are standard images."""
+    """Plans the passes, or a scatter in one launch, if that beats a gather. The arrays are standard images."""
     gather_us = passes.time_to_beat(program.gpu, PoolPass.BACKWARD, window, image, pooled, indices)
-    windows = Windows.of(window)
-    visits_us = plan_gradients.scatter_us(program.gpu, windows, image)
+    in_boxes = BoxScatter.of(program.gpu, window, image, pooled, indices) if gather_us else None
+    boxes_us, box = min(in_boxes.timed_boxes()) if in_boxes else (math.inf, None)
     plans = [lambda program: _plan(program, window, image, pooled, indices)]
-    if passes.launch_if_faster(program, plans, min(gather_us, visits_us)):
+    if passes.launch_if_faster(program, plans, min(gather_us, boxes_us)):
         return True
-    if visits_us < gather_us:
-        plan_gradients.scatter(program, windows, image, pooled, indices, None)
-    return visits_us < gather_us
+    if in_boxes and box and boxes_us < gather_us:
+        in_boxes.launch(program, box)
+    return boxes_us < gather_us

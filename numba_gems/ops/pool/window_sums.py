@@ -14,6 +14,7 @@ from .kernels.strip_layout import PoolPass
 from .windows import Windows
 
 _MAX_STRIP_TERMS = 64  # terms along an axis, which strips add without compensation
+_NARROW_WINDOW, _SHORT_ROW = 5, 128
 _MAX_FLOAT32_SUM = 2**23  # below this, a float32 quotient of integers rounds to the same integer as the exact one
 
 
@@ -43,14 +44,25 @@ def _suits_strips(direction: PoolPass, windows: Windows, image: Array, pooled: A
     return max(axis.reach for axis in windows.ranges) <= _MAX_STRIP_TERMS
 
 
+def _gives_way_to_rows(strips: plan_strips.StripPlan, windows: Windows, image: Array) -> bool:
+    """For a gradient. Without vectors, the other kernel is still the slower one on long rows of narrow windows."""
+    if strips.problem.direction.is_forward or not (windows.are_disjoint and strips.leaves_gaps):
+        return False
+    suits_rows = windows.box[-1] > _NARROW_WINDOW or image.shape[-1] <= _SHORT_ROW
+    return plan_gradients.stores_vectors(image) or (suits_rows and plan_strips.is_large(image))
+
+
 def launch(program: Program, direction: PoolPass, windows: Windows, image: Array, pooled: Array) -> None:
     """For standard images, and a result that is not empty."""
+    if direction.is_forward and plan_reductions.suits_few_windows(program.gpu, windows, image, pooled):
+        windows = windows._replace(fixed=None)
     if plan_sliding.means(program, direction, _mean(windows, image, pooled), windows, image, pooled):
         return
     if (
         windows.fixed
         and _suits_strips(direction, windows, image, pooled)
         and (strips := plan_strips.fit(program.gpu, direction, windows.fixed, image, pooled, pooled))
+        and not _gives_way_to_rows(strips, windows, image)
     ):
         real, override = iter(windows.counted), in_accumulator_type(windows.override, compute_type(image.dtype.name))
         counted = [next(real) if is_real else (0, INT32_MAX) for is_real in strips.problem.window_axes]

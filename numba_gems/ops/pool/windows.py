@@ -79,8 +79,8 @@ class Windows(NamedTuple):
         return max(self.overlaps) == 1
 
     @property
-    def dilations(self) -> list[int]:
-        return [axis.dilation if axis.kernel > 1 else 1 for axis in self.fixed.axes] if self.fixed else [1] * self.rank
+    def are_dilated(self) -> bool:
+        return self.fixed is not None and any(axis.span > axis.kernel for axis in self.fixed.axes)
 
     @property
     def granularity(self) -> int:

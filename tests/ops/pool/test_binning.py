@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
-from numba_gems.ops.pool import passes, plan_gradients, plan_reductions, plan_strips
+from numba_gems.ops.pool import plan_gradients, plan_reductions, plan_strips
 from numba_gems.runtime import dispatch
 from numba_gems.runtime.simulator import simulating
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, assert_same
 from tests.ops.pool.test_avg import assert_close
+from tests.ops.pool.test_kernels import without_single_launches
 from tests.strategies import arranged, awkward_values, layouts, seeds, small_integers
 
 FIRST, LAST = "contiguous", "channels_last"
@@ -27,7 +28,7 @@ def as_if_large():
         mock.patch.object(plan_strips, "LARGE", 0),
         mock.patch.multiple(plan_reductions, beats_strips=lambda *_: True, _MIN_BAND_THREADS_PER_SM=0),
         mock.patch.multiple(plan_gradients, beats_strips=lambda *_: True, _MIN_TAPS=0, _TILE_BYTES=600),
-        mock.patch.dict(dispatch.prepared_calls, clear=True),
+        without_single_launches(),
     ):
         yield
 
@@ -122,22 +123,6 @@ def test_gradients(kernels, algorithm, kind, shape, window, dtype, layout):
     check_gradient(kernels, algorithm, kind, shape, window, dtype, layout)
 
 
-@pytest.mark.parametrize("layout", [FIRST, LAST])
-def test_few_overlapping_windows_are_visited(kernels, layout):
-    with mock.patch.object(passes, "LAUNCH_US", 0), mock.patch.object(plan_gradients, "_VISIT_SM_US", 0):
-        check_gradient(kernels, "scatter", "max", (1, 3, 6, 9, 8), ((6, 9, 5), 1, (1, 0, 0)), "float32", layout)
-
-
-@pytest.mark.parametrize("layout", [FIRST, LAST])
-def test_dilated_windows_that_lie_apart_are_visited_and_ignore_an_index_in_a_gap(kernels, layout):
-    image, window = small_integers(0, (1, 3, 13, 7), "float32", 100), ((2, 3), (6, 1), (1, 0), (4, 3))
-    values, indices = (arranged(each, layout) for each in oracle.max_pool2d_with_indices(image, *window))
-    indices[0, 0, 0, 0], indices[0, 1, 1, 0] = 3 * 7 + 1, 6 * 7
-    with mock.patch.object(passes, "time_to_beat", lambda *_: 5):
-        arguments = values + 101, arranged(image, layout), indices, *window
-        check(kernels, "scatter", "max_pool2d_backward", assert_equal, *arguments)
-
-
 @pytest.mark.parametrize("stray", [None, 0, 150])
 @pytest.mark.parametrize("layout", [FIRST, LAST])
 def test_unpooling_by_scatter(kernels, layout, stray):
@@ -194,3 +179,21 @@ def test_out_in_other_strides(layout):
             out = getattr(ng, name)(*arguments, out=arranged(np.full_like(expected, 9), layout))
         assert_equal(out, expected)
         assert_gaps_untouched(out)
+
+
+@pytest.mark.parametrize("layout", [FIRST, LAST])
+@pytest.mark.parametrize(("name", "compare"), [("max_pool2d_with_indices", assert_same), ("avg_pool2d", assert_close)])
+def test_threads_share_few_large_windows_that_overlap(kernels, layout, name, compare):
+    image, window = arranged(small_integers(0, (1, 3, 20, 23), "float16", 100), layout), ((11, 10), (5, 4), (3, 1))
+    assert [kernel.name for kernel in kernels.explain(getattr(ng, name), image, *window).kernels] == ["reduce_windows"]
+    compare(kernels.call(getattr(ng, name), image, *window), getattr(oracle, name)(image, *window))
+
+
+@pytest.mark.parametrize(("width", "algorithm"), [(300, "rows"), (99, "rows"), (301, "strips")])
+def test_a_gradient_whose_strips_would_leave_gaps_goes_by_rows(kernels, width, algorithm):
+    image = small_integers(0, (1, 2, 6, width), "float32")
+    gradient = small_integers(1, (1, 2, 2, width // 3), "float32")
+    with mock.patch.object(plan_strips, "LARGE", 0), mock.patch.dict(dispatch.prepared_calls, clear=True):
+        assert kernels.explain(ng.avg_pool2d_backward, gradient, image, 3).algorithm == algorithm
+        actual = kernels.call(ng.avg_pool2d_backward, gradient, image, 3)
+    assert_close(actual, oracle.avg_pool2d_backward(gradient, image, 3))

@@ -10,22 +10,22 @@ def gradient_of_maxima(shape, *window, **layout):
     return call(ng.max_pool3d_backward, gradient, empty(*shape, **layout), indices, *window).planned(HOPPER).plan()
 
 
-def test_visits_to_overlapping_windows_fill_the_gpu():
+def test_the_boxes_of_a_small_gradient_fill_the_gpu():
     program = gradient_of_maxima((121, 11, 3, 28, 4), 3, 1, channels_last=True)
-    assert program.algorithm == "scatter"
-    assert program.launches[0].blocks > HOPPER.multiprocessors
+    assert program.algorithm == "scatter in boxes"
+    assert program.launches[0].blocks > 0.9 * HOPPER.multiprocessors
 
 
-def test_a_dilated_window_as_large_as_its_plane_is_visited():
-    assert gradient_of_maxima((3, 200, 19, 19, 19), 4, 1, 0, 6, channels_last=True).algorithm == "scatter"
+def test_a_dilated_window_as_large_as_its_plane_is_scattered():
+    assert gradient_of_maxima((3, 200, 19, 19, 19), 4, 1, 0, 6, channels_last=True).algorithm == "scatter in boxes"
 
 
-def test_large_windows_on_small_volumes_go_axis_by_axis():
-    assert gradient_of_maxima((64, 512, 6, 6, 6), 5, 1, 2, channels_last=True).algorithm == "axis by axis"
+def test_large_windows_on_small_volumes_are_scattered():
+    assert gradient_of_maxima((64, 512, 6, 6, 6), 5, 1, 2, channels_last=True).algorithm == "scatter in boxes"
 
 
 def test_strips_whose_stores_leave_gaps_give_way():
-    assert gradient_of_maxima((2, 160, 22, 22, 22), (4, 5, 5), (4, 3, 5)).algorithm == "scatter"
+    assert gradient_of_maxima((2, 160, 22, 22, 22), (4, 5, 5), (4, 3, 5)).algorithm == "scatter in boxes"
 
 
 def test_a_signal_of_few_channels_takes_short_strips():
@@ -41,3 +41,8 @@ def test_few_large_planes_of_many_channels_are_split():
 def test_a_5x5_maximum_of_many_channels_stays_in_one_pass():
     image = empty(64, 256, 40, 40, channels_last=True)
     assert call(ng.max_pool2d, image, 5, 1, 2).planned(HOPPER).plan().algorithm == "strips"
+
+
+def test_few_strips_of_large_windows_give_way():
+    image = empty(85, 32, 22, 41, dtype="float32", channels_last=True)
+    assert call(ng.avg_pool2d, image, (13, 8), (13, 1), (6, 0)).planned(HOPPER).plan().algorithm != "strips"

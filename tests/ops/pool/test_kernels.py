@@ -9,13 +9,25 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import numba_gems
-from numba_gems.ops.pool import plan_strips
+from numba_gems.ops.pool import plan_box_scatter, plan_reductions, plan_strips, plan_unpool
 from numba_gems.runtime import dispatch
 from tests import oracle
 from tests.backends import assert_gaps_untouched, assert_same
 from tests.strategies import arranged, awkward_values, layouts, pool_cases, small_integers
 
 PATHS = ["general", "strips", "staged strips"]
+
+
+@contextlib.contextmanager
+def without_single_launches():
+    """The kernels that would take most small problems."""
+    with (
+        mock.patch.object(plan_box_scatter.BoxScatter, "of", lambda *_: None),
+        mock.patch.object(plan_unpool, "timed_tiles", lambda *_: []),
+        mock.patch.object(plan_reductions, "suits_few_windows", lambda *_: False),
+        mock.patch.dict(dispatch.prepared_calls, clear=True),
+    ):
+        yield
 
 
 @contextlib.contextmanager
@@ -26,7 +38,7 @@ def forced(path, rows=2, staged_bytes=4096):
         return plan_strips.StripTiling(rows, problem.max_vector, 32, staged_bytes * (path == "staged strips"))
 
     patches = {"fit": lambda *_: None} if path == "general" else {"LARGE": 0, "choose_tiling": tiling}
-    with mock.patch.multiple(plan_strips, **patches), mock.patch.dict(dispatch.prepared_calls, clear=True):
+    with mock.patch.multiple(plan_strips, **patches), without_single_launches():
         yield
 
 
@@ -90,9 +102,25 @@ def test_unpool(kernels, path, data):
 def test_unpool_shares_a_large_plane_among_blocks(kernels):
     values = small_integers(0, (1, 1, 64, 70), "float32", 100)
     indices = np.random.default_rng(0).integers(128 * 140, size=values.shape)
-    plan = kernels.explain(numba_gems.max_unpool2d, values, indices, 2)
-    assert [kernel.name for kernel in plan.kernels] == ["unpool_anywhere"] * 3
-    assert_same(kernels.call(numba_gems.max_unpool2d, values, indices, 2), oracle.max_unpool2d(values, indices, 2))
+    with without_single_launches():
+        plan = kernels.explain(numba_gems.max_unpool2d, values, indices, 2)
+        assert [kernel.name for kernel in plan.kernels] == ["unpool_anywhere"] * 3
+        assert_same(kernels.call(numba_gems.max_unpool2d, values, indices, 2), oracle.max_unpool2d(values, indices, 2))
+
+
+@given(data=st.data())
+def test_unpool_by_tiles(kernels, data):
+    case = data.draw(pool_cases(dilated=False))
+    shape, sizes = case.function(oracle, "max_pool{}d")(case.input, **case.window).shape, case.input.shape[-case.rank :]
+    layout = data.draw(st.sampled_from(["contiguous", "channels_last"]))
+    values = arranged(small_integers(case.seed, shape, case.input.dtype.name, 100), layout)
+    indices = np.random.default_rng(case.seed).integers(np.prod(sizes), size=shape)
+    indices = arranged(indices.astype(data.draw(st.sampled_from(["int64", "int32"]))), layout)
+    arguments = values, indices, *(case.window[name] for name in ("kernel_size", "stride", "padding")), sizes
+    function, room = case.function(numba_gems, "max_unpool{}d"), data.draw(st.sampled_from([64, 2048]))
+    with mock.patch.object(plan_unpool, "_TILE_ELEMENTS", [room]), mock.patch.dict(dispatch.prepared_calls, clear=True):
+        assert kernels.explain(function, *arguments).algorithm == "tiles"
+        assert_same(kernels.call(function, *arguments), case.function(oracle, "max_unpool{}d")(*arguments))
 
 
 @given(pool_cases(dtypes=["float32"]), layouts, layouts)

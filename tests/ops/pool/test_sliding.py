@@ -12,12 +12,14 @@ from hypothesis import strategies as st
 import numba_gems as ng
 from numba_gems.core.dtypes import TABLE
 from numba_gems.core.program import Program
-from numba_gems.ops.pool import passes, plan_box, plan_gradients, plan_sliding
+from numba_gems.ops.pool import passes, plan_box, plan_reductions, plan_sliding, plan_strips
+from numba_gems.ops.pool.plan_box_scatter import BoxScatter
 from numba_gems.runtime import dispatch
 from tests import oracle
 from tests.backends import assert_equal, assert_gaps_untouched, assert_same
 from tests.ops.cases import GPUS, call, empty
 from tests.ops.pool.test_avg import assert_close, countings, window_of
+from tests.ops.pool.test_kernels import without_single_launches
 from tests.strategies import FLOATS, LAYOUTS, PoolCase, arranged, awkward_values, layouts, seeds, small_integers
 
 ALGORITHM = "axis by axis"
@@ -30,9 +32,8 @@ def by_axes(kernels, max_kernel=plan_sliding.MAX_KERNEL):
     sizes = (32,) if kernels.name == "simulator" else plan_sliding.BLOCK_SIZES
     with (
         mock.patch.object(passes, "time_to_beat", lambda *_: math.inf),
-        mock.patch.object(plan_gradients, "scatter_us", lambda *_: math.inf),
         mock.patch.multiple(plan_sliding, MAX_KERNEL=max_kernel, BLOCK_SIZES=sizes, FUSED_AXES=(0,)),
-        mock.patch.dict(dispatch.prepared_calls, clear=True),
+        without_single_launches(),
     ):
         yield
 
@@ -106,19 +107,62 @@ def test_means_of_integers_are_exact(kernels, case, counting, out_dtype):
     assert_equal(run(kernels, name, case.input, **options), getattr(oracle, name)(case.input, **options))
 
 
-@pytest.mark.parametrize("strays", [False, True])
 @few
-@given(sliding_cases(), st.sampled_from(["int64", "int32"]), layouts)
-def test_gradient_of_maxima(kernels, strays, case, index_dtype, layout):
+@given(sliding_cases(dilated=False), st.booleans())
+def test_maxima_of_few_windows_are_reduced_whole(kernels, case, as_if_large):
+    name = f"max_pool{case.rank}d_with_indices"
+    with (
+        mock.patch.multiple(plan_reductions, _MIN_TAPS_OF_FEW_WINDOWS=0, _FEW_WINDOWS_PER_SM=2**20),
+        mock.patch.object(plan_strips, "LARGE", 0 if as_if_large else plan_strips.LARGE),
+        mock.patch.dict(dispatch.prepared_calls, clear=True),
+    ):
+        assert kernels.explain(getattr(ng, name), case.input, **case.window).kernels[0].name.startswith("reduce_")
+        actual = kernels.call(getattr(ng, name), case.input, **case.window)
+    assert_same(actual, getattr(oracle, name)(case.input, **case.window))
+
+
+def gradient_arguments(case, strays, index_dtype, layout):
     name = f"max_pool{case.rank}d"
     pooled, indices = getattr(oracle, name + "_with_indices")(case.input, **case.window, index_dtype=index_dtype)
     gradient = arranged(small_integers(case.seed, pooled.shape, pooled.dtype.name, 100), layout)
     if strays:
         moves = [0, 0, 0, -100, -1, 1, 2, 2**32 if index_dtype == "int64" else 2**30]
         indices += np.random.default_rng(case.seed).choice(moves, indices.shape).astype(index_dtype)
-    arguments = gradient, case.input, indices
-    expected = getattr(oracle, name + "_backward")(*arguments, **case.window)
-    assert_equal(run(kernels, name + "_backward", *arguments, **case.window), expected)
+    return name + "_backward", (gradient, case.input, indices)
+
+
+@pytest.mark.parametrize("strays", [False, True])
+@few
+@given(sliding_cases(), st.sampled_from(["int64", "int32"]), layouts)
+def test_gradient_of_maxima(kernels, strays, case, index_dtype, layout):
+    name, arguments = gradient_arguments(case, strays, index_dtype, layout)
+    assert_equal(run(kernels, name, *arguments, **case.window), getattr(oracle, name)(*arguments, **case.window))
+
+
+@pytest.mark.parametrize("strays", [False, True])
+@few
+@given(sliding_cases(FLOATS), st.sampled_from(["int64", "int32"]), layouts)
+def test_gradient_of_maxima_in_boxes(kernels, strays, case, index_dtype, layout):
+    name, arguments = gradient_arguments(case, strays, index_dtype, layout)
+    with (
+        mock.patch.object(passes, "time_to_beat", lambda *_: math.inf),
+        mock.patch.object(BoxScatter, "microseconds", lambda _, box: 1e-9 * (hash((case.seed, box)) % 999)),
+        mock.patch.dict(dispatch.prepared_calls, clear=True),
+    ):
+        assert kernels.explain(getattr(ng, name), *arguments, **case.window).algorithm == "scatter in boxes"
+        actual = kernels.call(getattr(ng, name), *arguments, **case.window)
+    assert_equal(actual, getattr(oracle, name)(*arguments, **case.window))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_dilated_windows_that_lie_apart_are_scattered_and_ignore_an_index_in_a_gap(kernels, layout):
+    image, window = small_integers(0, (1, 3, 13, 7), "float32", 100), ((2, 3), (6, 1), (1, 0), (4, 3))
+    values, indices = (arranged(each, layout) for each in oracle.max_pool2d_with_indices(image, *window))
+    indices[0, 0, 0, 0], indices[0, 1, 1, 0] = 3 * 7 + 1, 6 * 7
+    arguments = values + 101, arranged(image, layout), indices, *window
+    with mock.patch.object(passes, "time_to_beat", lambda *_: 5), mock.patch.dict(dispatch.prepared_calls, clear=True):
+        assert kernels.explain(ng.max_pool2d_backward, *arguments).algorithm == "scatter in boxes"
+        assert_equal(kernels.call(ng.max_pool2d_backward, *arguments), oracle.max_pool2d_backward(*arguments))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "float16", "bfloat16"])
@@ -191,7 +235,7 @@ def test_a_large_or_infinite_value_spoils_no_other_mean(kernels):
 @pytest.mark.parametrize(
     ("shape", "kernel"), [((4096, 4096), 31), ((700, 900), 101), ((90, 300, 300), 21), ((10**7,), 300_001)]
 )
-def test_large_windows_take_the_passes_on_every_gpu(sm, shape, kernel):
+def test_large_windows_take_no_pass_over_their_taps_on_any_gpu(sm, shape, kernel):
     input, rank, window = empty(1, 1, *shape, dtype="float64"), len(shape), (kernel, 1, kernel // 2)
     indices = empty(1, 1, *shape, dtype="int64")
     for name, *arrays in [
@@ -201,5 +245,5 @@ def test_large_windows_take_the_passes_on_every_gpu(sm, shape, kernel):
         ("avg_pool{}d_backward", input, input),
     ]:
         program = call(getattr(ng, name.format(rank)), *arrays, *window).planned(GPUS[sm]).plan()
-        assert program.algorithm in (ALGORITHM, "box")
+        assert program.algorithm in (ALGORITHM, "box", "scatter in boxes")
         assert all(launch.shared_bytes <= GPUS[sm].shared_bytes for launch in program.launches)

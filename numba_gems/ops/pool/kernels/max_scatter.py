@@ -1,20 +1,21 @@
-"""The gradient of max pooling over fixed or adaptive windows. Only those that do not overlap may be dilated."""
+"""The gradient of max pooling over fixed or adaptive windows without dilation."""
 
 from typing import NamedTuple
 
-from numba_gems.core.dtypes import DTYPES, compute_type, is_float
+from numba_gems.core.dtypes import compute_type, is_float
 from numba_gems.core.images import IndexSpace, Strided
 from numba_gems.core.params import FastDivmod, Pointer
 from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
-from numba_gems.device.arithmetic import divide, i32, i64, inside, select, unrolled
+from numba_gems.device.arithmetic import divide, i32, i64, inside, select
 from numba_gems.device.declare import device_function
-from numba_gems.device.memory import misalignment, move, registers, viewed_as
+from numba_gems.device.memory import registers
 from numba_gems.device.reduction import compensate
+from numba_gems.device.staging import run_clearer
 from numba_gems.device.threads import block_index, sync_block, thread_index
 from numba_gems.device.windows import coordinate_finder, element
 
-from .ranges import RangeAxes, RangeAxis, finders_by_axis
+from .ranges import RangeAxes, finders_by_axis
 
 THREADS = 128
 
@@ -30,7 +31,6 @@ class ScatterConfig(NamedTuple):
     channels_inner: bool
     overlaps: bool
     reports_strays: bool  # indices outside their own windows, which unpooling cannot ignore
-    is_dilated: bool
 
 
 class TileAxis(NamedTuple):
@@ -80,26 +80,6 @@ def max_backward_gather(config: GatherConfig) -> KernelFunction:
     return kernel
 
 
-def _clearer(dtype: str) -> device_function:
-    vector = 16 // DTYPES[dtype].itemsize
-
-    @device_function
-    def clear(start: Pointer, count: int) -> None:
-        """By the whole block."""
-        thread, head, zeros = thread_index(), min(-misalignment(start) & (vector - 1), count), registers(4, "int32")
-        for i in unrolled(4):
-            zeros[i] = 0
-        tail = count - (count - head) % vector
-        for place in range(head + thread * vector, tail, THREADS * vector):
-            move(viewed_as(start + place, "int32"), zeros, 4)
-        if thread < head:
-            start[thread] = 0
-        if tail + thread < count:
-            start[tail + thread] = 0
-
-    return clear
-
-
 @device_function
 def _next_tile(number: int, axis: TileAxis) -> tuple[int, int, int]:
     """What is left of a block's number, then its tile's start and length on this axis."""
@@ -107,14 +87,9 @@ def _next_tile(number: int, axis: TileAxis) -> tuple[int, int, int]:
     return rest, tile * axis.length, min(axis.length, axis.size - tile * axis.length)
 
 
-@device_function
-def _is_tap(position: int, window: int, axis: RangeAxis, dilation: FastDivmod) -> bool:
-    return divide(max(position + axis.before - window * axis.step.value, 0), dilation)[1] == 0
-
-
 def max_backward_scatter(config: ScatterConfig) -> KernelFunction:
-    dtype, rank, channels_inner, overlaps, reports_strays, is_dilated = config
-    clear, gather, value_type = _clearer(dtype), _gatherer(dtype, rank, wide=False), compute_type(dtype)
+    dtype, rank, channels_inner, overlaps, reports_strays = config
+    clear, gather, value_type = run_clearer(dtype, THREADS), _gatherer(dtype, rank, wide=False), compute_type(dtype)
     (window_z, window_y, window_x), (over_z, over_y, over_x) = finders_by_axis(False, rank)
 
     @cuda.jit
@@ -126,7 +101,6 @@ def max_backward_scatter(config: ScatterConfig) -> KernelFunction:
         windows: int,
         axes: RangeAxes,
         sizes: tuple[FastDivmod, FastDivmod],
-        dilations: tuple[FastDivmod, ...],
         stray_flag: Pointer,
     ) -> None:
         """A block clears a contiguous tile, then visits its windows and stores the few elements that they chose."""
@@ -168,9 +142,6 @@ def max_backward_scatter(config: ScatterConfig) -> KernelFunction:
             along_z, along_y, along_x = window_z(out_z, axes[0]), window_y(out_y, axes[1]), window_x(out_x, axes[2])
             is_in_row = is_in_plane & inside(x - along_x[0], along_x[1])
             is_own = is_in_row & inside(y - along_y[0], along_y[1]) & inside(z - along_z[0], along_z[1])
-            if is_dilated:
-                is_own &= _is_tap(z, out_z, axes[0], dilations[0]) & _is_tap(y, out_y, axes[1], dilations[1])
-                is_own &= _is_tap(x, out_x, axes[2], dilations[2])
             if is_own & is_in_tile:
                 element(image, batch, channel, z, y, x)[0] = total[0]
             if reports_strays and not is_own:
