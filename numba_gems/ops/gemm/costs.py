@@ -42,6 +42,7 @@ _WAVE_FIXED_SHARE = 0.94  # of a wave's time; the rest shrinks with the multipro
 _LOAD_LATENCY_CYCLES, _TMA_ISSUE_CYCLES = 1490, 244
 _TMA_CYCLES_PER_BOX, _TMA_CYCLES_PER_LINE = 20.2, 0.72
 _IM2COL_CYCLES_PER_BOX, _IM2COL_CYCLES_PER_LINE = 51, 2.75
+_TMA_CYCLES_PER_MISSING_LINE, _IM2COL_CYCLES_PER_RAGGED_LINE = 4.22, 1.48  # TMA is slow to fill in zeros
 _MULTICAST_SHARE = 0.94  # of an operand's load time that remains when a cluster shares it
 _STRADDLING_TMA_SHARE, _STRADDLING_L2_SHARE = 0.31, 1.08  # added by lines that are not aligned
 _L2_CYCLES_PER_BYTE, _L2_CONTENTION_CYCLES_PER_BYTE = 0.0033, 0.0122
@@ -190,6 +191,7 @@ class Estimator:
         """
         resident = loop.resident_side(self.gpu, tile, splits)
         waiting = 0 if resident is None else _LOAD_LATENCY_CYCLES / loop.stages_beside(self.gpu, tile, resident)
+        ragged = (loop.inner_k % tile.k > 0) / ceil_div(loop.inner_k, tile.k)  # of all steps
         issuing = copying = fetched = 0.0
         for side in {0, 1} - {resident}:
             layout, own = loop.smem_layout(side, tile), _MULTICAST_SHARE if side and tile.cluster > 1 else 1
@@ -200,10 +202,13 @@ class Estimator:
             )
             lines, straddling = layout.bytes / layout.span, self.straddling[side] / (tile.cluster if side else 1)
             copying += own * lines * per_line * (1 + _STRADDLING_TMA_SHARE * straddling)
+            if layout.k_major:
+                missing = max(layout.extent - self.shape[1 + side], 0) * layout.span / LINE_BYTES
+                copying += missing * _TMA_CYCLES_PER_MISSING_LINE
+                copying += self.are_patches[side] * ragged * lines * _IM2COL_CYCLES_PER_RAGGED_LINE
             fetched += lines * (own * layout.span + LINE_BYTES * _STRADDLING_L2_SHARE * straddling)
         fetching = fetched * (_L2_CYCLES_PER_BYTE + _L2_CONTENTION_CYCLES_PER_BYTE * busy)
-        sharers = min(self.tiles(tile), self.gpu.multiprocessors) * (loop.has_hot_spot and resident is None)
-        return soft_max(waiting, issuing, copying, fetching, sharers * tile.k * _HOT_SPOT_CYCLES)
+        return soft_max(waiting, issuing, copying, fetching)
 
     def _multiply_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile) -> float:
         """Of one step that TMA feeds."""
@@ -222,12 +227,15 @@ class Estimator:
         share = items / self.gpu.multiprocessors
         waves = _WAVE_FIXED_SHARE * math.ceil(share) + (1 - _WAVE_FIXED_SHARE) * max(share, 1)
         multiply = self._multiply_cycles(loop, tile)
-        main = steps * soft_max(multiply, self._tma_cycles(loop, tile, splits, min(share, 1)))
+        step = soft_max(multiply, self._tma_cycles(loop, tile, splits, min(share, 1)))
+        sharers = min(self.tiles(tile), self.gpu.multiprocessors) * loop.has_hot_spot
+        first = steps * soft_max(step, sharers * tile.k * _HOT_SPOT_CYCLES)
+        main = steps * step if sharers and loop.resident_side(self.gpu, tile, splits) is not None else first
         slowdown = _ONE_WARPGROUP_EPILOGUE_SLOWDOWN if tile.m == 64 and not tile.by_tma else 1
         slowdown = _PINGPONG_EPILOGUE_SLOWDOWN if tile.pingpong else slowdown
         epilogue = _EPILOGUE_START_CYCLES + self._epilogue_cycles(tile, splits) * slowdown
         between = soft_max(main, (main + epilogue) / 2) if tile.pingpong else main + epilogue
-        return _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + (waves - 1) * between + main + epilogue
+        return _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + (waves - 1) * between + first + epilogue
 
     @cached_property
     def _gathers(self) -> list[GatherTraffic]:
