@@ -247,7 +247,7 @@ MULTIPLYING = {
         "copy_padded {}",
     ),
     "im2col": on_tensor_cores(
-        call(ng.conv3d, empty(2, 8, 10, 10, 10), empty(24, 8, 3, 3, 3), algorithm="im2col"), "unfold_windows {}"
+        call(ng.conv3d, empty(8, 8, 20, 20, 20), empty(96, 8, 3, 3, 3), algorithm="im2col"), "unfold_windows {}"
     ),
     "depthwise": call(
         ng.conv2d, empty(64, 96, 56, 56, channels_last=True), empty(96, 1, 3, 3), empty(96), 1, 1, 1, 96
@@ -296,6 +296,18 @@ MULTIPLYING = {
     "outer product": call(ng.addmm, empty(4096), empty(4096, 1), empty(1, 4096)).reaches(
         "gemm_thin", epilogue__vector=8
     ),
+    "long stride on a signal": call(ng.conv1d, empty(8, 64, 20000), empty(64, 1, 99), None, 99, 49, 1, 64).reaches(
+        "gemm_thin", has_bounds=True
+    ),
+    "skinny product": call(ng.addmm, empty(14), empty(300, 190), empty(190, 14), split_k=1).reaches(
+        {75: "gemm_tiled", ...: "gemm_skinny"}
+    ),
+    "skinny float64 product": call(ng.linear, *(empty(n, 100, dtype="float64") for n in (24, 120))).reaches(
+        {75: "gemm_tiled", ...: "gemm_skinny"}
+    ),
+    "shallow product": call(ng.mm, empty(1301, 23, dtype="float32"), empty(23, 3001, dtype="float32")).reaches(
+        {75: "gemm_tiled", ...: "gemm_shallow"}
+    ),
     "tiny matrices": call(ng.baddbmm, *[empty(10**6, 3, 3, dtype="float32")] * 3).reaches(
         "gemm_small", out__vector=AS_RUN
     ),
@@ -330,8 +342,9 @@ FILTERING = {
         ng.ndimage.correlate, empty(999, 999, dtype="uint16"), empty(41, 41, dtype="float32")
     ).reaches("filter_planes", has_edges=True, truncated_to="uint16"),
 }
+_DOUBLE = empty(512, 96, dtype="float64"), empty(96, 512, dtype="float64")
 ACTIVATING = {
-    f"float64 {name}": call(ng.mm, *[empty(96, 96, dtype="float64")] * 2, activation=name).reaches(
+    f"float64 {name}": call(ng.mm, *_DOUBLE, activation=name).reaches(
         "gemm_tiled", epilogue__activation=name, epilogue__accumulator_type="float64"
     )
     for name in ("gelu", "silu", "tanh", "hardswish")

@@ -52,7 +52,7 @@ def test_reaches_the_path_that_it_names(name):
             assert field_of(program.launches, field) == for_sm(expected, sm), (sm, field)
 
 
-@pytest.mark.parametrize(("rows", "prefetches"), [(16, True), (1024, False)])
+@pytest.mark.parametrize(("rows", "prefetches"), [(96, True), (1024, False)])
 def test_wgmma_prefetches_and_starts_early_only_for_a_short_side(rows, prefetches):
     (launch,) = call(ng.mm, empty(rows, 1024), empty(1024, 1024), split_k=1).planned(HOPPER).plan().launches
     assert launch.kernel.name == "gemm_warpgroups"

@@ -43,6 +43,9 @@ def calls():
     for dtype in ("complex64", "complex128"):
         yield ng.addmm, tuple(ones(*shape, dtype=dtype) for shape in [(137,), (200, 70), (70, 137)]), "complex 64x64"
     yield ng.addmm, (ones(37), ones(3, 5000), ones(5000, 37)), "thin.*threads"
+    yield ng.addmm, (ones(37), ones(19, 333), ones(333, 37)), "skinny.*warps"
+    yield ng.addmm, tuple(ones(*shape, dtype="float32") for shape in [(44,), (70, 13), (13, 44)]), "shallow"
+    yield ng.conv1d, (ones(2, 3, 200), ones(3, 1, 23), None, 23, 11, 1, 3), "implicit_gemm of patches, thin"
     for name in ("small fma", "small mma"):
         yield ng.baddbmm, (ones(13), ones(50, 17, 24), ones(50, 24, 13)), name
     image, weight, output = ones(2, 16, 9, 11), ones(24, 16, 3, 3), ones(2, 24, 9, 11)

@@ -68,6 +68,8 @@ CALLS = {
         Call("mm", _SINGLE, _array(2048, 1, dtype="float32")),
         Call("mm", *[_array(1024, 1024, dtype="complex64")] * 2),
         Call("mm", _array(4096, 1, dtype="complex64"), _array(1, 4096, dtype="complex64")),
+        Call("mm", _array(3000, 190), _array(190, 14)),
+        Call("mm", _array(1301, 23, dtype="float32"), _array(23, 3001, dtype="float32")),
         Call("bmm", *[_array(100_000, 3, 3)] * 2),
         Call("bmm", _array(4096, 49, 32), _array(4096, 32, 49)),
         Call("mm", _SINGLE, _SINGLE, precision="tf32"),

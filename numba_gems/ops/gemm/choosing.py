@@ -15,11 +15,15 @@ from numba_gems.core.program import Candidate, Program, cheapest_first
 from . import costs, im2col, operands, split_k, stand_ins, tiled, wgmma
 from .copies import Copies
 from .epilogue import Epilogue
-from .problem import Feed, Gemm, GemmConfig, SmallTile, ThinTile, Tile
+from .problem import Feed, Gemm, GemmConfig, ShallowTile, SkinnyTile, SmallTile, ThinTile, Tile
+from .shallow import ShallowGemm
+from .skinny import SkinnyGemm
 from .small import SmallGemm
 from .thin import ThinGemm
 
-_THIN_CANDIDATES = 4  # of the many that differ only a little
+_NARROW_CANDIDATES = 4  # of each kernel's many, which differ only a little
+
+NarrowTile = ThinTile | SkinnyTile | ShallowTile
 
 
 class Limits(NamedTuple):
@@ -121,7 +125,7 @@ def _options(
 
 
 def _narrow_options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits) -> Iterator[Candidate]:
-    """Of the thin and the small-matrix kernels. They take any alignment, so they need no copy but a cast."""
+    """Of the kernels for a short side. They take any alignment, so they need no copy but a cast."""
     kinds, trial = next(_copy_choices(gemm, limits.pad, Feed.GATHER)), Program(gpu, 0)
     ready = operands.with_copies(Copies(trial, plans_only=True), gemm, kinds)
     copied = trial.workspace_bytes
@@ -129,12 +133,15 @@ def _narrow_options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits) -> Iter
     if small := SmallGemm.of(gpu, ready):
         for tile in small.options():
             yield Candidate(copy_us + small.microseconds(tile), GemmConfig(tile, swapped, kinds, 1), copied)
-    if thin := ThinGemm.of(gpu, ready):
-        timed = sorted((thin.microseconds(*option), *option) for option in thin.options(limits.splits))
+    planners: list[ThinGemm | SkinnyGemm | ShallowGemm | None] = [ThinGemm.of(gpu, ready)]
+    if operands.is_k_major(gemm.epilogue.out):  # their neighbouring threads store neighbours in a row
+        planners += [SkinnyGemm.of(gpu, ready), ShallowGemm.of(gpu, ready)]
+    for planner in filter(None, planners):
+        timed: list[tuple[float, NarrowTile, int]] = sorted(planner.timed_options(limits.splits))
         unsplit = [option for option in timed if option[2] == 1][:1]  # for calls with no room for partial sums
-        for time, thin_tile, splits in dict.fromkeys(timed[:_THIN_CANDIDATES] + unsplit):
+        for time, own_tile, splits in dict.fromkeys(timed[:_NARROW_CANDIDATES] + unsplit):
             workspace = copied + _partial_bytes(gemm, gemm.shape, splits) * (splits > 1)
-            yield Candidate(copy_us + time, GemmConfig(thin_tile, swapped, kinds, splits), workspace)
+            yield Candidate(copy_us + time, GemmConfig(own_tile, swapped, kinds, splits), workspace)
 
 
 def _unfolding_options(gpu: Gpu, gemm: Gemm, limits: Limits, by_planes: bool) -> Iterator[Candidate]:
@@ -175,7 +182,8 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
         ]
     if Feed.TMA in feeds and not (may_swap or gemm.has_patches) and _swap_fills_lines(gemm):
         options += _options(gpu, gemm.swapped(), True, limits, Feed.TMA, rival, width=96)
-    if not (gemm.has_patches or gemm.is_complex) and not (limits.like and isinstance(limits.like.tile, Tile)):
+    has_images = any(isinstance(each, Patches) and len(each.window.axes) > 1 for each in gemm.operands)
+    if not (has_images or gemm.is_complex) and not (limits.like and isinstance(limits.like.tile, Tile)):
         options += [*_narrow_options(gpu, gemm, False, limits), *_narrow_options(gpu, gemm.swapped(), True, limits)]
     return cheapest_first(options)
 
@@ -206,6 +214,10 @@ def _launch_loop(program: Program, gemm: Gemm, config: GemmConfig) -> None:
         cast(SmallGemm, SmallGemm.of(program.gpu, gemm)).launch(program, config.tile)
     elif isinstance(config.tile, ThinTile):
         cast(ThinGemm, ThinGemm.of(program.gpu, gemm)).launch(program, config.tile, config.splits)
+    elif isinstance(config.tile, SkinnyTile):
+        cast(SkinnyGemm, SkinnyGemm.of(program.gpu, gemm)).launch(program, config.tile, config.splits)
+    elif isinstance(config.tile, ShallowTile):
+        cast(ShallowGemm, ShallowGemm.of(program.gpu, gemm)).launch(program, config.tile)
     elif loop:
         replace(loop, gemm=gemm).launch(program, config.tile, config.splits)
     else:

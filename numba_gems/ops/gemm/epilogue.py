@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from numba_gems.core.matrix import Matrix, merged
-from numba_gems.core.params import number
+from numba_gems.core.params import Span, number
 from numba_gems.core.user_function import UserFunction
 
 from .kernels.epilogue import EpilogueConfig, EpilogueParams, Term, ViewT
@@ -47,6 +47,10 @@ class Epilogue:
     def without_values(self) -> "Epilogue":
         """All that the choice of a config depends on."""
         return Epilogue(self.out, 1.0, tuple((term, 1.0) for term, _ in self.terms))
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        return tuple(term.array.span for term, _ in self.terms)
 
     def vector(self, most: int = 4) -> int:
         return math.gcd(most, self.out.vector(), *(merged(term.columns)[-1][0] for term, _ in self.terms))

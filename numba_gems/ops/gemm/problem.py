@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_gems.core.dtypes import COMPLEX, DTYPES, compute_type, real_type
-from numba_gems.core.matrix import Matrix, Operand, Patches, merged_alike
+from numba_gems.core.matrix import Matrix, Operand, Patches, merged, merged_alike
 from numba_gems.core.params import Span, ceil_div, fast_divmod
 
 from .epilogue import Epilogue
@@ -67,6 +67,14 @@ class Gemm:
     @cached_property
     def has_patches(self) -> bool:
         return any(isinstance(operand, Patches) for operand in self.operands)
+
+    @cached_property
+    def matrices(self) -> tuple[Matrix, Matrix] | None:
+        """The operands, if both are stored and K is one axis of each."""
+        left, right = self.operands
+        if isinstance(left, Matrix) and isinstance(right, Matrix):
+            return (left, right) if len(merged(left.columns)) == len(merged(right.columns)) == 1 else None
+        return None
 
     @property
     def spans(self) -> tuple[Span, ...]:
@@ -159,11 +167,42 @@ class SmallTile(NamedTuple):
         return f"small {'mma' if self.uses_mma else 'fma'} {self.m}x{self.n} of {self.matrices}x{self.rows} rows"
 
 
+class SkinnyTile(NamedTuple):
+    """What one warp of the skinny kernel computes."""
+
+    m: int
+    n: int
+    steps: int  # in flight
+    k_warps: int  # that share the tile
+
+    @property
+    def loop(self) -> str:
+        return "skinny"
+
+    def __str__(self) -> str:
+        return f"skinny {self.m}x{self.n} times {self.steps}" + f" over {self.k_warps} warps" * (self.k_warps > 1)
+
+
+class ShallowTile(NamedTuple):
+    """The rows that one thread of the shallow kernel computes at a time, and a block's share."""
+
+    m: int
+    rows: int
+    columns: int
+
+    @property
+    def loop(self) -> str:
+        return "shallow"
+
+    def __str__(self) -> str:
+        return f"shallow {self.rows}x{self.columns} in {self.m} rows"
+
+
 @dataclass(frozen=True)
 class GemmConfig:
     """Its `str` names it in the tuning file."""
 
-    tile: Tile | ThinTile | SmallTile
+    tile: Tile | ThinTile | SmallTile | SkinnyTile | ShallowTile
     swapped: bool  # computes the transposed GEMM
     copies: tuple[str, str]  # see `operands`
     splits: int  # of K

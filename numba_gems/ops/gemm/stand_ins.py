@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from numba_gems.core.gpu import Feature, Gpu
-from numba_gems.core.matrix import Matrix, merged
 from numba_gems.core.params import ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Launch, Program
 
 from . import costs, tiled, wgmma
-from .kernels.any_order import MMA_K, MMA_M, MMA_N, AnyOrderConfig, SumOrder, gemm_any_order
+from .kernels.any_order import MMA_K, MMA_M, MMA_N, PLAIN_CHUNK, AnyOrderConfig, SumOrder, gemm_any_order
 from .kernels.thin import THREADS, ThinGrid
-from .problem import Gemm, GemmConfig, SmallTile, ThinTile, Tile
+from .problem import Gemm, GemmConfig, ShallowTile, SkinnyTile, SmallTile, ThinTile, Tile
+from .skinny import SkinnyGemm
 from .thin import ThinGemm
 from .wgmma import WgmmaGemm
 
@@ -73,10 +73,7 @@ def _other_wgmma(gpu: Gpu, loop: WgmmaGemm, tile: Tile, splits: int) -> Iterator
 
 
 def _suits_any_order(gemm: Gemm) -> bool:
-    is_plain = all(
-        isinstance(operand, Matrix) and operand.origin.dtype == gemm.dtype and len(merged(operand.columns)) == 1
-        for operand in gemm.operands
-    )
+    is_plain = gemm.matrices is not None and all(operand.origin.dtype == gemm.dtype for operand in gemm.matrices)
     return is_plain and _ends_alike_everywhere(gemm) and not gemm.is_complex
 
 
@@ -103,7 +100,14 @@ def _any_order(gpu: Gpu, gemm: Gemm, loop: WgmmaGemm | None, config: GemmConfig)
         if thin and not thin.compensates(tile, splits):
             yield _in_order(gpu, gemm, SumOrder(0, tile.chunk, k), tile.k_threads, thin.split_k(tile, splits), splits)
         return
-    if isinstance(tile, SmallTile):
+    if isinstance(tile, SkinnyTile):
+        if (skinny := SkinnyGemm.of(gpu, gemm)) and gemm.dtype.itemsize == 2:
+            order = SumOrder(1, skinny.step_k // 4, k, tile.k_warps)
+            yield _in_order(gpu, gemm, order, 32, skinny.split_k(tile, splits), splits)
+        return
+    if isinstance(tile, ShallowTile):
+        uses_mma, step = False, 1
+    elif isinstance(tile, SmallTile):
         uses_mma, step = tile.uses_mma, MMA_K if tile.uses_mma else 1
     elif loop.outer_k > 1 if loop else tiled.compensates(gemm, tile):
         return
@@ -111,9 +115,8 @@ def _any_order(gpu: Gpu, gemm: Gemm, loop: WgmmaGemm | None, config: GemmConfig)
         uses_mma, step = tile.loop != "fma", tile.k
     if gemm.dtype.itemsize == 2 or not uses_mma:
         split_k = ceil_div(ceil_div(k, step), splits) * step
-        yield _in_order(
-            gpu, gemm, SumOrder(int(uses_mma), 1, round_up(k, step)), 32 if uses_mma else 1, split_k, splits
-        )
+        order = SumOrder(int(uses_mma), PLAIN_CHUNK if uses_mma else 1, round_up(k, step))
+        yield _in_order(gpu, gemm, order, 32 if uses_mma else 1, split_k, splits)
 
 
 def of_main_loop(gpu: Gpu, gemm: Gemm, loop: WgmmaGemm | None, config: GemmConfig) -> Iterator[Launch]:

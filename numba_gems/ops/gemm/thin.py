@@ -9,20 +9,21 @@ from typing import NamedTuple
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import LINE_BYTES, REGISTERS_PER_SM, SECTOR_BYTES, Gpu
-from numba_gems.core.matrix import Index, Matrix, merged
-from numba_gems.core.params import ceil_div, fast_divmod, round_up
+from numba_gems.core.matrix import NO_BOUNDS, Bounds, Index, Matrix, Patches, merged
+from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
 from . import costs
 from .footprints import footprint
-from .kernels.thin import THREADS, Fragment, ThinConfig, ThinGrid, gemm_thin
+from .kernels.thin import THREADS, Fragment, Signal, ThinConfig, ThinGrid, gemm_thin
 from .operands import is_k_major
 from .problem import Gemm, ThinTile
 
-_SHORT_MN, _SHORT_K, _LONG_K = 8, 16, 256
+_SHORT_MN, _SHORT_K, _LONG_K = 8, 16, 64
 _ACCUMULATOR_WORDS, _LOAD_WORDS = 32, 48  # registers of a thread
 _OTHER_WORDS = 32
-_SQUEEZED_WORDS = 136  # an estimate up to this still assembles into 128 registers
+_SQUEEZED_WORDS = 152  # an estimate up to this still assembles into 128 registers
+_LEAST_WINDOW = 8  # of a signal; the direct kernels suit shorter ones
 _MOST_CHUNKS = 16
 _MOST_TILES = 2**30
 _PLAIN_SUM_SHARE = 1 / 256  # of `Gemm.longest_sum`; compensating costs this kernel so little that it begins early
@@ -30,7 +31,7 @@ _PLAIN_SUM_SHARE = 1 / 256  # of `Gemm.longest_sum`; compensating costs this ker
 # Fitted to timings on an H100.
 _LAUNCH_US = 1.51
 _THREAD_INSTRUCTIONS = 70
-_LOAD_INSTRUCTIONS = 8.2
+_LOAD_INSTRUCTIONS, _BOUNDS_INSTRUCTIONS = 8.2, 3
 _STORE_INSTRUCTIONS = 9.6
 _REDUCTION_INSTRUCTIONS = 9.5  # for each accumulator and round
 _REDUCTION_CYCLES = 24.8  # of one pairwise round
@@ -64,21 +65,37 @@ class _Access(NamedTuple):
         return cls(strides, matrix.transposed().vector(), whole.vector())
 
 
+def _as_signal(weight: Matrix, patches: Patches) -> Signal | None:
+    """If the image has one axis, and a window's taps and channels make up one axis of K."""
+    (axis, *others), channels = patches.window.axes, patches.image.shape[-1]
+    if others or patches.is_transposed or (channels > 1 and axis.dilation > 1) or patches.shape[2] < _LEAST_WINDOW:
+        return None
+    has_one_k_axis = all(len(merged(matrix.columns)) == 1 for matrix in (weight, patches.unbounded))
+    reach = axis.output * axis.stride + axis.span + abs(axis.before) + axis.size
+    if not has_one_k_axis or reach * channels > INT32_MAX:
+        return None
+    bounds = Bounds(axis.stride * channels, axis.dilation, axis.before * channels, axis.size * channels)
+    return Signal(fast_divmod(axis.output), bounds)
+
+
 @dataclass(frozen=True)
 class ThinGemm:
     gpu: Gpu
     gemm: Gemm
     left: Matrix
     right: Matrix
+    signal: Signal | None = None  # if `right` stands for its windows
 
     @classmethod
     def of(cls, gpu: Gpu, gemm: Gemm) -> "ThinGemm | None":
         left, right = gemm.operands
-        if not (isinstance(left, Matrix) and isinstance(right, Matrix)):
+        if gemm.matrices:
+            found = cls(gpu, gemm, *gemm.matrices)
+        elif isinstance(left, Matrix) and isinstance(right, Patches) and (signal := _as_signal(left, right)):
+            found = cls(gpu, gemm, left, right.unbounded, signal)
+        else:
             return None
-        is_thin = min(left.shape[1], right.shape[1]) <= _SHORT_MN or left.shape[2] <= _SHORT_K
-        has_one_k_axis = len(merged(left.columns)) == len(merged(right.columns)) == 1
-        return cls(gpu, gemm, left, right) if is_thin and has_one_k_axis else None
+        return found if min(found.shape[1:3]) <= _SHORT_MN or found.shape[3] <= _SHORT_K else None
 
     @cached_property
     def shape(self) -> tuple[int, int, int, int]:
@@ -87,7 +104,8 @@ class ThinGemm:
 
     @cached_property
     def _accesses(self) -> tuple[_Access, ...]:
-        return tuple(map(_Access.of, (self.left, self.right, self.gemm.epilogue.out)))
+        left, right, out = map(_Access.of, (self.left, self.right, self.gemm.epilogue.out))
+        return left, right._replace(row_vector=1, column_vector=1) if self.signal else right, out
 
     @cached_property
     def _store_vector(self) -> int:
@@ -111,7 +129,7 @@ class ThinGemm:
     def _widest_chunk(self) -> int:
         """A chunk wider than a K-major operand's vectors would scatter its loads."""
         if is_k_major(self._larger):
-            return _Access.of(self._larger).column_vector
+            return self._accesses[self._larger is self.right].column_vector
         return max(access.column_vector for access in self._accesses[:2])
 
     def _fragments(self, m: int, n: int, chunk: int) -> list[Fragment]:
@@ -168,13 +186,14 @@ class ThinGemm:
     def _blocks_at_once(self, tile: ThinTile, compensates: bool = False) -> int:
         """On one multiprocessor, going by an estimate of the registers."""
         words = tile.m * tile.n * self._accumulator_words * (1 + compensates) + 2 * (tile.m + tile.n) + _OTHER_WORDS
+        words += tile.n * bool(self.signal)
         words += tile.chunks * self._load_words(tile.m, tile.n, tile.chunk)
         unpacking = tile.chunks * sum(self._loads(tile.m, tile.n, tile.chunk)) * (self.left.itemsize == 2)
         fitting = REGISTERS_PER_SM // (THREADS * round_up(words, 8))
         return 1 if words + unpacking > _SQUEEZED_WORDS else max(2, min(6, fitting))
 
-    def options(self, most_splits: int | None) -> Iterator[tuple[ThinTile, int]]:
-        """Tiles with their numbers of splits. Adjacent threads follow the larger operand's contiguous axis."""
+    def timed_options(self, most_splits: int | None) -> Iterator[tuple[float, ThinTile, int]]:
+        """Estimates, tiles and numbers of splits. Adjacent threads follow the larger operand's contiguous axis."""
         if self.shape[1] > self.shape[2] and self.shape[3] > _SHORT_K:
             return  # the transposed GEMM does the same work
         k_major = is_k_major(self._larger)
@@ -188,7 +207,7 @@ class ThinGemm:
                 steps, slots = self._steps(tile), self.gpu.multiprocessors * self._blocks_at_once(tile)
                 wanted = {1, slots // self._blocks(tile), slots // 2 // self._blocks(tile)} - {0}
                 for splits in {ceil_div(steps, ceil_div(steps, min(n, most_splits or n))) for n in wanted}:
-                    yield tile, splits
+                    yield self.microseconds(tile, splits), tile, splits
 
     def _spread(self, tile: ThinTile, threads: int) -> tuple[float, ...]:
         """Over how many matrices, tile rows, tile columns and chunks of K some adjacent threads reach."""
@@ -208,6 +227,7 @@ class ThinGemm:
             (batch, row, column), width = self._accesses[side].strides, row_vector * k_vector * itemsize
             own = rows * k * itemsize // width
             axes = [(warp[0], batch), (warp[1 + side], run * row), (warp[3], tile.chunk * column)]
+            loads += own * _BOUNDS_INSTRUCTIONS / _LOAD_INSTRUCTIONS * bool(side and self.signal)
             loads, lines = loads + own, lines + own * math.prod(footprint(axes, width, LINE_BYTES)) / LINE_BYTES
             axes = [(block[0], batch), (block[1 + side] * run, row), (min(block[3] * k, self.shape[3]), column)]
             runs, length = footprint(axes, itemsize, SECTOR_BYTES)
@@ -250,9 +270,8 @@ class ThinGemm:
         gemm, (left, right) = self.gemm, self._fragments(tile.m, tile.n, tile.chunk)
         compensates = self.compensates(tile, splits)
         epilogue = gemm.epilogue.config(gemm.accumulator_type, math.gcd(self._store_vector, tile.n))
-        config = ThinConfig(
-            gemm.dtype.name, left, right, tile.chunk, tile.chunks, epilogue, compensates, self.shape[3] % tile.chunk > 0
-        )
+        ways = compensates, self.shape[3] % tile.chunk > 0, bool(self.signal)
+        config = ThinConfig(gemm.dtype.name, left, right, tile.chunk, tile.chunks, epilogue, *ways)
         (_, down, across), blocks = self._tile_counts(tile.m, tile.n), self._blocks(tile)
         block_tiles = THREADS // tile.k_threads
         grid = ThinGrid(
@@ -268,4 +287,5 @@ class ThinGemm:
         shared_bytes = THREADS * tile.m * tile.n * 4 * self._accumulator_words * (tile.k_threads > 1)
         arguments = self.left.view, self.right.view, gemm.epilogue.params(gemm.accumulator_type), grid
         kernel = Kernel(gemm_thin, config, THREADS, min(2, self._blocks_at_once(tile, compensates)))
-        program.launch(kernel, blocks * splits, *arguments, shared_bytes=shared_bytes)
+        signal = self.signal or Signal(fast_divmod(1), *NO_BOUNDS)
+        program.launch(kernel, blocks * splits, *arguments, signal, shared_bytes=shared_bytes)

@@ -215,6 +215,32 @@ def test_long_rows_are_stored_in_vectors_of_taps(kernels, computes, taps):
     )
 
 
+@pytest.mark.parametrize(("stride", "windows"), [(1, 4), (3, 2), (20, 1)])
+def test_a_thread_takes_fewer_windows_that_lie_apart(kernels, stride, windows):
+    image, window = small_integers(0, (1, 2, 3, 7 * stride + 2), "float32"), {"kernel_size": 2, "stride": (1, stride)}
+    assert call(ng.unfold, image, **window).planned(HOPPER).plan().launches[0].kernel.config.windows == windows
+    assert_equal(kernels.call(ng.unfold, image, **window), oracle.unfold(image, **window))
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "layout", "window"),
+    [
+        ((2, 3, 200), (3, 1, 23), "contiguous", {"stride": 23, "padding": 11, "groups": 3}),
+        ((2, 1, 90), (2, 1, 19), "reversed", {"stride": 4, "padding": 20, "dilation": 2}),
+        ((3, 4, 61), (3, 4, 9), "channels_last", {"stride": 5, "padding": 6}),
+    ],
+)
+def test_the_thin_kernel_reads_the_windows_of_a_signal_in_place(kernels, image, weight, layout, window):
+    case = case_of(image, weight, "float32", layout, **window)
+    case.image[0, 0, -1] = case.image[1, 0, 0] = np.nan
+
+    def thin(configs):
+        return [each for each in configs if each.config.loop == "thin"][:2]
+
+    plans = check(kernels, case, "output", thin, algorithm="implicit_gemm", split_k=1)
+    assert {tuple(kernel.name for kernel in plan.kernels) for plan in plans} == {("gemm_thin",)}
+
+
 @pytest.mark.parametrize(("size", "interleaves"), [(7, True), (11, False)])
 def test_threads_share_the_taps_of_few_windows(kernels, size, interleaves):
     image, window = small_integers(0, (2, 3, size, 14 if size > 7 else 8), "float32"), {"kernel_size": 7}

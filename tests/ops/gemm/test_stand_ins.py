@@ -61,6 +61,8 @@ def product(seed, shape, dtype, terms=0, layout="transposed"):
         ("threads, 2 parts", (1, 1, 1, 2100), "float16"),
         ("small fma", (2, 3, 4, 9), "float32"),
         ("small mma", (2, 5, 7, 19), "float16"),
+        ("skinny", (1, 5, 7, 101), "float16"),
+        ("shallow", (1, 9, 9, 21), "float32"),
         ("fma 32x32", (1, 9, 9, 21), "float32"),
         ("mma 32x32", (1, 17, 9, 37), "float16"),
     ],
@@ -77,7 +79,7 @@ def test_the_kernel_of_any_order(kernels, start, shape, dtype):
     seeds,
     st.tuples(*map(st.sampled_from, [(1, 3), (1, 2, 8, 40, 200), (1, 24, 33, 136, 264), (1, 17, 64, 200, 1000, 2056)])),
     st.sampled_from(["float16", "bfloat16", "float32", "float64"]),
-    st.sampled_from(["", "", "thin", "small", "mma ", "fma", "parts", "swapped"]),
+    st.sampled_from(["", "", "thin", "small", "skinny", "shallow", "mma ", "fma", "parts", "swapped"]),
     st.sampled_from([0, 1, 2]),
     st.sampled_from(["transposed", "contiguous", "misaligned"]),
     st.sampled_from(
@@ -123,6 +125,9 @@ def test_the_tiles_of_a_convolution(case, start):
         ("mma ", (3, 8, 24, 64), "bfloat16", {"activation": "relu"}),
         ("parts", (1, 40, 136, 2056), "bfloat16", {}),
         ("mma 32x32", (3, 1, 33, 17), "bfloat16", {"pad": False}),
+        ("skinny", (3, 24, 136, 1000), "bfloat16", {}),
+        ("warps, 2 parts", (1, 2, 24, 2056), "float16", {"split_k": 2}),
+        ("shallow", (3, 40, 33, 17), "float32", {}),
         ("thin", (3, 2, 264, 1001), "float32", {"pad": False}),
         ("thin", (1, 1, 136, 1000), "float64", {}),
         ("fma", (1, 200, 136, 200), "float32", {"precision": "ieee"}),
@@ -143,7 +148,7 @@ def stand_ins_of(case):
 
 
 def test_what_rounds_differently_does_not_stand_in():
-    square = empty(256, 256)
+    square = empty(512, 512)
     assert {kernel.name for kernel in stand_ins_of(call(ng.mm, square, square))} == {
         "gemm_any_order",
         "gemm_warpgroups",

@@ -1,4 +1,4 @@
-"""The kernels for thin GEMMs and for batches of small matrices, against the specification."""
+"""The kernels for GEMMs with a short side and for batches of small matrices, against the specification."""
 
 import numpy as np
 import pytest
@@ -29,11 +29,13 @@ THIN = (
     | shapes([1], [1, 3], [1, 2], [2501, 4104])
 )
 SMALL = shapes([5, 2], side, side, side) | shapes([70], short, short, short) | shapes([1, 2], [200, 333], short, short)
+SKINNY = shapes([1, 2], [40, 3, 17, 72], [24, 5, 36, 64], [72, 33, 8, 134]) | shapes([1], [5], [8], [1100])
+SHALLOW = shapes([1, 2], [40, 9, 70], [24, 9, 38, 140], [8, 3, 21])
 
 
 @st.composite
-def cases(draw, shapes):
-    (batch, m, n, k), dtype, seed = draw(shapes), draw(st.sampled_from(FLOATS)), draw(seeds)
+def cases(draw, shapes, dtypes=FLOATS):
+    (batch, m, n, k), dtype, seed = draw(shapes), draw(st.sampled_from(dtypes)), draw(seeds)
     addend = draw(st.sampled_from([(batch, m, n), (n,), (m, 1)]))
     arrays = [
         arranged(small_integers(seed + i, shape, dtype), draw(operand_layouts))
@@ -67,6 +69,30 @@ def check(kernels, loop, case, pick):
 @given(cases(THIN), st.data())
 def test_thin_against_reference(kernels, case, data):
     check(kernels, "thin", case, lambda configs: data.draw(st.sampled_from(configs)))
+
+
+@settings(max_examples=settings.default.max_examples // 3 + 1)
+@given(cases(SKINNY), st.data())
+def test_skinny_against_reference(kernels, case, data):
+    arrays, options, out_layout = case
+    case = arrays, options | {"precision": "tf32"}, out_layout
+    check(kernels, "skinny", case, lambda configs: data.draw(st.sampled_from(configs)))
+
+
+@settings(max_examples=settings.default.max_examples // 3 + 1)
+@given(cases(SHALLOW, ["float32"]), st.data())
+def test_shallow_against_reference(kernels, case, data):
+    check(kernels, "shallow", case, lambda configs: data.draw(st.sampled_from(configs)))
+
+
+@pytest.mark.parametrize(
+    ("loop", "dtype", "k", "transposed"),
+    [("skinny", "float16", 42, False), ("skinny", "bfloat16", 37, True), ("shallow", "float32", 13, True)],
+)
+def test_nothing_beyond_an_operand_reaches_a_sum(kernels, loop, dtype, k, transposed):
+    left, right = cut_from_nans((1, 20, k), dtype, transposed), cut_from_nans((1, k, 12), dtype, not transposed)
+    left[0, -1, -1] = np.nan
+    check(kernels, loop, ([small_integers(0, (12,), dtype), left, right], {}, "contiguous"), lambda configs: configs[0])
 
 
 @settings(max_examples=settings.default.max_examples * 2 // 3 + 1)
@@ -123,17 +149,18 @@ def test_aligned_rows_that_end_within_a_vector(kernels, dtype, transposed):
     check(kernels, "thin", case, lambda configs: next(config for config in configs if config.tile.chunk > 1))
 
 
-def test_a_split_sum_takes_the_epilogue_once(kernels):
+@pytest.mark.parametrize(("loop", "dtype"), [("thin", "float32"), ("skinny", "float64")])
+def test_a_split_sum_takes_the_epilogue_once(kernels, loop, dtype):
     k = 4099 if kernels.name == "simulator" else 1_000_003
-    arrays = [small_integers(0, shape, "float32", 1) for shape in [(1, 2, 3), (1, 2, k), (1, k, 3)]]
+    arrays = [small_integers(0, shape, dtype, 1) for shape in [(1, 2, 3), (1, 2, k), (1, k, 3)]]
     case = arrays, {"alpha": -2, "beta": 0.5, "activation": "relu"}, "sliced"
-    check(kernels, "thin", case, lambda configs: next(config for config in configs if config.splits > 1))
+    check(kernels, loop, case, lambda configs: next(config for config in configs if config.splits > 1))
 
 
-@pytest.mark.parametrize("loop", ["thin", "small"])
+@pytest.mark.parametrize("loop", ["thin", "small", "skinny", "shallow"])
 def test_a_convolution_of_single_pixels_with_both_terms(kernels, loop):
-    shapes = (2, 3, 9, 11), (5, 3, 1, 1), (5,), (2, 5, 9, 11)
+    shapes = (2, 3, 9, 11), (9, 3, 1, 1), (9,), (2, 9, 9, 11)
     *arrays, residual = (arranged(small_integers(0, shape, "float32"), "channels_last") for shape in shapes)
-    options = {"residual": residual, "beta": -2, "algorithm": "implicit_gemm"}
+    options = {"residual": residual, "beta": -2, "algorithm": "implicit_gemm", "precision": "tf32"}
     config = next(c for c in configs_of(kernels, ng.conv2d, *arrays, **options) if c.config.loop == loop)
     assert_equal(kernels.call(ng.conv2d, *arrays, **options, config=config), oracle.conv2d(*arrays, **options))

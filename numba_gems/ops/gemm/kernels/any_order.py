@@ -1,7 +1,8 @@
 """A slow GEMM of any layout that adds in the order that it is told. It stands in while a faster kernel is compiled.
 
-Tensor cores add 16 values of K at a time, from first to last. The FMA loops add as the thin kernel does, of which
-a plain sum is the case with one thread for each result.
+The skinny kernel deals its steps of K out to several warps, and the other tensor-core kernels are its case with one
+warp and the plain chunk. The FMA loops add as the thin kernel does, of which a plain sum is the case with one thread
+for each result.
 """
 
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from .epilogue import EpilogueConfig, EpilogueParams, epilogue_steps
 from .thin import ThinGrid, add_pairwise
 
 MMA_M, MMA_N, MMA_K = 16, 8, 16
+PLAIN_CHUNK = 2  # in the usual order a lane has two such chunks of an instruction's K, which lie half of it apart
 
 
 class AnyOrderConfig(NamedTuple):
@@ -34,6 +36,7 @@ class SumOrder(NamedTuple):
     uses_mma: int
     chunk: int  # adjacent values of K that go to one thread
     padded_k: int  # the products of zeros up to here are added too, which can change the sign of a zero
+    k_warps: int = 1  # among which the tensor cores' steps are dealt out
 
 
 def _mma_sums(dtype: str) -> device_function:
@@ -47,26 +50,31 @@ def _mma_sums(dtype: str) -> device_function:
         return select(k < size, low, 0) | select(k + 1 < size, high, 0) << 16
 
     @device_function
-    def add(
-        acc: Registers, left: View, right: View, grid: ThinGrid, at: tuple[int, ...], first: int, stop: int
-    ) -> None:
-        (batch, top, start), lane = at, thread_index() % 32
-        a, b = registers(4, "int32"), registers(2, "int32")
-        for step in range(first, stop, MMA_K):
+    def add(acc: Registers, left: View, right: View, grid: ThinGrid, at: tuple[int, ...], order: SumOrder) -> None:
+        (batch, top, start, first), lane = at, thread_index() % 32
+        a, b, sums = registers(4, "int32"), registers(2, "int32"), registers(4, "float32")
+        stop, step_k = min(first + grid.split_k, order.padded_k), max(4 * order.chunk, MMA_K)
+        apart = select(order.chunk == PLAIN_CHUNK, MMA_K // 2, 2)
+        for warp in range(i32(0), order.k_warps):
             for i in unrolled(4):
-                row = min(top + lane // 4 + i % 2 * 8, grid.m - 1)
-                a[i] = pair(left, batch, row, step + lane % 4 * 2 + i // 2 * 8, grid.k)
-            for i in unrolled(2):
-                b[i] = pair(right, batch, min(start + lane // 4, grid.n - 1), step + lane % 4 * 2 + i * 8, grid.k)
-            multiply_add(acc, a, b)
+                sums[i] = 0
+            for step in range(first + warp * step_k, stop, order.k_warps * step_k):
+                own = step + lane % 4 * order.chunk
+                for k in range(own, own + order.chunk, 4):
+                    for i in unrolled(4):
+                        row = min(top + lane // 4 + i % 2 * 8, grid.m - 1)
+                        a[i] = pair(left, batch, row, k + i // 2 * apart, grid.k)
+                    for i in unrolled(2):
+                        b[i] = pair(right, batch, min(start + lane // 4, grid.n - 1), k + i * apart, grid.k)
+                    multiply_add(sums, a, b)
+            for i in unrolled(4):
+                acc[i] = select(warp == 0, sums[i], acc[i] + sums[i])
 
     return add
 
 
 @device_function
-def _no_sums(
-    acc: Registers, left: View, right: View, grid: ThinGrid, at: tuple[int, ...], first: int, stop: int
-) -> None:
+def _no_sums(acc: Registers, left: View, right: View, grid: ThinGrid, at: tuple[int, ...], order: SumOrder) -> None:
     pass
 
 
@@ -88,8 +96,7 @@ def gemm_any_order(config: AnyOrderConfig) -> KernelFunction:
         if order.uses_mma:
             row, column = row * MMA_M, column * MMA_N
             if exists:
-                stop = min(first + grid.split_k, order.padded_k)
-                add_by_mma(acc, left, right, grid, (batch, row, column), first, stop)
+                add_by_mma(acc, left, right, grid, (batch, row, column, first), order)
             row, column = row + member // 4, column + member % 4 * 2
         else:
             whole_k = grid.k - grid.k % order.chunk
