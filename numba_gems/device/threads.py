@@ -1,7 +1,9 @@
 """Where a thread is, and how threads wait for and talk to each other."""
 
+from collections.abc import Callable
+
 from .arithmetic import i32
-from .declare import ptx
+from .declare import Assembly, Body, ptx
 from .emulation import WARP, ValueT, across_warp, lane, this_thread
 
 
@@ -30,13 +32,17 @@ def sync_warp() -> None:
     across_warp(None, list)
 
 
-@ptx(
-    "{ .reg .b32 low, high; mov.b64 {low, high}, $value; shfl.sync.up.b32 low, low, $distance, 0, -1;"
-    " shfl.sync.up.b32 high, high, $distance, 0, -1; mov.b64 $result, {low, high}; }",
-    result="l",
-    value="l",
-    distance="r",
-)
+def _shuffle(mode: str, letter: str) -> Callable[[Body], Assembly]:
+    """`ptx` for a function of a value and a number that picks the lane. A 64-bit value goes as two words."""
+    word = f"shfl.sync.{mode}.b32 {{0}}, {{1}}, $other, {0 if mode == 'up' else 31}, -1;"
+    text = word.format("$result", "$value")
+    if letter in "ld":
+        halves = " ".join(word.format(half, half) for half in ("low", "high"))
+        text = "{ .reg .b32 low, high; mov.b64 {low, high}, $value; " + halves + " mov.b64 $result, {low, high}; }"
+    return ptx(text, result=letter, value=letter, other="r")
+
+
+@_shuffle("up", "l")
 def from_lower_lane(value: int, distance: int) -> int:
     """The 64-bit `value` of the lane `distance` below, or the caller's own if there is none."""
     return int(across_warp(value, list)[lane() - distance if lane() >= distance else lane()])
@@ -85,12 +91,10 @@ def _from_lane(value: ValueT, source: int) -> ValueT:
     return across_warp(value, list)[source % WARP]
 
 
-_OF_WORD = "shfl.sync.idx.b32 $result, $value, $source, 31, -1;"
-_OF_TWO_WORDS = (
-    "{ .reg .b32 low, high; mov.b64 {low, high}, $value; shfl.sync.idx.b32 low, low, $source, 31, -1;"
-    " shfl.sync.idx.b32 high, high, $source, 31, -1; mov.b64 $result, {low, high}; }"
-)
-FROM_LANE = {
-    dtype: ptx(text, result=letter, value=letter, source="r")(_from_lane)
-    for dtype, letter, text in [("int32", "r", _OF_WORD), ("float32", "f", _OF_WORD), ("float64", "d", _OF_TWO_WORDS)]
-}
+def _exchanged(value: ValueT, distance: int) -> ValueT:
+    return across_warp(value, list)[lane() ^ distance]
+
+
+_LETTERS = {"int32": "r", "float32": "f", "float64": "d"}
+FROM_LANE = {dtype: _shuffle("idx", letter)(_from_lane) for dtype, letter in _LETTERS.items()}
+EXCHANGED = {dtype: _shuffle("bfly", letter)(_exchanged) for dtype, letter in _LETTERS.items()}

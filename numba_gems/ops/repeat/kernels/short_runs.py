@@ -11,11 +11,10 @@ from numba_gems.core.params import FastDivmod, Pointer
 from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, i64, select, unrolled
-from numba_gems.device.declare import device_function, ptx
-from numba_gems.device.emulation import across_warp, lane
+from numba_gems.device.declare import device_function
 from numba_gems.device.memory import load_if, registers, shared_memory, stepped
 from numba_gems.device.reduction import compensate
-from numba_gems.device.threads import block_count, block_index, sync_block, thread_index
+from numba_gems.device.threads import EXCHANGED, block_count, block_index, sync_block, thread_index
 
 from .evenly import THREADS
 from .prefix_sum import SCAN_ITEMS, SCAN_SHARED_BYTES, WARPS, RepeatCounts, check_total, scan_block, scan_chunk
@@ -63,24 +62,8 @@ class RunTile(NamedTuple):
     group_bits: int  # 2 to this power is the threads that share a run
 
 
-def _exchanged(value: float, distance: int) -> float:
-    return across_warp(value, list)[lane() ^ distance]
-
-
-_EXCHANGE = {
-    "float32": ptx("shfl.sync.bfly.b32 $result, $value, $distance, 31, -1;", result="f", value="f", distance="r"),
-    "float64": ptx(
-        "{ .reg .b32 low, high; mov.b64 {low, high}, $value; shfl.sync.bfly.b32 low, low, $distance, 31, -1;"
-        " shfl.sync.bfly.b32 high, high, $distance, 31, -1; mov.b64 $result, {low, high}; }",
-        result="d",
-        value="d",
-        distance="r",
-    ),
-}
-
-
 def _adders(accumulator_type: str) -> tuple[device_function, device_function]:
-    exchanged = _EXCHANGE[accumulator_type](_exchanged)
+    exchanged = EXCHANGED[accumulator_type]
 
     @device_function
     def own_share(line: Pointer, step: int, first: int, stop: int, group: int) -> float:
