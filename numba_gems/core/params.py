@@ -107,6 +107,11 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
+def balanced(total: int, most: int) -> int:
+    """The size of the fewest equal pieces of at most `most`."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 def type_of(argument: object) -> ParameterType:
     """A description that is hashable, can be pickled and has a stable `repr`."""
     if isinstance(argument, Address):

@@ -9,7 +9,7 @@ from numba_gems.core.array import dense_strides
 from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import RESERVED_SHARED_BYTES, Gpu
-from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, number, round_up
+from numba_gems.core.params import INT32_MAX, balanced, ceil_div, fast_divmod, number, round_up
 from numba_gems.core.program import Candidate, Kernel, Program, cheapest_first
 from numba_gems.ops.gemm import split_k
 from numba_gems.ops.gemm.costs import pass_us
@@ -123,11 +123,6 @@ class FilterConfig:
         program.launch(kernel, ceil_div(grid.all_planes, block.planes), *arguments, shared_bytes=layout.bytes)
 
 
-def _balanced(total: int, most: int) -> int:
-    """The size of the fewest equal pieces of at most `most`."""
-    return ceil_div(total, ceil_div(total, most))
-
-
 def _thread_shapes(filtering: FilterProblem, width: int) -> set[tuple[int, int]]:
     """A plane's rows, and its threads in a row."""
     _, down, across = filtering.axes
@@ -136,8 +131,8 @@ def _thread_shapes(filtering: FilterProblem, width: int) -> set[tuple[int, int]]
     for planes in {1, *(min(wanted, n) for n in (4, 8, 16))}:
         threads = THREADS // planes
         for most in {2, 4, 8, max(1, threads // down.phase_results)}:
-            in_row = _balanced(needed, most)
-            found.add((_balanced(down.phase_results, threads // in_row), in_row))
+            in_row = balanced(needed, most)
+            found.add((balanced(down.phase_results, threads // in_row), in_row))
     return found
 
 
@@ -146,10 +141,10 @@ def _fitted(filtering: FilterProblem, block: BlockShape, most_bytes: int) -> Blo
     _, down, across = filtering.axes
     while block.layout(filtering).bytes > most_bytes:
         if block.chunk_columns > max(16, 4 * block.chunk_rows):
-            columns = _balanced(across.phase_taps, ceil_div(block.chunk_columns, 2))
+            columns = balanced(across.phase_taps, ceil_div(block.chunk_columns, 2))
             block = block._replace(chunk_columns=round_up(columns, 16 if columns > 24 else 8))
         elif block.chunk_rows > 1:
-            block = block._replace(chunk_rows=_balanced(down.phase_taps, ceil_div(block.chunk_rows, 2)))
+            block = block._replace(chunk_rows=balanced(down.phase_taps, ceil_div(block.chunk_rows, 2)))
         elif block.merged > 1:
             block = block._replace(planes=block.merged // 2 * filtering.inner_planes, merged=block.merged // 2)
         elif block.planes > 1:
@@ -170,7 +165,7 @@ def _fittings(gpu: Gpu, filtering: FilterProblem, block: BlockShape) -> list[Blo
 
 def _blocks(gpu: Gpu, filtering: FilterProblem, widths: tuple[int, ...]) -> Iterator[BlockShape]:
     _, down, across = filtering.axes
-    chunk = _balanced(down.phase_taps, _MOST_CHUNK_ROWS), min(across.phase_taps, _MOST_CHUNK_COLUMNS)
+    chunk = balanced(down.phase_taps, _MOST_CHUNK_ROWS), min(across.phase_taps, _MOST_CHUNK_COLUMNS)
     for width in widths or _WIDTHS[filtering.itemsize]:
         for rows, in_row in sorted(_thread_shapes(filtering, width)):
             planes, inner = THREADS // (rows * in_row), filtering.inner_planes

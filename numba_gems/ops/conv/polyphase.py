@@ -6,7 +6,7 @@ from functools import cached_property
 
 from numba_gems.core.array import Array
 from numba_gems.core.gpu import Gpu
-from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, fast_divmod64
+from numba_gems.core.params import INT32_MAX, Int64, balanced, ceil_div, fast_divmod, fast_divmod64
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, soft_max
@@ -131,7 +131,7 @@ class Gather:
     def _taps_at_once(self) -> int:
         taps, each = most_taps(self.problem.window.axes[-1]), self._access.pixels * self._access.channels
         room = _LOADS_IN_FLIGHT // len(self.operands) // (2 if self.problem.accumulator_type == "float64" else 1)
-        return ceil_div(taps, ceil_div(taps, max(1, min(room // each, 8))))
+        return balanced(taps, max(1, min(room // each, 8)))
 
     @cached_property
     def _threads(self) -> int:

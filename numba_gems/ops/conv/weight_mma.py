@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import RESERVED_SHARED_BYTES, Feature, Gpu
-from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod, round_up
+from numba_gems.core.params import INT32_MAX, balanced, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Candidate, Kernel, Program, cheapest_first
 from numba_gems.ops.gemm import split_k
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, pass_us, soft_max
@@ -184,8 +184,8 @@ def options(gpu: Gpu, problem: Convolution, most_splits: int | None, workspace_l
         return []
     most = min(workspace_limit // split_bytes, most_splits or INT32_MAX)
     step = 32 // problem.dtype.itemsize
-    widths = {round_up(ceil_div(across.output, ceil_div(across.output, n)), step) for n in (32, 64, 128, 256)}
-    heights = {ceil_div(down.output, ceil_div(down.output, n)) for n in (1, 2, 3, 4, 6, 8)}
+    widths = {round_up(balanced(across.output, n), step) for n in (32, 64, 128, 256)}
+    heights = {balanced(down.output, n) for n in (1, 2, 3, 4, 6, 8)}
     k_warps = {max(1, warps // m_warps) for warps in (4, 8)}
     for sizes in itertools.product(sorted(heights), sorted(widths), sorted(k_warps)):
         config = WeightMmaConfig(*sizes, 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numba_gems.core.gpu import BANKS, RESERVED_SHARED_BYTES, SECTOR_BYTES, Feature, Gpu
 from numba_gems.core.matrix import Matrix, merged
-from numba_gems.core.params import ceil_div, fast_divmod, round_up
+from numba_gems.core.params import balanced, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
 from . import costs
@@ -58,11 +58,6 @@ class _Copying(NamedTuple):
         return cls(THREADS // row_threads, row_threads, vector)
 
 
-def _evenly(size: int, most: int, multiple: int) -> int:
-    """The length of equal parts of `size`, of at most `most`."""
-    return round_up(ceil_div(size, ceil_div(size, most)), multiple)
-
-
 @dataclass(frozen=True)
 class ShallowGemm:
     gpu: Gpu
@@ -98,8 +93,9 @@ class ShallowGemm:
         """Estimates, tiles and numbers of splits, of which it has one."""
         (_, m, n, _), found = self.gemm.shape, set()
         for tile_m, width, passes in itertools.product(_BLOCKS_AT_ONCE, (32, 64, 128), (1, 2, 4)):
-            columns = _evenly(n, width, 2 * TILE_N)  # whole sectors
-            found.add(ShallowTile(tile_m, _evenly(m, passes * THREADS * TILE_N // columns * tile_m, tile_m), columns))
+            columns = round_up(balanced(n, width), 2 * TILE_N)  # whole sectors
+            rows = round_up(balanced(m, passes * THREADS * TILE_N // columns * tile_m), tile_m)
+            found.add(ShallowTile(tile_m, rows, columns))
         for tile in sorted(found):
             fits = self._shared_bytes(tile) <= min(_MOST_SHARED_BYTES, self.gpu.shared_bytes)
             if fits and self._blocks(tile) <= _MOST_BLOCKS:

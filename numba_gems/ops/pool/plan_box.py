@@ -9,7 +9,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import SECTOR_BYTES, Feature, Gpu
-from numba_gems.core.params import INT32_MAX, Int64, ceil_div, fast_divmod, round_up
+from numba_gems.core.params import INT32_MAX, Int64, balanced, ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Program
 
 from . import passes
@@ -187,7 +187,7 @@ def plans(gpu: Gpu, statistic: Statistic, source: Array, target: Array, sides: S
         return
     (_, _, x, inner), sector = volumes.axes, SECTOR_BYTES // target.itemsize
     config = volumes.config(statistic, ENTRY_BYTES)
-    for channels in {ceil_div(inner.output, ceil_div(inner.output, most)) for most in (4, 8, 16, 32)}:
+    for channels in {balanced(inner.output, most) for most in (4, 8, 16, 32)}:
         for per_block in (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 21, 32, 64):
             lanes, unit = THREADS // per_block, sector // math.gcd(sector, channels)
             chunks = lanes // (ROWS // config.columns * channels)
@@ -196,7 +196,7 @@ def plans(gpu: Gpu, statistic: Statistic, source: Array, target: Array, sides: S
                 break
             # Tiles of whole sectors, all about as wide.
             unit = unit if 2 * unit <= most < x.output else 1
-            width = round_up(ceil_div(x.output, ceil_div(x.output, most - most % unit)), unit)
+            width = round_up(balanced(x.output, most - most % unit), unit)
             plan = BoxPlan(volumes, statistic, config, per_block, channels, width)
             if plan.shared_bytes <= gpu.shared_bytes and plan.blocks <= INT32_MAX:
                 yield plan

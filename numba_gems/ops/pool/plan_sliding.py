@@ -13,7 +13,7 @@ from numba_gems.core.array import Array, dense_strides
 from numba_gems.core.boundary import Boundary, Mode
 from numba_gems.core.dtypes import DTYPES, compute_type, is_float
 from numba_gems.core.gpu import BANKS, Gpu
-from numba_gems.core.params import INT32_MAX, ceil_div, fast_divmod
+from numba_gems.core.params import INT32_MAX, balanced, ceil_div, fast_divmod
 from numba_gems.core.program import Kernel, Program
 from numba_gems.core.types import Shape
 from numba_gems.core.window import Axis, Window
@@ -81,7 +81,7 @@ def _tilings(kernel: int, starts: int, outer: int, inner: int) -> Iterator[Tilin
     chunk = CHUNKS[kernel >= CHUNKS[1]]
     halo, stored, whole = ceil_div(kernel, chunk), ceil_div(starts, chunk), ceil_div(starts + kernel, chunk)
     for threads in BLOCK_SIZES:
-        widths = {min(inner, 2**power) for power in range(8)} | {ceil_div(inner, ceil_div(inner, 32))}
+        widths = {min(inner, 2**power) for power in range(8)} | {balanced(inner, 32)}
         for columns in sorted(widths, reverse=True):
             room = threads // columns
             for most in {room, room // 2, room // 3, room // 4}:

@@ -9,7 +9,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.gpu import Gpu
 from numba_gems.core.images import index_space, standard, strided
-from numba_gems.core.params import INT32_MAX, Address, Int64, ceil_div, fast_divmod, fast_divmod64
+from numba_gems.core.params import INT32_MAX, Address, Int64, balanced, ceil_div, fast_divmod, fast_divmod64
 from numba_gems.core.program import Fault, FaultCode, Kernel, Program
 from numba_gems.core.window import Window
 
@@ -64,7 +64,7 @@ def timed_tiles(gpu: Gpu, runs: Runs, moving_us: float) -> list[tuple[float, Til
     """Every tile reads all indices of its items, so large items are slow."""
     found = []
     for room in (elements // runs.channels for elements in _TILE_ELEMENTS if elements >= runs.channels):
-        tile = min(max(room // runs.size, 1), runs.items), ceil_div(runs.size, ceil_div(runs.size, room))
+        tile = min(max(room // runs.size, 1), runs.items), balanced(runs.size, room)
         sources, elements = tile[0] * runs.windows * runs.channels, math.prod(tile) * runs.channels
         rounds = ceil_div(sources, unpool_tiles.THREADS * unpool_tiles.UNROLL)
         each = ceil_div(math.prod(runs.tile_counts(tile)), gpu.multiprocessors)

@@ -8,7 +8,7 @@ from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.filter_arguments import accumulator_type
 from numba_gems.core.matrix import Index, count, index_map, merged_alike
-from numba_gems.core.params import Int64, ceil_div, fast_divmod, fast_divmod64, round_up
+from numba_gems.core.params import Int64, balanced, ceil_div, fast_divmod, fast_divmod64, round_up
 from numba_gems.core.program import Kernel, Program
 from numba_gems.ops.fft.problem import as_reals
 
@@ -81,7 +81,7 @@ def plan(program: Program, spec: ResampleSpec[Array], result: Array) -> None:
     room = _SAMPLES_PER_THREAD * threads // entries
     width = min(threads // groups // entries, rows.columns, 2 * room // 3 * up // down + 1)
     across, reach = ceil_div(rows.columns, width), ceil_div((width - 1) * down, up)
-    chunk, real = ceil_div(longest_phase, ceil_div(longest_phase, room - reach)), DTYPES[dtype].type
+    chunk, real = balanced(longest_phase, room - reach), DTYPES[dtype].type
     grid = ResampleGrid(
         fast_divmod(entries),
         fast_divmod(groups),
