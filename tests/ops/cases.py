@@ -168,7 +168,10 @@ MOVING = {
     ).reaches("gemm_tiled", compensates=True),
     "unpooling": call(
         ng.max_unpool2d, *(empty(8, 64, 56, 56, dtype=dtype, channels_last=True) for dtype in ("float16", "int64")), 2
-    ).reaches("clear_flag pool_strips unpool_anywhere", direction__name="UNPOOL"),
+    ).reaches("clear_words pool_strips unpool_anywhere", direction__name="UNPOOL"),
+    "unpooling of one plane": call(
+        ng.max_unpool2d, empty(1, 1, 200, 200), empty(1, 1, 200, 200, dtype="int64"), 6
+    ).reaches("clear_words max_backward_scatter unpool_anywhere", splits_planes=True),
     "small unpooling": call(ng.max_unpool2d, empty(8, 64, 7, 7), empty(8, 64, 7, 7, dtype="int64"), 2).reaches(
         "unpool_tiles"
     ),
@@ -188,7 +191,7 @@ MOVING = {
         ng.avg_pool1d_backward, empty(1, 499_851, dtype="float64"), empty(1, 10**6, dtype="float64"), 300, 2
     ).reaches("slide_along_axis", op__name="MEAN_BACKWARD", is_strided=True, interleaves=True),
     "gradient of sliding maxima": backward((1, 1, 900, 900), (1, 1, 800, 800), 101, 1).reaches(
-        "clear_flag scatter_along_axis scatter_along_axis gather_after_conflict", transposes=True
+        "clear_words scatter_along_axis scatter_along_axis gather_after_conflict", transposes=True
     ),
     "sliding maxima of words": call(ng.max_pool2d, empty(1, 900, 900, dtype="int8"), (101, 1), 1).reaches(
         "slide_along_axis", packed_type="int8"

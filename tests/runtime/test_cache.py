@@ -18,7 +18,7 @@ from numba_gems.core.program import Binary, Kernel
 from numba_gems.ops.pool.kernels import unpool
 from numba_gems.runtime import cache, compiling
 
-JOB = Kernel(unpool.clear_flag, None, 1, signature=("int32*",)), SIMULATOR.target
+JOB = Kernel(unpool.clear_words, None, 1, signature=("int32*",)), SIMULATOR.target
 
 
 @pytest.fixture(autouse=True)

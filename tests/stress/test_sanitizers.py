@@ -33,6 +33,7 @@ def calls():
     yield ng.max_pool2d_backward, (ones(1, 1, 2, 1), ones(1, 1, 9, 9), ones(1, 1, 2, 1, dtype="int64"), (4, 5)), ""
     yield ng.max_pool2d, (ones(64, 768, 7, 7, dtype="float32"), 3, 1, 1), ""
     yield ng.max_unpool2d, (ones(2, 4, 48, 48), ones(2, 4, 48, 48, dtype="int64"), 2), ""
+    yield ng.max_unpool1d, (ones(1, 1, 40000), ones(1, 1, 40000, dtype="int64"), 5), ""
     yield ng.repeat_interleave, (ones(999), 3), ""
     yield ng.repeat_interleave, (ones(9000, dtype="int32"),), ""
     yield sum_repeats, (ones(2, 9, 3), np.array([4, 5]), 2), ""

@@ -13,7 +13,7 @@ from . import passes
 from .kernels import max_general, scatter
 from .kernels.scatter import SEGMENT, ScatterAxis, ScatterConfig, ScatterGrid
 from .kernels.strip_layout import PoolPass
-from .kernels.unpool import clear_flag
+from .kernels.unpool import clear_words
 from .passes import LineSet
 from .plan_box_scatter import BoxScatter
 
@@ -69,7 +69,7 @@ def _plan(program: Program, window: Window, image: Array, pooled: Array, indices
         raise passes.TooLarge
     flag, has_several = program.scratch([1], DTYPES["int32"]).address, len(window.axes) > 1
     if has_several:
-        program.launch(Kernel(clear_flag, None, 1), 1, flag)
+        program.launch(Kernel(clear_words, None, 1), 1, flag)
     source, microseconds = (pooled, indices), 2 * passes.LAUNCH_US * has_several
     for number, axis in enumerate(window.axes, 2):
         target = image, image

@@ -1,9 +1,9 @@
 """Plans unpooling, where the last of duplicate indices wins."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
@@ -12,18 +12,18 @@ from numba_gems.core.images import index_space, standard, strided
 from numba_gems.core.params import INT32_MAX, Address, Int64, balanced, ceil_div, fast_divmod, fast_divmod64
 from numba_gems.core.program import Fault, FaultCode, Kernel, Program
 from numba_gems.core.window import Window
+from numba_gems.device import phases
 
 from . import passes, plan_gradients, plan_strips
 from .kernels import unpool, unpool_tiles
 from .kernels.strip_layout import PoolPass
-from .kernels.unpool import CLAIM, CLEAR, WRITE, Phases, UnpoolConfig
+from .kernels.unpool import UnpoolConfig, Unpooling
 from .kernels.unpool_tiles import TileConfig, Tiles
 from .spec import MaxUnpoolSpec
 from .windows import Windows
 
 _BLOCKS_PER_SM = 8
 _MIN_ELEMENTS_PER_THREAD = 64  # of a plane that several blocks unpool
-_MAX_UNSPLIT_PLANE = 2**16  # elements; for stray indices, which are rare, a smaller plane is not worth more launches
 _INDEX_FAULTS = {1: FaultCode.UNPOOL1D_INDEX, 2: FaultCode.UNPOOL2D_INDEX, 3: FaultCode.UNPOOL3D_INDEX}
 _TILE_ELEMENTS = 512, 1024, 2048, 4096, 8192, 16384
 
@@ -75,9 +75,10 @@ def timed_tiles(gpu: Gpu, runs: Runs, moving_us: float) -> list[tuple[float, Til
 
 
 def _others_us(gpu: Gpu, runs: Runs, moving_us: float) -> float:
-    launches, planes = 3 if runs.size <= _MAX_UNSPLIT_PLANE else 5, runs.items * runs.channels
+    """Those are three launches."""
+    planes = runs.items * runs.channels
     working_us = planes * (runs.windows * _WINDOW_SM_US + runs.size * _WINDOW_ELEMENT_SM_US) / gpu.multiprocessors
-    return _LAUNCH_US + (launches - 1) * _FURTHER_LAUNCH_US + math.hypot(working_us, moving_us)
+    return _LAUNCH_US + 2 * _FURTHER_LAUNCH_US + math.hypot(working_us, moving_us)
 
 
 def _unpool_by_tiles(program: Program, arrays: tuple[Array, Array, Array], fault: Fault) -> bool:
@@ -99,12 +100,12 @@ def _unpool_by_tiles(program: Program, arrays: tuple[Array, Array, Array], fault
     return True
 
 
-def _unpool_within_windows(
+def _within_windows(
     program: Program, window: Window, image: Array, pooled: Array, indices: Array
-) -> Address | None:
+) -> Callable[[Address], None] | None:
     """Indices from pooling lie in their own windows, where the gradient's kernels handle them at full speed.
 
-    Returns the flag by which they report any other. Only then does the general kernel do its work.
+    Returns what launches one of those, given the flag by which it reports any other index.
     """
     if not plan_strips.is_large(image):
         return None
@@ -112,52 +113,42 @@ def _unpool_within_windows(
     # The scatter kernel reads only windows that reach the image.
     all_reach = all((axis.output - 1) * axis.stride - axis.before < axis.size for axis in window.axes)
     is_disjoint = all(axis.kernel <= axis.stride for axis in window.axes)
-    scatters = all_reach and is_disjoint and plan_gradients.scatter_beats(strips, windows, image, unpools=True)
-    if not (scatters or strips):
-        return None
-    stray_flag = program.scratch([1], np.dtype("int32")).address
-    program.launch(Kernel(unpool.clear_flag, None, 1), 1, stray_flag)
-    if strips and not scatters:
-        strips.launch(program, stray_flag)
-    else:
-        plan_gradients.scatter(program, windows, image, pooled, indices, stray_flag)
-    return stray_flag
+    if all_reach and is_disjoint and plan_gradients.scatter_beats(strips, windows, image, unpools=True):
+        return partial(plan_gradients.scatter, program, windows, image, pooled, indices)
+    return partial(strips.launch, program) if strips else None
+
+
+def _unpool_anywhere(program: Program, window: Window, arrays: tuple[Array, Array, Array], fault: Fault) -> None:
+    """After a kernel for indices within their windows, the general one works only if that has found another."""
+    image, pooled, _ = arrays
+    program.algorithm, launch_first = "general", _within_windows(program, window, *arrays)
+    planes, resident = math.prod(image.shape[:2]), _BLOCKS_PER_SM * program.gpu.multiprocessors
+    splits = max(1, min(resident // planes, math.prod(window.size) // (_MIN_ELEMENTS_PER_THREAD * unpool.THREADS)))
+    winners = program.scratch([image.size], DTYPES["int32" if math.prod(pooled.shape[2:]) <= INT32_MAX else "int64"])
+    stray_flag = counters = plan_strips.NO_FLAG
+    if launch_first or splits > 1:
+        words = program.scratch([1 + phases.COUNTERS], DTYPES["int32"])
+        stray_flag, counters = words.address, words.sliced(0, 1, phases.COUNTERS).address
+        program.launch(Kernel(unpool.clear_words, None, words.size), 1, words.address)
+    if launch_first:
+        launch_first(stray_flag)
+    spaces, counts = map(index_space, (image, pooled)), map(fast_divmod64, (image.shape[1], splits))
+    config = UnpoolConfig(winners.dtype.name, bool(launch_first), splits > 1)
+    program.launch(
+        Kernel(unpool.unpool_anywhere, config, unpool.THREADS),
+        min(planes * splits, resident),
+        Unpooling._make([*map(strided, arrays), winners.address, *spaces, *counts, fault]),
+        *(Int64(planes * splits), stray_flag, counters),
+        shared_bytes=phases.SHARED_BYTES,
+    )
 
 
 def max_unpool(program: Program, spec: MaxUnpoolSpec[Array], result: Array) -> None:
     image, pooled = (
         standard(array, spec.format).viewed_as(f"int{8 * result.itemsize}") for array in (result, spec.input)
     )
-    indices, window, shape = standard(spec.indices, spec.format), spec.window, pooled.shape
     if image.size == 0:
         return
-
-    fault = program.fault(_INDEX_FAULTS[spec.format.rank])
-    if _unpool_by_tiles(program, (image, pooled, indices), fault):
-        return
-
-    winners = program.scratch([image.size], DTYPES["int32" if math.prod(shape[2:]) <= INT32_MAX else "int64"])
-    program.algorithm = "general"
-    stray_flag = _unpool_within_windows(program, window, image, pooled, indices)
-
-    # A block can take a plane through all phases alone. A few large planes need more blocks, and so more launches.
-    planes, resident = math.prod(shape[:2]), _BLOCKS_PER_SM * program.gpu.multiprocessors
-    splits = max(1, min(resident // planes, math.prod(window.size) // (_MIN_ELEMENTS_PER_THREAD * unpool.THREADS)))
-    if stray_flag and math.prod(window.size) <= _MAX_UNSPLIT_PLANE:
-        splits = 1
-    kernel = Kernel(unpool.unpool_anywhere, UnpoolConfig(winners.dtype.name, bool(stray_flag)), unpool.THREADS)
-    for phases in [Phases(CLEAR, WRITE)] if splits == 1 else [Phases(phase, phase) for phase in (CLEAR, CLAIM, WRITE)]:
-        program.launch(
-            kernel,
-            min(planes * splits, resident),
-            *map(strided, (image, pooled, indices)),
-            winners.address,
-            index_space(image),
-            index_space(pooled),
-            Int64(planes),
-            fast_divmod64(shape[1]),
-            fast_divmod64(splits),
-            phases,
-            stray_flag or plan_strips.NO_FLAG,
-            fault,
-        )
+    arrays, fault = (image, pooled, standard(spec.indices, spec.format)), program.fault(_INDEX_FAULTS[spec.format.rank])
+    if not _unpool_by_tiles(program, arrays, fault):
+        _unpool_anywhere(program, spec.window, arrays, fault)

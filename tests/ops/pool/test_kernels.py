@@ -9,10 +9,13 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import numba_gems
+from numba_gems.api.plans import inspected
 from numba_gems.ops.pool import plan_box_scatter, plan_reductions, plan_strips, plan_unpool
 from numba_gems.runtime import dispatch
+from numba_gems.runtime.simulator import simulating
 from tests import oracle
 from tests.backends import assert_gaps_untouched, assert_same
+from tests.ops.cases import HOPPER
 from tests.strategies import arranged, awkward_values, layouts, pool_cases, small_integers
 
 PATHS = ["general", "strips", "staged strips"]
@@ -99,13 +102,25 @@ def test_unpool(kernels, path, data):
     check(kernels, data, path, f"max_unpool{case.rank}d", values, indices, *window, sizes)
 
 
-def test_unpool_shares_a_large_plane_among_blocks(kernels):
-    values = small_integers(0, (1, 1, 64, 70), "float32", 100)
-    indices = np.random.default_rng(0).integers(128 * 140, size=values.shape)
+def check_unpooling_of_shared_planes(backend, shape, first_launches):
+    values = small_integers(0, shape, "float32", 100)
+    indices = np.random.default_rng(0).integers(4 * shape[2] * shape[3], size=shape)
     with without_single_launches():
-        plan = kernels.explain(numba_gems.max_unpool2d, values, indices, 2)
-        assert [kernel.name for kernel in plan.kernels] == ["unpool_anywhere"] * 3
-        assert_same(kernels.call(numba_gems.max_unpool2d, values, indices, 2), oracle.max_unpool2d(values, indices, 2))
+        with simulating(HOPPER):
+            (call,) = inspected(numba_gems.max_unpool2d, (values, indices, 2), {})
+        *first, last = (launch.kernel for launch in call.plan().launches)
+        assert [kernel.name for kernel in first] == first_launches
+        assert last.config.splits_planes
+        assert_same(backend.call(numba_gems.max_unpool2d, values, indices, 2), oracle.max_unpool2d(values, indices, 2))
+
+
+def test_unpool_shares_a_large_plane_among_blocks(kernels):
+    check_unpooling_of_shared_planes(kernels, (1, 1, 64, 70), ["clear_words"])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1500, 1000), (2, 3, 200, 300)])
+def test_blocks_that_share_a_plane_wait_for_each_other(on_gpu, shape):
+    check_unpooling_of_shared_planes(on_gpu, shape, ["clear_words", "pool_strips"])
 
 
 @given(data=st.data())
