@@ -37,9 +37,10 @@ def _real_views(image: Array, pooled: Array) -> list[tuple[Array, Array]]:
 
 
 def _launch(program: Program, direction: PoolPass, spec: AvgPoolSpec[Array], image: Array, pooled: Array) -> None:
+    windows = _windows(spec) if direction.is_forward else _windows(spec).for_gradient()
     for pair in _real_views(standard(image, spec.format), standard(pooled, spec.format)):
         with program.lending_scratch():
-            launch(program, direction, _windows(spec), *pair)
+            launch(program, direction, windows, *pair)
 
 
 def avg_pool(program: Program, spec: AvgPoolSpec[Array], result: Array) -> None:

@@ -175,8 +175,9 @@ def _tiling(gpu: Gpu, windows: Windows, image: Array) -> tuple[TileAxis, ...]:
     room = _TILE_BYTES * min(max(windows.overlaps), 2) // image.itemsize
     if channels_are_innermost(image):  # each channel has a window of its own at every position
         room = min(max(room, _MIN_TILE_POSITIONS * image.shape[1]), _MAX_TILE_GROWTH * room)
-    if not windows.are_disjoint:  # each visit then waits for several loads in turn, so a thread should have few
-        room = min(room, max(image.size // (_TILES_PER_SM * gpu.multiprocessors), _MIN_TILE_ELEMENTS))
+    # A thread visits its windows in turn and waits for each one's loads, so on a small array it should have few.
+    least = max_scatter.THREADS * windows.taps if windows.are_disjoint else _MIN_TILE_ELEMENTS
+    room = min(room, max(image.size // (_TILES_PER_SM * gpu.multiprocessors), least))
     lengths = [1] * image.ndim
     for axis in reversed(_memory_order(image)):
         size = image.shape[axis]

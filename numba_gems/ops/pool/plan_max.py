@@ -93,7 +93,7 @@ def adaptive_max_pool(
 
 
 def max_pool_backward(program: Program, spec: MaxPoolBackwardSpec[Array], result: Array) -> None:
-    _gradient(program, Windows.of(spec.window), spec.format, result, spec.grad_output, spec.indices)
+    _gradient(program, Windows.of(spec.window).for_gradient(), spec.format, result, spec.grad_output, spec.indices)
 
 
 def adaptive_max_pool_backward(program: Program, spec: AdaptiveMaxPoolBackwardSpec[Array], result: Array) -> None:

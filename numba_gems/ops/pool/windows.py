@@ -56,6 +56,13 @@ class Windows(NamedTuple):
         even = Window(tuple(Axis(r.size, r.step, r.step, output=r.output) for r in ranges))
         return cls(ranges, [(0, size) for size in sizes], 0, even if all(r.per == 1 for r in ranges) else None)
 
+    def for_gradient(self) -> "Windows":
+        """An axis with one window has no use for its stride. At a short one, kernels would look for overlaps."""
+        if self.fixed is None:
+            return self
+        axes = (a._replace(stride=max(a.stride, a.span)) if a.output == 1 else a for a in self.fixed.axes)
+        return Windows.of(Window(tuple(axes)), self.counted, self.override)
+
     @property
     def rank(self) -> int:
         return len(self.ranges)

@@ -46,3 +46,15 @@ def test_a_5x5_maximum_of_many_channels_stays_in_one_pass():
 def test_few_strips_of_large_windows_give_way():
     image = empty(85, 32, 22, 41, dtype="float32", channels_last=True)
     assert call(ng.avg_pool2d, image, (13, 8), (13, 1), (6, 0)).planned(HOPPER).plan().algorithm != "strips"
+
+
+def test_the_gradient_of_a_single_window_ignores_its_stride():
+    short, long = (gradient_of_maxima((5, 794, 3, 3, 3), 3, stride, channels_last=True) for stride in (1, 3))
+    assert short.launches == long.launches
+
+
+def test_a_small_gradient_of_disjoint_windows_is_scattered_on_the_whole_gpu():
+    gradient, indices = (empty(1, 1, 40000, dtype=dtype) for dtype in ("float16", "int64"))
+    program = call(ng.max_pool1d_backward, gradient, empty(1, 1, 200000), indices, 5).planned(HOPPER).plan()
+    assert program.algorithm == "scatter"
+    assert program.launches[0].blocks > HOPPER.multiprocessors
