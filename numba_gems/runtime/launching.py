@@ -19,7 +19,7 @@ from .native.records import Patch
 if TYPE_CHECKING:
     from cuda.bindings.driver import CUfunction, CUmodule
 
-_MAX_SPREAD_BLOCKS = 4  # on one multiprocessor; with more, one too many matters little
+_FEW_BLOCKS = 4  # on one multiprocessor
 _functions: dict[tuple[Kernel, int], CUfunction] = {}
 
 
@@ -54,15 +54,17 @@ def _field(value: Parameter) -> bytes:
 
 
 def _shared_bytes(launch: Launch, function: CUfunction, gpu: Gpu) -> int:
-    """Blocks that start early pile up wherever there is room first. Asking for more memory holds each to its share."""
+    """Blocks that start early pile up wherever there is room first. Asking for more memory holds each to its share.
+
+    That memory is taken from the L1 cache. So more than a few blocks ask for it only if they have half of it already.
+    """
     share = ceil_div(launch.blocks, gpu.multiprocessors)
-    if not launch.spreads or not gpu.has(Feature.DEPENDENT_LAUNCH) or share > _MAX_SPREAD_BLOCKS:
+    asked = (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (share + 1) - RESERVED_SHARED_BYTES + 256
+    is_worth_it = launch.spreads and (share <= _FEW_BLOCKS or 2 * launch.shared_bytes >= asked)
+    if not (is_worth_it and gpu.has(Feature.DEPENDENT_LAUNCH)):
         return launch.shared_bytes
     fitting = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, launch.kernel.threads, launch.shared_bytes)
-    if checked(fitting) <= share:
-        return launch.shared_bytes
-    room_for_one_more = (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (share + 1) - RESERVED_SHARED_BYTES
-    return max(launch.shared_bytes, room_for_one_more + 256)
+    return launch.shared_bytes if checked(fitting) <= share else max(launch.shared_bytes, asked)
 
 
 def packed(launch: Launch, device: Device) -> bytes:

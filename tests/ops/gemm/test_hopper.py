@@ -97,17 +97,19 @@ def test_activations_of_every_float16_are_within_one_step(activation):
     assert ((ng.mm(values, identity, activation=activation, config=config) - exact).abs() / step).max() <= 1
 
 
-def test_a_long_launch_of_few_blocks_takes_one_multiprocessor_for_each():
-    arguments = [array.float() for array in integers((256, 4096), (4096, 256))]
-    config, launch = launch_of(ng.mm, arguments, "fma 32x32")
-    assert torch.equal(ng.mm(*arguments, config=config), arguments[0] @ arguments[1])
+@pytest.mark.parametrize("share", [1, 5])
+def test_a_long_launch_holds_each_multiprocessor_to_its_share_of_blocks(share):
+    rows = 32 * (share * gpus.device_at(0).gpu.multiprocessors // 8)
+    arguments = [array.float() for array in integers((rows, 4096), (4096, 256))]
+    config, launch = launch_of(ng.mm, arguments, "fma 32x32", split_k=1)
+    assert torch.equal(ng.mm(*arguments, config=config, split_k=1), arguments[0] @ arguments[1])
     device = gpus.device_at(0)
     function = launching.loaded(launch.kernel, device)
     plain, spread = (
         gpus.checked(gpus.driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, launch.kernel.threads, size))
         for size in (launch.shared_bytes, launching._shared_bytes(launch, function, device.gpu))
     )
-    assert plain > spread == 1
+    assert plain > spread == share
 
 
 @pytest.mark.parametrize("transposed", ["nn", "tt"])
