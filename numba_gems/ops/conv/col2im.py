@@ -99,7 +99,8 @@ class Col2im:
         if lies_along_channels(ungrouped(problem.image)) and problem.image.shape[-1] >= 8:
             return True, True
         last = self._windows[1].axes[-1]
-        if min(last.kernel, last.stride) >= _LONG_RUN:
+        # Neighbours in the image take neighbouring taps within a stride, and past the start of the last window.
+        if last.kernel >= _LONG_RUN and (last.stride >= _LONG_RUN or last.kernel > last.output * last.stride):
             return True, False
         *_, tap_step, channel_step = map(abs, problem.weight.element_strides)
         return False, channel_step < tap_step  # the weight's order, which may spare its copy

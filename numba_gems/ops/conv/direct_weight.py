@@ -23,6 +23,7 @@ from .problem import Convolution, by_filters, grouped
 from .spec import WEIGHT
 
 _BLOCK_REDUCTION_TILES = 2  # adding up a block's sums takes as long as so many tiles
+_FEW_STRIPES = 4  # which one block may finish sooner than a second launch could add their parts
 _MOST_ACCUMULATOR_BYTES = 400  # of a thread
 
 
@@ -129,11 +130,10 @@ def options(gpu: Gpu, problem: Convolution, most_parts: int | None, workspace_li
 
         most = min(stripes, most_parts or stripes, workspace_limit // part_bytes)
         count = min((max(1, min(most, waves * capacity // slabs)) for waves in (1, 2, 3, 4)), key=rounds)
-        time = costs.microseconds(
-            gpu, direct, tile, costs.Blocks(slabs * count, resident, slots, ceil_div(stripes, count))
-        )
-        time += pass_us(gpu, count * part_bytes) * (count > 1)
-        found.append(Candidate(time, DirectWeightConfig(shape, count), count * part_bytes * (count > 1)))
+        for parts in {count, 1 if stripes <= _FEW_STRIPES else count}:
+            blocks = costs.Blocks(slabs * parts, resident, slots, ceil_div(stripes, parts))
+            time = costs.microseconds(gpu, direct, tile, blocks) + pass_us(gpu, parts * part_bytes) * (parts > 1)
+            found.append(Candidate(time, DirectWeightConfig(shape, parts), parts * part_bytes * (parts > 1)))
     return costs.best_few(found)
 
 

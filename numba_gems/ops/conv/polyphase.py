@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from numba_gems.core.array import Array
-from numba_gems.core.gpu import Gpu
+from numba_gems.core.gpu import LINE_BYTES, Gpu
 from numba_gems.core.params import INT32_MAX, Int64, balanced, ceil_div, fast_divmod, fast_divmod64
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.core.window import Axis, Window
@@ -30,6 +30,7 @@ _LOAD_INSTRUCTIONS = 6.9
 _TURN_INSTRUCTIONS = 16.8
 _INSTRUCTIONS_PER_CYCLE = 2.67  # of warps, on one multiprocessor
 _LOAD_LATENCY_CYCLES = 400
+_FURTHER_LINE_CYCLES = 2  # of a multiprocessor, for each cache line of a load but the first
 _RESIDENT_WARPS = 32
 
 
@@ -148,6 +149,20 @@ class Gather:
             reaches.append(reach)
         return self._direct.wide or max(reaches) > INT32_MAX
 
+    def _lines_per_load(self) -> float:
+        """Past the start of the last window, neighbours begin at different taps, whose columns may lie far apart."""
+        axes, source, lanes, lines = self.problem.window.axes, self._by_channels[0], 32.0, 1.0
+        if self._access.along_channels:
+            lanes = max(lanes * self._access.channels / self._direct.other.shape[1], 1)
+        tap_strides, tiles = source.strides[2 + len(axes) : -2], [self._access.pixels, 1, 1]
+        for axis, tap_stride, tile in zip(axes[::-1], tap_strides[::-1], tiles, strict=False):
+            along = min(lanes, ceil_div(axis.size, tile))
+            past = min(max(axis.size + axis.before - axis.output * axis.stride, 0) / axis.size, 1)
+            if abs(tap_stride) >= LINE_BYTES:
+                lines *= max(along * past * min(tile / axis.dilation, 1), 1)
+            lanes /= along
+        return lines
+
     def microseconds(self, gpu: Gpu) -> float:
         (pixels, channels, _, _), last_taps = self._access, most_taps(self.problem.window.axes[-1])
         turns = self._terms // last_taps * ceil_div(last_taps, self._taps_at_once)
@@ -157,7 +172,10 @@ class Gather:
         instructions += turns * turn
         warps = self._threads / 32 / gpu.multiprocessors
         waiting = math.ceil(warps / _RESIDENT_WARPS) * ((turns + 1) * _LOAD_LATENCY_CYCLES + instructions)
-        cycles = soft_max(warps * instructions / _INSTRUCTIONS_PER_CYCLE, waiting)
+        scattered = turns * self._taps_at_once * pixels * loads * (self._lines_per_load() - 1)
+        cycles = soft_max(
+            warps * instructions / _INSTRUCTIONS_PER_CYCLE, waiting, warps * scattered * _FURTHER_LINE_CYCLES
+        )
         arrays = *self.operands, self.problem.image
         moved = sum(array.size * array.itemsize for array in arrays)
         moved += sum(high - low for low, high in (term.extent for term, _ in self.problem.terms))

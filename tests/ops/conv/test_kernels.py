@@ -283,3 +283,11 @@ def test_a_strided_channels_first_gradient_is_transposed_into_place(kernels, wid
 
     (plan,) = check(kernels, case, "image", pick, algorithm="implicit_gemm", **options)
     assert plan.kernels[-1].name == "copy_padded"
+
+
+def test_a_small_bias_gradient_takes_one_launch(kernels):
+    image, weight = np.zeros((171, 1, 2, 1), "float32"), np.zeros((2, 1, 1, 1), "float32")
+    gradient = small_integers(0, (171, 2, 2, 1), "float32")
+    arguments = gradient, image, weight, [2], 1, 0, 1, False, 0, 1, [False, False, True]
+    assert len(kernels.explain(ng.convolution_backward, *arguments).kernels) == 1
+    assert_equal(kernels.call(ng.convolution_backward, *arguments)[2], gradient.sum((0, 2, 3)))

@@ -1,5 +1,6 @@
 """Data gradients at any stride, and the weight gradient of a few channels, against the specification."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -234,3 +235,17 @@ def test_both_gradients_of_a_first_layer(on_gpu, dtype, layout):
 def test_25_phases_beat_columns_that_are_mostly_cropped():
     case = call(ng.conv_transpose2d, empty(100, 6, 3, 93), empty(6, 83, 14, 14), None, 5, 6)
     assert case.planned(GPUS[90]).plan().config.form == "patches"
+
+
+def test_columns_whose_gather_would_jump_between_taps_give_way():
+    arguments = empty(25, 392, 31, 2), empty(392, 28, 32, 3), None, 1, (15, 0), 0, 14, (2, 1)
+    h200 = replace(GPUS[90], bytes_per_us=4_800_000)
+    assert call(ng.conv_transpose2d, *arguments).planned(h200).plan().config.form == "patches"
+
+
+def test_the_taps_of_few_long_windows_lie_together_in_the_columns(kernels):
+    case = case_of((2, 2, 3, 19), (2, 2, 2, 17), "float32", "contiguous")
+    with mock.patch.object(polyphase.Gather, "of_columns", wraps=polyphase.Gather.of_columns) as gather:
+        check(kernels, case, "image", named("of columns,"), algorithm="im2col")
+    *_, tap_step, _ = gather.call_args.args[1].element_strides
+    assert tap_step == 1
