@@ -150,6 +150,7 @@ def test_the_shards_reach_every_operation(data):
 
 
 @pytest.mark.gpu
+@pytest.mark.timeout(1800)  # from an empty cache, a shard compiles up to 300 kernels one after another
 @pytest.mark.parametrize("shard", range(SHARDS))
 @settings(max_examples=EXAMPLES, phases=["generate"])
 @given(data=st.data())
