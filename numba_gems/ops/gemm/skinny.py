@@ -13,7 +13,8 @@ from numba_gems.core.program import Kernel, Program
 
 from . import costs
 from .footprints import Accesses, first_accesses, footprint
-from .kernels.skinny import ROW_PADDING, THREADS, WARPS, LaneRows, SkinnyConfig, SkinnyGrid, chunk_of, gemm_skinny
+from .kernels.skinny import ROW_PADDING, THREADS, WARPS, LaneRows, SkinnyConfig, chunk_of, gemm_skinny
+from .kernels.thin import ThinGrid
 from .problem import Gemm, SkinnyTile
 
 _SHAPES = [(16, 8), (16, 16), (16, 32), (16, 64), (32, 8), (32, 16), (32, 32), (64, 8), (64, 16)]  # a warp's M and N
@@ -204,12 +205,12 @@ class SkinnyGemm:
         sides = self._steps[0, tile.m].own, self._steps[1, tile.n].own
         epilogue = gemm.epilogue.config(gemm.accumulator_type, self._vector)
         counts = fast_divmod(down), fast_divmod(across), fast_divmod(blocks)
-        sharing = fast_divmod(tile.k_warps), WARPS // tile.k_warps
+        sharing = fast_divmod(tile.k_warps), fast_divmod(32), WARPS // tile.k_warps  # a sum has one lane of each warp
         program.launch(
             Kernel(gemm_skinny, SkinnyConfig(gemm.dtype.name, *sides, tile.steps, epilogue), THREADS),
             blocks * splits,
             *(self.left.view, self.right.view, gemm.epilogue.params(gemm.accumulator_type)),
-            SkinnyGrid(*self.shape, *counts, self.split_k(tile, splits), *sharing),
+            ThinGrid(*self.shape, *counts, self.split_k(tile, splits), *sharing),
             gemm.spans + gemm.epilogue.spans,
             shared_bytes=self._shared_bytes(tile),
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numba_gems.core.dtypes import DTYPES
 from numba_gems.core.matrix import View
-from numba_gems.core.params import FastDivmod, Registers, Span
+from numba_gems.core.params import Registers, Span
 from numba_gems.core.program import KernelFunction
 from numba_gems.device import cuda
 from numba_gems.device.arithmetic import divide, i32, select, unrolled
@@ -20,6 +20,7 @@ from numba_gems.device.threads import block_index, sync_block, thread_index
 from numba_gems.device.views import offset_of
 
 from .epilogue import EpilogueConfig, EpilogueParams, epilogue_steps
+from .thin import ThinGrid
 
 WARPS = 8
 THREADS = 32 * WARPS
@@ -40,21 +41,6 @@ class SkinnyConfig(NamedTuple):
     right: LaneRows
     steps: int  # that a warp has in flight
     epilogue: EpilogueConfig
-
-
-class SkinnyGrid(NamedTuple):
-    """Tiles are numbered by matrix, row and column. Blocks are numbered by split, and then by their tiles."""
-
-    batches: int
-    m: int
-    n: int
-    k: int
-    down: FastDivmod  # tiles
-    across: FastDivmod
-    blocks: FastDivmod  # of one split
-    split_k: int  # the K of one split
-    k_warps: FastDivmod  # that share a tile
-    block_tiles: int
 
 
 def chunk_of(itemsize: int) -> int:
@@ -112,7 +98,7 @@ def _drainer(epilogue: EpilogueConfig, tile_m: int, tile_n: int) -> device_funct
     across, pitch = tile_n // vector, tile_n + ROW_PADDING
 
     @device_function
-    def drain(output: EpilogueParams, grid: SkinnyGrid, split: int, block: int) -> None:
+    def drain(output: EpilogueParams, grid: ThinGrid, split: int, block: int) -> None:
         """The whole block adds up its warps' sums, in the order of the warps."""
         sums, more, extra = registers(vector, sum_type), registers(vector, sum_type), registers(vector, sum_type)
         for index in range(thread_index(), grid.block_tiles * tile_m * across, THREADS):
@@ -122,10 +108,10 @@ def _drainer(epilogue: EpilogueConfig, tile_m: int, tile_n: int) -> device_funct
             place = split * grid.batches + batch, row * tile_m + y, column * tile_n + x
             if (batch < grid.batches) & (place[1] < grid.m) & (place[2] < grid.n):
                 fetch_terms(extra, output, *place)
-                first = shared_memory(sum_type) + ((tile * grid.k_warps.value * tile_m + y) * pitch + x)
+                first = shared_memory(sum_type) + ((tile * grid.k_threads.value * tile_m + y) * pitch + x)
                 move(sums, first, vector)
                 for warp in unrolled(WARPS - 1):
-                    if warp + 1 < grid.k_warps.value:
+                    if warp + 1 < grid.k_threads.value:
                         move(more, first + (warp + 1) * tile_m * pitch, vector)
                         for i in unrolled(vector):
                             sums[i] += more[i]
@@ -165,10 +151,10 @@ def gemm_skinny(config: SkinnyConfig) -> KernelFunction:
             move(shared_memory(sum_type) + (own + i * pitch), row, width)
 
     @cuda.jit
-    def kernel(left: View, right: View, output: EpilogueParams, grid: SkinnyGrid, spans: tuple[Span, ...]) -> None:
+    def kernel(left: View, right: View, output: EpilogueParams, grid: ThinGrid, spans: tuple[Span, ...]) -> None:
         prefetch(spans, thread_index(), THREADS)
         split, block = divide(block_index(), grid.blocks)
-        tile, member = divide(thread_index() // 32, grid.k_warps)
+        tile, member = divide(thread_index() // 32, grid.k_threads)
         rest, column = divide(block * grid.block_tiles + tile, grid.across)
         batch, row = divide(rest, grid.down)
         left_offsets, right_offsets = registers(m, "int64"), registers(n, "int64")
@@ -179,7 +165,7 @@ def gemm_skinny(config: SkinnyConfig) -> KernelFunction:
         for i in unrolled(count):
             acc[i] = 0
         stop = select(batch < grid.batches, min((split + 1) * grid.split_k, grid.k), 0)
-        stride, own = 4 * chunk * grid.k_warps.value, thread_index() % 4 * chunk
+        stride, own = 4 * chunk * grid.k_threads.value, thread_index() % 4 * chunk
         griddep_wait()
         for first in range(split * grid.split_k + 4 * chunk * member, stop, steps * stride):
             for step in unrolled(steps):
