@@ -173,7 +173,8 @@ class ConvGemms:
     @property
     def unfoldings(self) -> int:
         """At least how often the im2col algorithm fills the workspace."""
-        return sum(map(patch_bytes, self.forms.get("patches", ()))) // max(self.workspace_limit, 1)
+        stored = max((sum(map(patch_bytes, gemms)) for gemms in self.forms.values()), default=0)
+        return stored // max(self.workspace_limit, 1)
 
     def _pieces(self, gemm: Gemm, algorithm: str) -> Pieces:
         """The same for options and for launching, which then need not rank the configs again."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 from numba_gems.core.gpu import Feature, Gpu
-from numba_gems.core.matrix import Patches, merged
+from numba_gems.core.matrix import Matrix, Patches, merged
 from numba_gems.core.params import ceil_div, round_up
 from numba_gems.core.program import Candidate, Program, cheapest_first
 
@@ -144,9 +144,19 @@ def _narrow_options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits) -> Iter
             yield Candidate(copy_us + time, GemmConfig(own_tile, swapped, kinds, splits), workspace)
 
 
+def _with_only_alignments(gemm: Gemm) -> Gemm:
+    """Pieces that differ only in where they begin then share one ranking."""
+
+    def moved(matrix: Matrix) -> Matrix:
+        return replace(matrix, origin=replace(matrix.origin, shape=(), strides=(), offset=matrix.origin.offset % 16))
+
+    left, right = (moved(cast(Matrix, operand)) for operand in gemm.operands)
+    return replace(gemm, left=left, right=right, epilogue=gemm.epilogue.changed(moved))
+
+
 def _unfolding_options(gpu: Gpu, gemm: Gemm, limits: Limits, by_planes: bool) -> Iterator[Candidate]:
     trial = Program(gpu, 0)
-    unfolded = im2col.unfolded(trial, gemm, by_planes)
+    unfolded = _with_only_alignments(im2col.unfolded(trial, gemm, by_planes))
     size = round_up(trial.workspace_bytes, 256)
     options = _ranked(gpu, unfolded, limits if limits.room is None else limits._replace(room=limits.room - size))
     image = next(operand.image for operand in gemm.operands if isinstance(operand, Patches))
@@ -167,6 +177,7 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
     _, rows, columns, _ = gemm.shape
     if limits.unfolds and gemm.has_patches:
         ways = (False, True)[: 1 + im2col.can_go_by_planes(gemm)]
+        ways = tuple(way for way in ways if not limits.like or way == limits.like.by_planes)
         return cheapest_first(option for way in ways for option in _unfolding_options(gpu, gemm, limits, way))
     feeds = [] if gemm.is_complex else [Feed.GATHER]
     if gpu.has(Feature.WGMMA):

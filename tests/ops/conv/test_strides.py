@@ -147,12 +147,27 @@ def test_patches_are_not_unfolded_in_thousands_of_pieces():
     )
 
 
+def test_nor_are_the_padded_phases_of_a_data_gradient():
+    arguments = (64, 64, 56, 56), empty(64, 64, 3, 3), empty(64, 64, 14, 14), 4, 1
+    program = call(ng.conv2d_input, *arguments, algorithm="im2col", workspace_limit=2**14).planned(GPUS[90]).plan()
+    assert program.algorithm == "implicit_gemm"
+    assert len(program.launches) < 64
+
+
 def test_pieces_of_one_shape_rank_their_configs_once():
     case = call(ng.conv1d, empty(64, 16, 500), empty(16, 16, 9), algorithm="im2col", workspace_limit=200_000)
     with mock.patch.object(choosing, "ranked", wraps=choosing.ranked) as ranked:
         launches = case.planned(GPUS[90]).plan().launches
     assert len(launches) >= 128
     assert sum(limits.like is None for (_, _, limits), _ in ranked.call_args_list) <= 2
+
+
+def test_unfolded_pieces_of_one_shape_are_estimated_once():
+    case = call(ng.conv1d, empty(64, 16, 504), empty(24, 16, 9), algorithm="im2col", workspace_limit=200_000)
+    with mock.patch.object(choosing, "_options", wraps=choosing._options) as estimated:
+        launches = case.planned(GPUS[90]).plan().launches
+    assert len(launches) >= 128
+    assert estimated.call_count < len(launches) // 2
 
 
 @pytest.mark.gpu
