@@ -11,7 +11,7 @@ def gradient_of_maxima(shape, *window, **layout):
 
 
 def test_the_boxes_of_a_small_gradient_fill_the_gpu():
-    program = gradient_of_maxima((121, 11, 3, 28, 4), 3, 1, channels_last=True)
+    program = gradient_of_maxima((121, 11, 4, 28, 4), 3, 1, channels_last=True)
     assert program.algorithm == "scatter in boxes"
     assert program.launches[0].blocks > 0.9 * HOPPER.multiprocessors
 
