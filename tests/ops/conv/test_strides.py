@@ -147,7 +147,7 @@ def test_patches_are_not_unfolded_in_thousands_of_pieces():
     )
 
 
-def test_nor_are_the_padded_phases_of_a_data_gradient():
+def test_padded_phases_are_not_unfolded_in_thousands_of_pieces():
     arguments = (64, 64, 56, 56), empty(64, 64, 3, 3), empty(64, 64, 14, 14), 4, 1
     program = call(ng.conv2d_input, *arguments, algorithm="im2col", workspace_limit=2**14).planned(GPUS[90]).plan()
     assert program.algorithm == "implicit_gemm"

@@ -9,13 +9,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import numba_gems
-from numba_gems.api.plans import inspected
 from numba_gems.ops.pool import plan_box_scatter, plan_reductions, plan_strips, plan_unpool
 from numba_gems.runtime import dispatch
-from numba_gems.runtime.simulator import simulating
 from tests import oracle
 from tests.backends import assert_gaps_untouched, assert_same
-from tests.ops.cases import HOPPER
+from tests.ops import cases
 from tests.strategies import arranged, awkward_values, layouts, pool_cases, small_integers
 
 PATHS = ["general", "strips", "staged strips"]
@@ -106,9 +104,8 @@ def check_unpooling_of_shared_planes(backend, shape, first_launches):
     values = small_integers(0, shape, "float32", 100)
     indices = np.random.default_rng(0).integers(4 * shape[2] * shape[3], size=shape)
     with without_single_launches():
-        with simulating(HOPPER):
-            (call,) = inspected(numba_gems.max_unpool2d, (values, indices, 2), {})
-        *first, last = (launch.kernel for launch in call.plan().launches)
+        program = cases.call(numba_gems.max_unpool2d, values, indices, 2).planned(cases.HOPPER).plan()
+        *first, last = (launch.kernel for launch in program.launches)
         assert [kernel.name for kernel in first] == first_launches
         assert last.config.splits_planes
         assert_same(backend.call(numba_gems.max_unpool2d, values, indices, 2), oracle.max_unpool2d(values, indices, 2))
