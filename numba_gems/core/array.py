@@ -3,16 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from operator import attrgetter
+from functools import cached_property
 
 import numpy as np
 
-from .dtypes import DTYPES
+from .dtypes import DTYPES, name_of
 from .errors import ArgumentValueError
 from .params import Address, Pointer, Span, ceil_div
-
-_name_of = cache(attrgetter("name"))  # NumPy takes microseconds to spell it
 
 
 def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -59,7 +56,7 @@ class Array:
 
     @cached_property
     def address(self) -> Address:
-        return Address(self.buffer, self.offset, _name_of(self.dtype))
+        return Address(self.buffer, self.offset, name_of(self.dtype))
 
     @property
     def pointer(self) -> Pointer:

@@ -1,5 +1,6 @@
 """The table of element types."""
 
+from functools import cache
 from typing import Literal, NamedTuple, Protocol
 
 import ml_dtypes
@@ -63,6 +64,12 @@ DTYPES = {name: spec.numpy for name, spec in TABLE.items()} | {name: np.dtype(na
 FLOATS = tuple(name for name, spec in TABLE.items() if spec.compute_type.startswith("float"))
 HALF_FLOATS = tuple(name for name in FLOATS if DTYPES[name].itemsize == 2)
 MMA_TYPES = {name: spec.mma for name, spec in TABLE.items() if spec.mma}
+
+
+@cache
+def name_of(dtype: np.dtype) -> str:
+    """For what planning asks often. NumPy takes microseconds to spell a name."""
+    return dtype.name
 
 
 def compute_type(dtype: str) -> str:

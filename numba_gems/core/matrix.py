@@ -91,7 +91,7 @@ class Matrix:
 
     @property
     def itemsize(self) -> int:
-        return self.origin.itemsize
+        return self.origin.dtype.itemsize
 
     @cached_property
     def array(self) -> Array:
@@ -104,7 +104,7 @@ class Matrix:
         return View(self.origin.pointer, *(index_map(merged(index)) for index in self.indices))
 
     def transposed(self) -> "Matrix":
-        return replace(self, rows=self.columns, columns=self.rows)
+        return Matrix(self.origin, self.batch, self.columns, self.rows)
 
     def interleaved(self) -> "Matrix":
         """A complex matrix as a real one with two columns for each of its own."""

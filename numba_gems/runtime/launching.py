@@ -40,6 +40,10 @@ def _load(kernel: Kernel, device: Device) -> CUfunction:
     return function
 
 
+def is_loaded(kernel: Kernel, device: Device) -> bool:
+    return (kernel, device.index) in _functions
+
+
 def loaded(kernel: Kernel, device: Device) -> CUfunction:
     key = kernel, device.index
     if key not in _functions:

@@ -13,6 +13,7 @@ from numba_gems.core.program import Program
 from . import cache, captures, compiling, foreign, gpus, stand_ins, tuning, workers
 from .call import Call, Inspection
 from .compiling import logger
+from .launching import is_loaded
 from .libraries import Library
 from .prepared import Prepared, Together
 
@@ -84,7 +85,7 @@ def prepare(
         return earlier.stand_in, False
     planned = for_each(calls, plan)
     programs = [each.program for each in parts_of(planned)]
-    missing = compiling.missing(compiling.jobs_of(programs))
+    missing = compiling.missing(job for job in compiling.jobs_of(programs) if not is_loaded(job[0], device))
     # What the workers have failed at once, this process compiles, and so raises its error.
     if missing and not earlier and _has_workers():
         others = _with_stand_ins(planned, missing) if may_stand_in() else None

@@ -69,9 +69,9 @@ class DirectMmaConfig:
         channels = f"channels {self.warps_n}x{8 * self.mmas_n}"
         return f"direct mma {self.rows}x{self.most_columns}, {channels}, {self.threads} threads"
 
-    def shaped(self, direct: DirectProblem) -> tuple[MmaKernelConfig, PatchLayout, TileGrid]:
-        (_, down, across) = direct.axes
-        (groups, outs, ins) = direct.channels
+    def kernel_config(self, direct: DirectProblem) -> MmaKernelConfig:
+        """The same for every tile."""
+        (_, down, across), (_, outs, ins) = direct.axes, direct.channels
         image, result = direct.source, direct.other
         along, pairs_rows = lies_along_channels(result), ins % 2 == 1
         most = direct.vectors[1, along]
@@ -87,10 +87,13 @@ class DirectMmaConfig:
             math.gcd(direct.vectors[0, True], ins) // 2,
         )
         epilogue = EpilogueConfig("", 0, (), None)  # the estimates need none
-        config = MmaKernelConfig(
+        return MmaKernelConfig(
             image.dtype.name, self.threads, self.warps_n, self.mmas_n, mmas_m, *words, across.stride, run, epilogue
         )
 
+    def tiling(self, direct: DirectProblem, config: MmaKernelConfig) -> tuple[PatchLayout, TileGrid]:
+        (_, down, across), (groups, outs, ins) = direct.axes, direct.channels
+        mmas_m, pairs_rows = config.mmas_m, ins % 2 == 1
         tiles_across, tiles_down = ceil_div(across.output, self.most_columns), ceil_div(down.output, self.rows)
         segments, word_rows = ceil_div(across.output, 16 * mmas_m * tiles_across), down.dilation * (1 + pairs_rows)
         row_step, columns = math.gcd(down.stride, word_rows), len(across.inputs_of(16 * mmas_m * segments))
@@ -111,7 +114,7 @@ class DirectMmaConfig:
         )
         slabs = ceil_div(outs, config.channels)
         grid = TileGrid(
-            image.shape[0] * tiles_down * tiles_across,
+            direct.source.shape[0] * tiles_down * tiles_across,
             fast_divmod(groups * slabs),
             fast_divmod(slabs),
             fast_divmod(tiles_across),
@@ -121,11 +124,12 @@ class DirectMmaConfig:
             (down.output, across.output),
             (outs, ins),
         )
-        return config, patch, grid
+        return patch, grid
 
     def launch(self, program: Program, problem: Convolution) -> None:
         direct = DirectProblem(_forward(problem) or problem)
-        config, patch, tiles = self.shaped(direct)
+        config = self.kernel_config(direct)
+        patch, tiles = self.tiling(direct, config)
         (epilogue, output), weight = plan_epilogue(direct, config.run), direct.problem.weight
         group, out, *taps, channel = weight.element_strides
         filters = WeightStrides(weight.pointer, *map(Int64, (group, out, *[0, *taps][-2:], channel)))
@@ -203,11 +207,12 @@ def options(gpu: Gpu, given: Convolution) -> list[Candidate]:
     rows = [n for n in (1, 2, 3, 4, 6, 7, 8, 14, 16) if n <= down.output]
     columns = [n for n in (64, 128, 256, 1024) if n == 64 or n < 2 * across.output]
     for threads, channel_set in itertools.product((128, 256), channel_sets):
+        config = DirectMmaConfig(threads, *channel_set, 0, 0).kernel_config(direct)
+        if config.steps * config.mmas_n > _MOST_FRAGMENTS or 8 * config.steps > threads:
+            continue
         for tile in itertools.product(rows, columns):
             chosen = DirectMmaConfig(threads, *channel_set, *tile)
-            config, patch, tiles = chosen.shaped(direct)
-            if config.steps * config.mmas_n > _MOST_FRAGMENTS or 8 * config.steps > threads:
-                break  # whatever the tile
+            patch, tiles = chosen.tiling(direct, config)
             if 4 * config.planes * patch.plane_pitch <= _PATCH_BYTES:
                 found.append(Candidate(_microseconds(gpu, direct, config, patch, tiles), chosen))
     return cheapest_first(found)[:_OFFERED]

@@ -74,9 +74,11 @@ def _worthwhile(tiles: list[Tile], shape: tuple[int, ...]) -> list[Tile]:
 
 def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int]:
     """Split-K counts that fill the GPU and keep the sums accurate, none of them empty."""
-    tiles, slots, steps = estimator.tiles(tile), estimator.slots(tile), estimator.steps(tile)
-    gemm = estimator.gemm
+    gemm, steps = estimator.gemm, estimator.steps(tile)
     least = 1 if tiled.compensates(gemm, tile) else ceil_div(gemm.shape[3], gemm.longest_sum)
+    if steps < 8 and least == 1 and not most:
+        return {1}
+    tiles, slots = estimator.tiles(tile), estimator.slots(tile)
     wanted = {slots // (2 * tiles), slots // tiles, 2 * slots // tiles} if steps >= 8 else set()
     if (tile.cuts or tile.by_tma) and steps >= 16 and slots < tiles < 3 * slots:
         wanted |= {2, 3, 4}  # these loops are slow enough that partial sums cost less than a last wave of few blocks
@@ -109,11 +111,13 @@ def _options(
         estimator, copied = costs.Estimator(gpu, ready, loop), trial.workspace_bytes
         copy_us = costs.copy_us(gpu, copied) if copied else 0
         tiles = [tile for tile in tiles if (not like or tile == like.tile) and width in (0, tile.n)]
-        tiles = _worthwhile(tiles, estimator.shape)
-        ways = [(tile, count) for tile in tiles for count in _splits(estimator, tile, limits.splits)]
-        bounds, found = [copy_us + estimator.least_microseconds(*way) for way in ways], {}
+        ways, bounds, found = list[tuple[Tile, int]](), list[float](), {}
+        for tile in _worthwhile(tiles, estimator.shape):
+            counts = _splits(estimator, tile, limits.splits)
+            ways += [(tile, count) for count in counts]
+            bounds += estimator.least_microseconds(tile, counts)
         for number in sorted(range(len(ways)), key=bounds.__getitem__):
-            if bounds[number] > rival.microseconds:
+            if copy_us + bounds[number] > rival.microseconds:
                 break
             tile, count = ways[number]
             workspace = copied + _partial_bytes(gemm, estimator.shape, count) * wgmma.has_partials(loop, count)

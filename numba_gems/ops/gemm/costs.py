@@ -1,9 +1,11 @@
 """Estimates of a GEMM's time in microseconds. The constants are fitted to timings on Hopper."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 
 from numba_gems.core.checks import is_complex
+from numba_gems.core.dtypes import name_of
 from numba_gems.core.gpu import LINE_BYTES, SECTOR_BYTES, Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, merged
 from numba_gems.core.params import ceil_div
@@ -98,7 +100,10 @@ def pass_us(gpu: Gpu, moved_bytes: float) -> float:
 
 def soft_max(*times: float) -> float:
     """Limits that are near each other never overlap perfectly."""
-    largest: float = sum([time**_SOFT_MAX_POWER for time in times]) ** (1 / _SOFT_MAX_POWER)
+    total = 0.0
+    for time in times:  # twice as fast as `sum` on so few
+        total += time**_SOFT_MAX_POWER
+    largest: float = total ** (1 / _SOFT_MAX_POWER)
     return largest
 
 
@@ -147,14 +152,18 @@ def _store_cycles(epilogue: Epilogue, step: int) -> float:
     return _NEAR_SCATTER_CYCLES if step * epilogue.out.itemsize <= _NEAR_SCATTER_BYTES else _FAR_SCATTER_CYCLES
 
 
+def _waves(items_per_sm: float) -> float:
+    return _WAVE_FIXED_SHARE * math.ceil(items_per_sm) + (1 - _WAVE_FIXED_SHARE) * max(items_per_sm, 1)
+
+
 class Estimator:
     """For one GEMM, whose operands are as the main loop will read them."""
 
     def __init__(self, gpu: Gpu, gemm: Gemm, loop: wgmma.WgmmaGemm | None) -> None:
         self.gpu, self.gemm, self.loop = gpu, gemm, loop
         self.shape = loop.shape if loop else gemm.shape[:3]
-        self.dtype, self.itemsize, epilogue = gemm.dtype.name, gemm.dtype.itemsize, gemm.epilogue
-        self.bytes = moved_bytes(gemm)
+        self.dtype, self.itemsize, epilogue = name_of(gemm.dtype), gemm.dtype.itemsize, gemm.epilogue
+        self.memory_us = memory_us(gpu, moved_bytes(gemm))
         self.are_patches = [isinstance(operand, Patches) for operand in gemm.operands]
         self.straddling = list(map(_straddling, gemm.operands))
         self.scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1
@@ -225,8 +234,7 @@ class Estimator:
 
     def _wgmma_cycles(self, loop: wgmma.WgmmaGemm, tile: Tile, splits: int, items: int, steps: int) -> float:
         share = items / self.gpu.multiprocessors
-        waves = _WAVE_FIXED_SHARE * math.ceil(share) + (1 - _WAVE_FIXED_SHARE) * max(share, 1)
-        multiply = self._multiply_cycles(loop, tile)
+        waves, multiply = _waves(share), self._multiply_cycles(loop, tile)
         step = soft_max(multiply, self._tma_cycles(loop, tile, splits, min(share, 1)))
         sharers = min(self.tiles(tile), self.gpu.multiprocessors) * loop.has_hot_spot
         first = steps * soft_max(step, sharers * tile.k * _HOT_SPOT_CYCLES)
@@ -285,18 +293,25 @@ class Estimator:
         waiting = steps * (_LEAST_STEP_CYCLES + latency) + _BLOCK_START_CYCLES
         return soft_max(busy, rounds * waiting + _EXPOSED_SHARE * busy / min(each, at_once))
 
-    def least_microseconds(self, tile: Tile, splits: int) -> float:
-        """A lower bound on `microseconds` that is far quicker to compute."""
-        rounds, steps = self.tiles(tile) * splits / self.gpu.multiprocessors, ceil_div(self.steps(tile), splits)
+    def least_microseconds(self, tile: Tile, counts: Iterable[int]) -> list[float]:
+        """For each count of splits, a lower bound on `microseconds` that is far quicker to compute."""
+        tiles, steps, multiprocessors = self.tiles(tile), self.steps(tile), self.gpu.multiprocessors
         if self.loop:
-            step = max(self._multiply_cycles(self.loop, tile), _TMA_ISSUE_CYCLES)
-            cycles = _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + max(rounds, 1) * steps * step
-            cycles += _EPILOGUE_START_CYCLES + min(_PARTIAL_STORE_CYCLES, _TMA_STORE_CYCLES) * tile.m * tile.n
+            step = soft_max(self._multiply_cycles(self.loop, tile), _TMA_ISSUE_CYCLES)
+            fixed: float = _PROLOGUE_CYCLES + _CLUSTER_SYNC_CYCLES * (tile.cluster - 1) + _EPILOGUE_START_CYCLES
+            fixed += min(_PARTIAL_STORE_CYCLES, _TMA_STORE_CYCLES) * tile.m * tile.n
         else:
             loads = (tile.m + tile.n) * tile.k * self.itemsize / 16
-            step = self._arithmetic_cycles(tile) + loads * _GATHER_CYCLES_PER_LOAD
-            cycles = steps * max(math.ceil(rounds) * step, _LEAST_STEP_CYCLES + _ASYNC_LATENCY_CYCLES / 3)
-        return self._with_other_costs(cycles, splits)
+            step, fixed = self._arithmetic_cycles(tile) + loads * _GATHER_CYCLES_PER_LOAD, 0
+        found = []
+        for splits in counts:
+            share = tiles * splits / multiprocessors
+            if self.loop:
+                each = _waves(share) * step
+            else:
+                each = max(math.ceil(share) * step, _LEAST_STEP_CYCLES + _ASYNC_LATENCY_CYCLES / 3)
+            found.append(self._with_other_costs(fixed + ceil_div(steps, splits) * each, splits))
+        return found
 
     def microseconds(self, tile: Tile, splits: int) -> float:
         work = tile, splits, self.tiles(tile) * splits, ceil_div(self.steps(tile), splits)
@@ -307,7 +322,7 @@ class Estimator:
         return time * _BF16X6_MARGIN + _BF16X6_MARGIN_US if tile.cuts else time
 
     def _with_other_costs(self, cycles: float, splits: int) -> float:
-        time = _MAIN_LAUNCH_US + soft_max(cycles / CYCLES_PER_US, memory_us(self.gpu, self.bytes))
+        time = _MAIN_LAUNCH_US + soft_max(cycles / CYCLES_PER_US, self.memory_us)
         if wgmma.has_partials(self.loop, splits):
             per_partial = _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL if self.scatters else _SPLIT_K_BYTES_PER_PARTIAL
             per_result = (_SPLIT_K_BYTES_PER_RESULT + splits * per_partial) * (1 + self.gemm.is_complex)

@@ -54,6 +54,8 @@ def _copied_image(copies: Copies, name: str, image: Array, gemm: Gemm) -> Array:
 
 
 def with_copies(copies: Copies, gemm: Gemm, kinds: tuple[str, str], cuts_right: bool = False) -> Gemm:
+    if not any(kinds):
+        return gemm
     operands: list[Operand] = []
     for name, operand, kind, cuts in zip(gemm.names, gemm.operands, kinds, (False, cuts_right), strict=True):
         if not kind:

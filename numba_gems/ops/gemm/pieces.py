@@ -59,7 +59,7 @@ class Pieces:
     def least_unfolding_us(self) -> float:
         """A lower bound on the im2col algorithm, which stores the patches and reads them again."""
         gpu, size = self.program.gpu, patch_bytes(self.gemm)
-        return costs.unfold_us(gpu, size, 0, self.gemm.dtype.itemsize) + costs.memory_us(gpu, size) if size else 0
+        return costs.unfold_us(gpu, size, 0, self.gemm.dtype.itemsize) + costs.pass_us(gpu, size) if size else 0
 
     def _options(self, piece: Gemm, room: int) -> tuple[list[Candidate], int | None]:
         """Those that fit, or else the index along which to cut."""

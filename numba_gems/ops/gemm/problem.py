@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numba_gems.core.dtypes import COMPLEX, DTYPES, compute_type, real_type
+from numba_gems.core.dtypes import COMPLEX, DTYPES, compute_type, name_of, real_type
 from numba_gems.core.matrix import Matrix, Operand, Patches, merged, merged_alike
 from numba_gems.core.params import Span, ceil_div, fast_divmod
 
@@ -40,12 +40,12 @@ class Gemm:
 
     @cached_property
     def accumulator_type(self) -> str:
-        return compute_type(real_type(self.dtype.name))
+        return compute_type(real_type(name_of(self.dtype)))
 
     @cached_property
     def is_complex(self) -> bool:
         """Only the loops that TMA feeds take such a GEMM."""
-        return self.dtype.name in COMPLEX
+        return name_of(self.dtype) in COMPLEX
 
     @property
     def sum_dtype(self) -> np.dtype:

@@ -1,7 +1,6 @@
 """Builds the tensor maps of operands and results, where their layouts suit TMA."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 from numba_gems.core.dtypes import COMPLEX, real_type
@@ -40,9 +39,9 @@ def of_matrix(matrix: Matrix, along: Index, lines: Index, taps: Index = ()) -> T
     strides = lines[0][1] * matrix.itemsize if count(lines) > 1 else 16, unit * matrix.itemsize
     if matrix.origin.alignment(()) < 16 or not all(map(_is_stride, strides)) or size > INT32_MAX:
         return None
-    lowest = replace(matrix.origin, offset=matrix.origin.offset - first * strides[1])
+    lowest = matrix.origin.address._replace(offset=matrix.origin.offset - first * strides[1])
     batch_map, tap_map = (index_map(tuple((n, step // unit) for n, step in index)) for index in (batch, taps))
-    described = TensorMap(lowest.address, (count(along), count(lines), size), strides, (0, 0))
+    described = TensorMap(lowest, (count(along), count(lines), size), strides, (0, 0))
     return TmaTensor(described, TmaCoords(first, batch_map, tap_map))
 
 

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
+from numba_gems.core.dtypes import name_of
 from numba_gems.core.gpu import LINE_BYTES, Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, count, merged
 from numba_gems.core.params import Span, TensorMap, ceil_div, fast_divmod, round_up
@@ -66,6 +67,13 @@ def warpgroups_of(tile: Tile) -> int:
     return 2 if tile.pingpong else tile.m // tile.warp_m
 
 
+@cache
+def _wgmma_tiles(k: int) -> list[tuple[Tile, Tile]]:
+    """Each alone, and in a cluster of two."""
+    tiles = (Tile("wgmma", m, n, k, warpgroup_m, n, pingpong) for m, n, warpgroup_m, pingpong in _SHAPES)
+    return [(tile, tile._replace(cluster=2)) for tile in tiles]
+
+
 def _tma_operand(operand: Operand, sums_windows: bool) -> TmaOperand | None:
     if isinstance(operand, Patches):
         tensor = tma.of_patches(operand)
@@ -97,7 +105,7 @@ def _packed_epilogue(epilogue: Epilogue) -> tuple[PackedEpilogue, list[TmaTensor
         not residuals and epilogue.out.itemsize == 2 and merged(epilogue.out.columns) == ((epilogue.out.shape[2], 1),)
     )
     return (
-        (PackedEpilogue(epilogue.out.origin.dtype.name, transposed, 64, bias_along, residual_dtype, by_tma), maps)
+        (PackedEpilogue(name_of(epilogue.out.origin.dtype), transposed, 64, bias_along, residual_dtype, by_tma), maps)
         if by_tma or in_rows
         else None
     )
@@ -121,7 +129,7 @@ class WgmmaGemm:
         assert isinstance(matrix, Matrix)
         return cls(gemm, (left, right), gemm.shape[3] if sums_windows else matrix.columns[-1][0])
 
-    @property
+    @cached_property
     def cuts(self) -> bool:
         """Whether the right operand has been cut for bf16x6."""
         return self.gemm.right.itemsize < self.gemm.left.itemsize
@@ -197,14 +205,17 @@ class WgmmaGemm:
         covered = [round_up(self.inner_k, k) for k in ks]
         return [k for i, k in enumerate(ks) if i == 0 or covered[i] < 0.85 * min(covered[:i])]
 
+    def _box_width(self, which: int, extent: int) -> int:
+        """Of an M- or N-major operand."""
+        if name_of(self.gemm.dtype) == "complex64":
+            return extent  # a warp's rows could straddle narrower boxes
+        itemsize = self.gemm.operands[which].itemsize
+        widest = 256 if self.is_exact and itemsize == 4 else 128 // itemsize  # FMAs need no swizzle
+        return math.gcd(widest, extent, self.channel_pitches[which])
+
     def smem_layout(self, which: int, tile: Tile) -> SmemLayout:
         side, extent, itemsize = self.sides[which], (tile.m, tile.n)[which], self.gemm.operands[which].itemsize
-        width = tile.k
-        if not side.k_major and self.gemm.dtype.name == "complex64":
-            width = extent  # a warp's rows could straddle narrower boxes
-        elif not side.k_major:
-            widest = 256 if self.is_exact and itemsize == 4 else 128 // itemsize  # FMAs need no swizzle
-            width = math.gcd(widest, extent, self.channel_pitches[which])
+        width = tile.k if side.k_major else self._box_width(which, extent)
         rank = len(side.patches.window.axes) if side.patches else 0
         pieces = PIECES if which and self.cuts else 1
         size = pieces * extent * tile.k * itemsize
@@ -222,12 +233,15 @@ class WgmmaGemm:
             ]
         found = []
         for k in self._tile_ks():
-            for m, n, warpgroup_m, pingpong in _SHAPES:
-                found.append(tile := Tile("wgmma", m, n, k, warpgroup_m, n, pingpong))
-                right = self.smem_layout(1, tile)
-                if n >= 128 and self.shape[1] > m and (right.k_major or n // right.width % 2 == 0):
-                    found.append(tile._replace(cluster=2))
+            for tile, paired in _wgmma_tiles(k):
+                found += [tile, paired] if self._may_pair(tile) else [tile]
         return found
+
+    def _may_pair(self, tile: Tile) -> bool:
+        """Each block of a cluster loads half of the right operand's tile."""
+        if tile.n < 128 or self.shape[1] <= tile.m:
+            return False
+        return self.sides[1].k_major or tile.n // self._box_width(1, tile.n) % 2 == 0
 
     def packed(self, tile: Tile) -> PackedEpilogue | None:
         if not self.packed_epilogue:
