@@ -12,7 +12,7 @@ from .gpus import LEGACY_STREAM, checked, driver
 
 if TYPE_CHECKING:
     from cuda.bindings.driver import CUgraph
-    from cupy import ndarray
+    from cupy.cuda import MemoryPointer
 
 
 def is_capturing(stream: int) -> bool:
@@ -33,7 +33,8 @@ class _GraphMemory:
     """Blocks that a graph uses. The driver tells of the graph's end by releasing a lock, which needs no GIL."""
 
     def __init__(self, graph: CUgraph) -> None:
-        self.blocks: list[ndarray] = []
+        self.blocks: list[MemoryPointer] = []
+        self.last_size = 0
         self._lock = ctypes.c_void_p(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))())
         ctypes.pythonapi.PyThread_acquire_lock(self._lock, 0)
         release = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).value
@@ -63,22 +64,23 @@ def _node_count(graph: CUgraph) -> int:
     return int(found[2])
 
 
-def workspace(allocate: Callable[[], ndarray], size: int, stream: int) -> ndarray:
+def workspace(allocate: Callable[[int], MemoryPointer], size: int, stream: int) -> MemoryPointer:
     """For a pool that knows nothing of graphs, and would hand out again what each replay overwrites."""
     if not (stream and is_capturing(stream)):
-        return allocate()
+        return allocate(size)
     status, number, graph = (found := driver.cuStreamGetCaptureInfo(stream))[1:4]
     checked(found)
     if status != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
-        return allocate()
+        return allocate(size)
     if (key := (int(number), stream)) not in _graph_memory:
         release_unused()
         with _graph_memory_lock:
             _graph_memory[key] = _GraphMemory(graph)
-    blocks = _graph_memory[key].blocks
-    if blocks and blocks[-1].size >= size:
-        return blocks[-1]
-    nodes, block = _node_count(graph), allocate()
+    memory = _graph_memory[key]
+    if memory.last_size >= size:
+        return memory.blocks[-1]
+    nodes, block = _node_count(graph), allocate(size)
     if _node_count(graph) == nodes:  # or else the graph allocates it in each replay, and must free it too
-        blocks.append(block)
+        memory.blocks.append(block)
+        memory.last_size = size
     return block

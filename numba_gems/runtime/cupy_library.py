@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from numba_gems.core.array import Array
-from numba_gems.core.dtypes import DTYPES
 
 from . import captures, native
 
 if TYPE_CHECKING:
     from cupy import ndarray
+    from cupy.cuda import MemoryPointer
 
 
 class CuPy:
@@ -28,7 +28,7 @@ class CuPy:
             ) from error
         self._current_stream = self.module.cuda.get_current_stream
         native.share(cupy_type=self.module.ndarray)
-        self.address = operator.attrgetter("data.ptr")
+        self.address, self.workspace_address = operator.attrgetter("data.ptr"), operator.attrgetter("ptr")
 
     def device(self, array: ndarray) -> int:
         return int(array.data.device_id)
@@ -63,8 +63,8 @@ class CuPy:
         array.data.memset_async(0, layout.size * layout.itemsize)  # `fill` would have CuPy compile a kernel
         return array
 
-    def workspace_allocator(self, size: int, device: int) -> Callable[[], ndarray]:
-        allocate, current_stream = self.allocator(Array((size,), (1,), DTYPES["uint8"]), device), self._current_stream
+    def workspace_allocator(self, size: int, device: int) -> Callable[[], MemoryPointer]:
+        allocate, current_stream = self.module.cuda.alloc, self._current_stream
         return lambda: captures.workspace(allocate, size, current_stream(device).ptr)
 
     def upload(self, array: np.ndarray, device: int) -> ndarray:

@@ -28,6 +28,9 @@ class Library(Protocol):
     def address(self) -> Callable[[object], int]: ...
 
     @property
+    def workspace_address(self) -> Callable[[object], int]: ...
+
+    @property
     def stream(self) -> Callable[[int], int]:
         """The current one of a device."""
 

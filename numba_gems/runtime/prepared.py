@@ -42,6 +42,7 @@ class Prepared(native.Planned):
             allocate_first=first,
             allocate_second=second,
             allocate_workspace=library.workspace_allocator(size, device.index) if size else None,
+            workspace_address_of=library.workspace_address,
             get_error_flag=_error_flag_address if program.uses_error_flag else None,
             get_stream=self.stream,
         )

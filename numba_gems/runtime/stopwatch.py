@@ -29,7 +29,7 @@ def _buffer_sets(
 
     def allocate(size: int) -> int:
         owners.append(library.workspace_allocator(size + 256, device)())
-        return library.address(owners[-1])
+        return library.workspace_address(owners[-1])
 
     operands, results = call.layouts[: len(call.op.operands)], programs[0].results
     extents = [array.extent if array else (0, 0) for array in (*operands, *results)]

@@ -32,7 +32,7 @@ class Torch:
 
         self.module = sys.modules["torch"]
         self.device = self.module.Tensor.get_device
-        self.address = self.module.Tensor.data_ptr
+        self.address = self.workspace_address = self.module.Tensor.data_ptr
         self._torch_dtypes: dict[np.dtype, torch.dtype] = {}
         self.stream, self.is_watched = torch_private.current_stream, torch_private.is_watched
         self._empty_strided_cuda = torch_private.empty_strided_cuda

@@ -251,6 +251,22 @@ def test_a_graph_keeps_a_workspace_unless_it_allocates_that_itself(gpu, is_a_nod
     assert not gpu.block_at(workspace)
 
 
+@on_fake_driver
+def test_the_calls_of_a_graph_share_a_workspace_that_is_large_enough(gpu):
+    def workspace(side):
+        operands = cupy.ndarray((side, 8192)), cupy.ndarray((8192, side))
+        block = gpu.block_at(workspace_of(gpu, ng.mm(*operands)))
+        assert block.size >= ng.explain(ng.mm, *operands).workspace_bytes
+        return block
+
+    graph = gpu.begin_capture(SIDE)
+    with cupy.using_stream(SIDE):
+        small, again, large, later = map(workspace, (8, 8, 128, 8))
+    del gpu.captures[SIDE]
+    graph.destroy()
+    assert small is again is not large is later
+
+
 @pytest.mark.parametrize("compiles", [True, False])
 @on_fake_driver
 def test_a_call_that_compiles_frees_its_operands_without_the_collector(gpu, compiles):

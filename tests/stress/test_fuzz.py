@@ -30,14 +30,14 @@ SHARDS, EXAMPLES, GUARD = 16, int(os.environ.get("NUMBA_GEMS_TEST_EXAMPLES", 500
 def cupy(monkeypatch):
     """The backend, whose `guards` are the bytes around each workspace."""
     with backends.named("cupy") as backend, mock.patch.dict(dispatch.prepared_calls, clear=True):
-        backend.guards, plain = [], libraries.CuPy.workspace_allocator
+        backend.guards = []
 
         def allocator(library, size, device):
             def guarded():
-                whole = plain(library, size + 2 * GUARD, device)()
+                whole = library.module.empty(size + 2 * GUARD, "uint8")
                 whole.fill(0xFF)
                 backend.guards += [whole[:GUARD], whole[-GUARD:]]
-                return whole[GUARD:-GUARD]
+                return whole[GUARD:-GUARD].data
 
             return guarded
 

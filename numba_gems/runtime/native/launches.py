@@ -45,18 +45,18 @@ def launch(packed: int, addresses: int, stream: int) -> int:
     return error
 
 
-def allocated(plan: Plan, allocate: int, addresses: int, buffer: int) -> int:
-    array = called(allocate)
-    if array:
-        store(addresses, buffer, integer(python.PyObject_CallOneArg(plan.address_of, array)))
-    return array
+def allocated(allocate: int, address_of: int, addresses: int, buffer: int) -> int:
+    owner = called(allocate)
+    if owner:
+        store(addresses, buffer, integer(python.PyObject_CallOneArg(address_of, owner)))
+    return owner
 
 
 def start(plan: Plan, addresses: int) -> int:
     """Allocates and launches. Returns the result, or a tuple of none or two."""
-    first = allocated(plan, plan.allocate_first, addresses, plan.first_result)
-    second = allocated(plan, plan.allocate_second, addresses, plan.first_result + 1)
-    workspace = allocated(plan, plan.allocate_workspace, addresses, WORKSPACE)
+    first = allocated(plan.allocate_first, plan.address_of, addresses, plan.first_result)
+    second = allocated(plan.allocate_second, plan.address_of, addresses, plan.first_result + 1)
+    workspace = allocated(plan.allocate_workspace, plan.workspace_address_of, addresses, WORKSPACE)
     if plan.get_error_flag:
         store(addresses, ERROR_FLAG, integer(called(plan.get_error_flag)))
     stream = integer(called(plan.get_stream))

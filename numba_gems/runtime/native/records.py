@@ -55,8 +55,9 @@ class Plan(NamedTuple):
     overlaps: int = 0  # bytes, with Overlaps
     overlap_count: int = 0
     first_result: int = 0  # its buffer
-    address_of: int = 0  # a function of an array; those below take nothing, and are 0 if not needed
-    allocate_first: int = 0
+    address_of: int = 0  # a function of an array
+    workspace_address_of: int = 0
+    allocate_first: int = 0  # it and those below take nothing, and are 0 if not needed
     allocate_second: int = 0
     allocate_workspace: int = 0
     get_error_flag: int = 0
