@@ -24,3 +24,10 @@ def test_a_long_filter_with_a_short_stride_is_unfolded_along_its_taps():
     plan = planned(ng.conv1d_weight, empty(3, 300, 2000), (90, 300, 400), empty(3, 90, 267), 6, algorithm="im2col")
     assert plan.padding["patches"][0] == 3 * 267
     assert plan.launches[0].kernel.config.windows == 4
+
+
+def test_a_channels_first_weight_gradient_does_not_add_a_few_partial_sums_transposed():
+    arguments = empty(64, 320, 17, 17), (192, 320, 3, 3), empty(64, 192, 17, 17)
+    chosen = planned(ng.conv2d_weight, *arguments, padding=1).config.config
+    assert chosen.splits > 1
+    assert not chosen.swapped

@@ -10,7 +10,7 @@ from numba_gems.core.gpu import LINE_BYTES, SECTOR_BYTES, Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches, merged
 from numba_gems.core.params import ceil_div
 
-from . import tiled, wgmma
+from . import split_k, tiled, wgmma
 from .epilogue import Epilogue
 from .footprints import GatherTraffic
 from .operands import is_k_major
@@ -24,7 +24,9 @@ _SOFT_MAX_POWER = 4
 # The kernels around the main loop.
 _MAIN_LAUNCH_US, _COPY_LAUNCH_US, _UNFOLD_LAUNCH_US, _SPLIT_K_LAUNCH_US = 2.09, 0.78, 1.23, 0.86
 _UNFOLD_BYTES_PER_BYTE, _UNFOLD_BYTES_PER_ELEMENT, _UNFOLD_BYTES_PER_IMAGE_BYTE = 0.73, 3, 1
-_SPLIT_K_BYTES_PER_RESULT, _SPLIT_K_BYTES_PER_PARTIAL, _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL = 8.7, 4.4, 11.7
+_SPLIT_K_BYTES_PER_RESULT, _SPLIT_K_BYTES_PER_PARTIAL = 8.7, 4.4
+# Besides those, where the result lies otherwise than the partial sums.
+_SPLIT_K_BYTES_PER_SCALAR_LOAD, _SPLIT_K_BYTES_PER_SCATTERED_LOAD, _SPLIT_K_BYTES_PER_SCATTERED_STORE = 7.3, 20, 50
 _PHASE_FIXED_SHARE = 0.4  # of the time of a stride's phase, which does not shrink with its K
 
 # Epilogues. Cycles are for each accumulator, unless the name says otherwise.
@@ -166,7 +168,6 @@ class Estimator:
         self.memory_us = memory_us(gpu, moved_bytes(gemm))
         self.are_patches = [isinstance(operand, Patches) for operand in gemm.operands]
         self.straddling = list(map(_straddling, gemm.operands))
-        self.scatters = abs(merged(epilogue.out.columns)[-1][1]) > 1
         epilogue = epilogue.changed(Matrix.transposed) if loop and loop.transposes_result else epilogue
         step = abs(merged(epilogue.out.columns)[-1][1])
         self.store_cycles = _store_cycles(epilogue, step) * (1 + _TERM_SHARE * len(epilogue.terms))
@@ -321,10 +322,22 @@ class Estimator:
             return time * _RARE_TILE_MARGIN
         return time * _BF16X6_MARGIN + _BF16X6_MARGIN_US if tile.cuts else time
 
+    @cached_property
+    def _scattering_bytes(self) -> tuple[float, float]:
+        """For each partial sum if their loads are scattered, and for each result if its stores are."""
+        out = self.gemm.epilogue.out
+        gap = max(abs(merged(out.columns)[-1][1]) - 1, 0) * out.itemsize
+        if not gap:
+            return 0, 0
+        per_load = max(_SPLIT_K_BYTES_PER_SCALAR_LOAD, split_k.scattered_share(out) * _SPLIT_K_BYTES_PER_SCATTERED_LOAD)
+        return per_load, min(gap / SECTOR_BYTES, 1) * _SPLIT_K_BYTES_PER_SCATTERED_STORE
+
     def _with_other_costs(self, cycles: float, splits: int) -> float:
         time = _MAIN_LAUNCH_US + soft_max(cycles / CYCLES_PER_US, self.memory_us)
         if wgmma.has_partials(self.loop, splits):
-            per_partial = _SPLIT_K_BYTES_PER_SCATTERED_PARTIAL if self.scatters else _SPLIT_K_BYTES_PER_PARTIAL
-            per_result = (_SPLIT_K_BYTES_PER_RESULT + splits * per_partial) * (1 + self.gemm.is_complex)
+            per_load, per_store = self._scattering_bytes
+            scattering = splits * per_load if splits <= split_k.MOST_SCATTERED_PARTS else per_store
+            per_result = _SPLIT_K_BYTES_PER_RESULT + splits * _SPLIT_K_BYTES_PER_PARTIAL + scattering
+            per_result *= 1 + self.gemm.is_complex
             time += _SPLIT_K_LAUNCH_US + memory_us(self.gpu, per_result * math.prod(self.shape))
         return time

@@ -7,12 +7,14 @@ from dataclasses import replace
 from numba_gems.core.array import Array
 from numba_gems.core.checks import is_complex
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.matrix import Matrix, dense_like
+from numba_gems.core.matrix import Matrix, dense_like, merged
 from numba_gems.core.params import Int64, ceil_div, fast_divmod64, round_up
 from numba_gems.core.program import Kernel, Program
 
 from .epilogue import Epilogue
 from .kernels.split_k import THREADS, SplitKConfig, sum_parts
+
+MOST_SCATTERED_PARTS = 8  # scattered loads of so few partial sums cost less than scattered stores
 
 
 def partial_shape(shape: tuple[int, ...], splits: int) -> tuple[int, ...]:
@@ -23,10 +25,22 @@ def as_matrix(partials: Array) -> Matrix:
     return Matrix.of(partials, (0,), (1,), (2,))
 
 
+def _is_column_major(matrix: Matrix) -> bool:
+    down, across = (min(abs(step) or 2**62 for _, step in index) for index in (matrix.rows, matrix.columns))
+    return down < across
+
+
+def scattered_share(out: Matrix) -> float:
+    """Of a warp's lanes, those that load partial sums from cache lines of their own while it stores a run of `out`."""
+    if _is_column_major(out):
+        return 1
+    *outer, (_, last_step) = merged(out.columns)
+    return min(math.prod(size for size, step in outer if abs(step) < abs(last_step)) - 1, 31) / 31
+
+
 def _by_steps(model: Matrix) -> Callable[[Matrix], Matrix]:
     """Reorders a matrix's axes, so that its last is the one with the smallest step in `model`."""
-    nearest = [min(abs(step) or 2**62 for _, step in index) for index in (model.rows, model.columns)]
-    transposes = nearest[0] < nearest[1]
+    transposes = _is_column_major(model)
     steps = [abs(step) for _, step in (model.rows if transposes else model.columns)]
     order = sorted(range(len(steps)), key=lambda axis: -steps[axis])
 
@@ -44,7 +58,7 @@ def add_partials(
     out, (matrices, height, width) = epilogue.out, partials.shape
     rows, columns = dense_like(out.rows, width, channel_pitches[0]), dense_like(out.columns, 1, channel_pitches[1])
     first, count = Matrix(partials, ((out.shape[0], height * width),), rows, columns), matrices // out.shape[0]
-    if count <= 8:  # scattered loads of a few partial sums cost less than scattered stores
+    if count <= MOST_SCATTERED_PARTS:
         reorder = _by_steps(out)
         first, epilogue = reorder(first), epilogue.changed(reorder)
     add_up(program, first, count, out.shape[0] * height * width, epilogue, accumulator_type)
