@@ -43,9 +43,12 @@ def _medians_us(works: Calls, budget_us: float, head_start: int = 1) -> list[flo
 
     A turn is two runs, of which the second counts. The first would find in the L2 cache what the peer before it left
     there: their common inputs, which is a gain, or results that are still to be written back, which is a loss.
-    The very first run of each only warms up, unless the budget allows no turn.
+    The very first run of each only warms up. If the budget allows no turn, the faster of two runs counts.
     """
     firsts = _times_us(works, head_start)
+    for i, us in enumerate(firsts):
+        if 2 * us > budget_us:  # a stall of the host would pass for a slow call
+            firsts[i] = min(us, *_times_us([works[i]], head_start))
     # Each turn starts one further on, or another process's time slice would always fall on the same one.
     order = [(turn, (turn + i) % len(works)) for turn in range(1, REPLAYS + 1) for i in range(len(works))]
     turns = [i for turn, i in order if 2 * turn * firsts[i] <= budget_us]

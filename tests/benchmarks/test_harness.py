@@ -97,7 +97,7 @@ def test_the_rows_before_an_interruption_are_saved(without_gpu, tmp_path, monkey
     assert len(saved) == 1
 
 
-def test_the_foreign_kernel_stands_between_calls_and_slow_calls_run_twice(monkeypatch):
+def test_the_foreign_kernel_stands_between_calls_and_slow_calls_run_thrice(monkeypatch):
     ran, costs = [], {"foreign": 2, "fast": 5, "slow": 50_000}
 
     def times_us(works, head_start=True):
@@ -113,12 +113,18 @@ def test_the_foreign_kernel_stands_between_calls_and_slow_calls_run_twice(monkey
     monkeypatch.setattr(timing, "_foreign_kernel", lambda: lambda: ran.append("foreign"))
     assert timing.apart_us([[lambda name=name: ran.append(name)] * 4 for name in ("fast", "slow")]) == [5, 50_000]
     assert "fast fast" not in " ".join(ran)
-    assert Counter(ran)["slow"] == 2
+    assert Counter(ran)["slow"] == 3
 
 
 def test_an_interruption_at_a_fixed_place_in_each_turn_spoils_no_median(monkeypatch):
     monkeypatch.setattr(timing, "_times_us", lambda works, _: [w() + 2400 * (i % 8 == 5) for i, w in enumerate(works)])
     assert timing._medians_us([lambda us=us: us for us in (1, 2, 3, 4)], math.inf) == [1, 2, 3, 4]
+
+
+def test_a_stall_in_the_first_run_is_not_taken_for_a_slow_call(monkeypatch):
+    stalls = iter([50_000])
+    monkeypatch.setattr(timing, "_times_us", lambda works, _: [work() + next(stalls, 0) for work in works])
+    assert timing._medians_us([lambda: 200, lambda: 300], timing.REPLAYS_US) == [200, 300]
 
 
 def test_no_peer_gains_from_the_cache_that_another_has_filled(monkeypatch):
