@@ -108,7 +108,9 @@ def _loads(image: Array, sums: Array, box: Sequence[int], granularity: int, long
     return LoadConfig(compute_type(image.dtype.name), len(box), channels, columns, masks, guards, unroll, wide)
 
 
-def group_size_and_splits(gpu: Gpu, sums: int, loads: int, neighbours: int, may_split: bool) -> tuple[int, int]:
+def _group_size_and_splits(
+    gpu: Gpu, config: LoadConfig, sums: int, loads: int, neighbours: int, may_split: bool
+) -> tuple[int, int]:
     """`neighbours` sums lie side by side in memory, and are best left to neighbouring threads."""
     size, enough = 1, _THREADS_TO_FILL_SM * gpu.multiprocessors
     while size < THREADS and (
@@ -120,7 +122,8 @@ def group_size_and_splits(gpu: Gpu, sums: int, loads: int, neighbours: int, may_
     if _MIN_GAIN_TO_SPLIT * sums * coalesced >= enough:  # a second launch would cost more than it gains
         return coalesced, 1
     wastes_much = size > coalesced and sums * loads > _MAX_UNCOALESCED_LOADS
-    if not may_split or (loads <= _MIN_LOADS_TO_SPLIT * size and not wastes_much):
+    work = loads * (config.channels if config.columns > 1 else 1)  # an interleaved load is several vectors
+    if not may_split or (work <= _MIN_LOADS_TO_SPLIT * size and not wastes_much):
         return size, 1
     each = _LOADS_IN_A_SPLIT if neighbours == 1 else _MIN_LOADS_TO_HALVE  # neighbours leave more partial results
     return coalesced, min(loads // (each * coalesced), enough // (sums * coalesced))
@@ -160,7 +163,7 @@ def plan(
     space = index_space(replace(image, shape=(sums.shape[0], channel_groups, *sums.shape[2:])))
     is_narrow = len(box) > 1 and box[-1] * image.itemsize < SECTOR_BYTES  # its rows fill no sector
     neighbours = channel_groups if channels_are_innermost(image) else sums.shape[-1] if is_narrow else 1
-    size, splits = group_size_and_splits(gpu, space.total, count, neighbours, may_split)
+    size, splits = _group_size_and_splits(gpu, loads, space.total, count, neighbours, may_split)
     group = ThreadGroup(fast_divmod(size), fast_divmod(1 if neighbours == 1 else THREADS // size))
     per_split = round_up(ceil_div(max(count, 1), splits), loads.unroll * size)
     splits = ceil_div(max(count, 1), per_split)

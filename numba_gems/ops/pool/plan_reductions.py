@@ -25,7 +25,7 @@ _MIN_TAPS_FOR_A_PLANE = 16  # the same, where a plane has one window
 _MIN_TAPS_FOR_A_VECTOR = 16  # the same, for a mean whose taps are whole vectors of channels
 _FEW_WINDOWS_PER_SM, _MIN_TAPS_OF_FEW_WINDOWS = 160, 100
 _FEW_READS, _FEW_OVERLAPS = 2**22, 4  # beyond both, windows should share their partial results
-_MAX_CHANNEL_STRIP_ROWS = 4
+_MAX_CHANNEL_STRIP_ROWS, _MAX_CHANNEL_STRIP_VALUES = 4, 20  # of a window; beyond both, the sums of a strip would spill
 _MAX_BAND_ROWS = 64  # which a thread adds without compensation
 _MAX_BAND_WINDOW_BYTES = 128  # along a row; a group reads wider windows in whole lines anyway
 _ALIGNED_WINDOW_BYTES = 64  # a group reads multiples of this without waste
@@ -118,9 +118,10 @@ def fit_bands(
 
 def beats_strips(reduction: Reduction, windows: Windows, image: Array, pooled: Array) -> bool:
     """For fixed windows that do not overlap."""
-    if channels_are_innermost(image):  # in strips, the sums of more rows of several channels would spill
-        spills = not reduction.finds_max and windows.ranges[0].reach > _MAX_CHANNEL_STRIP_ROWS
-        has_vectors = groups.channels_per_load(image, pooled) * image.itemsize == 16 and plan_strips.is_large(image)
+    if channels_are_innermost(image):
+        channels, is_tall = groups.channels_per_load(image, pooled), windows.ranges[0].reach > _MAX_CHANNEL_STRIP_ROWS
+        spills = not reduction.finds_max and is_tall and channels * windows.taps > _MAX_CHANNEL_STRIP_VALUES
+        has_vectors = channels * image.itemsize == 16 and plan_strips.is_large(image)
         least = _MIN_TAPS_FOR_A_VECTOR if has_vectors and not reduction.finds_max else _MIN_TAPS_FOR_A_GROUP
         return spills or windows.taps >= least
     # With one window a plane, a warp's lanes would each walk a plane of their own.

@@ -29,6 +29,7 @@ MAX_UNROLLED = 1400  # comparisons in one thread, which bounds the time to compi
 
 _BLOCKS_PER_SM = 8
 _MAX_SHARED_BYTES = 48 * 1024
+_FEW_WINDOWS = 8  # across a plane
 # The bytes that each resident block moves, above which a choice pays.
 _LONG_CHANNEL_STRIPS_BYTES = 16384
 _STAGING_BYTES = 8192
@@ -159,6 +160,10 @@ def choose_tiling(gpu: Gpu, problem: StripProblem) -> StripTiling:
         rows = ceil_div(problem.extents[0], ceil_div(problem.extents[0], most))
         limit = _MAX_SCATTERED_BYTES if scatters else _MAX_STAGED_BYTES
         return StripTiling(rows, 1, THREADS, min(max(block_bytes * 7 // 8, _MIN_STAGED_BYTES), limit))
+    if direction.is_forward and not dense and math.prod(problem.extents[1:]) < _FEW_WINDOWS:
+        # A warp spans many strips, and the longer they are, the more cache lines each of its loads touches.
+        is_staged = block_bytes > _FOUR_ROWS_BYTES
+        return StripTiling(1 if first.stride > 2 else 2 + is_staged, 1, THREADS, _MIN_STAGED_BYTES * is_staged)
     if block_bytes > _EIGHT_ROWS_BYTES and problem.axes[1] == Axis() and (dense or only_values):
         return StripTiling(8, 1, THREADS, 0)
     return StripTiling(4 if dense or block_bytes > _FOUR_ROWS_BYTES else 2, 1, THREADS, 0)

@@ -1,5 +1,7 @@
 """Shapes on which the usual choice of kernel or tile would leave the GPU idle, or waste most of each sector."""
 
+import pytest
+
 import numba_gems as ng
 from tests.ops.cases import HOPPER, call, empty
 
@@ -58,3 +60,23 @@ def test_a_small_gradient_of_disjoint_windows_is_scattered_on_the_whole_gpu():
     program = call(ng.max_pool1d_backward, gradient, empty(1, 1, 200000), indices, 5).planned(HOPPER).plan()
     assert program.algorithm == "scatter"
     assert program.launches[0].blocks > HOPPER.multiprocessors
+
+
+@pytest.mark.parametrize(
+    ("batch", "window", "algorithm", "rows"),
+    [(56, (2, 2), "staged strips", 3), (56, (6, 5, 2), "staged strips", 1), (4, (6, 5, 2), "strips", 1)],
+)
+def test_narrow_planes_take_short_or_staged_strips(batch, window, algorithm, rows):
+    program = call(ng.max_pool2d, empty(batch, 48, 2208, 6), *window).planned(HOPPER).plan()
+    assert (program.algorithm, program.config.rows) == (algorithm, rows)
+
+
+@pytest.mark.parametrize(("channels", "algorithm"), [(1001, "strips"), (1024, "general")])
+def test_tall_means_take_strips_where_a_load_holds_few_channels(channels, algorithm):
+    signal = empty(1, channels, 9000, channels_last=True)
+    assert call(ng.avg_pool1d, signal, 9).planned(HOPPER).plan().algorithm == algorithm
+
+
+def test_a_few_colour_images_are_split():
+    image = empty(3, 3, 152, 152, channels_last=True)
+    assert call(ng.adaptive_avg_pool2d, image, 1).planned(HOPPER).plan().algorithm == "general in parts"
