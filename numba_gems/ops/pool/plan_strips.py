@@ -29,7 +29,7 @@ MAX_UNROLLED = 1400  # comparisons in one thread, which bounds the time to compi
 
 _BLOCKS_PER_SM = 8
 _MAX_SHARED_BYTES = 48 * 1024
-_FEW_WINDOWS = 8  # across a plane
+_FEW_WINDOWS = 8  # across a plane, or down it
 # The bytes that each resident block moves, above which a choice pays.
 _LONG_CHANNEL_STRIPS_BYTES = 16384
 _STAGING_BYTES = 8192
@@ -160,7 +160,8 @@ def choose_tiling(gpu: Gpu, problem: StripProblem) -> StripTiling:
         rows = ceil_div(problem.extents[0], ceil_div(problem.extents[0], most))
         limit = _MAX_SCATTERED_BYTES if scatters else _MAX_STAGED_BYTES
         return StripTiling(rows, 1, THREADS, min(max(block_bytes * 7 // 8, _MIN_STAGED_BYTES), limit))
-    if direction.is_forward and not dense and math.prod(problem.extents[1:]) < _FEW_WINDOWS:
+    is_narrow = math.prod(problem.extents[1:]) < _FEW_WINDOWS
+    if direction.is_forward and not dense and is_narrow and (problem.extents[0] > _FEW_WINDOWS or first.stride > 2):
         # A warp spans many strips, and the longer they are, the more cache lines each of its loads touches.
         is_staged = block_bytes > _FOUR_ROWS_BYTES
         return StripTiling(1 if first.stride > 2 else 2 + is_staged, 1, THREADS, _MIN_STAGED_BYTES * is_staged)
