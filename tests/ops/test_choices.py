@@ -31,3 +31,8 @@ def test_a_channels_first_weight_gradient_does_not_add_a_few_partial_sums_transp
     chosen = planned(ng.conv2d_weight, *arguments, padding=1).config.config
     assert chosen.splits > 1
     assert not chosen.swapped
+
+
+def test_hundreds_of_blocks_do_not_gather_the_same_short_rows():
+    arguments = empty(6, 392, 168, 16, channels_last=True), (18, 392, 7, 7), empty(6, 18, 54, 4, channels_last=True)
+    assert planned(ng.conv2d_weight, *arguments, 3).config.config.copies == ("", "")

@@ -88,6 +88,7 @@ _LONE_BLOCK_SLOWDOWN, _LONE_IM2COL_SLOWDOWN = {2: 1.08, 4: 1.04, 8: 1.12}, 1.07
 _LEAST_STEP_CYCLES, _WAITING_STEP_CYCLES = 45, 1030  # the latter where loads are too narrow for cp.async
 _ASYNC_LATENCY_CYCLES = 900
 _BLOCK_START_CYCLES = 247
+_GATHER_HOT_SPOT_CYCLES = 0.1  # as `_HOT_SPOT_CYCLES`
 _EXPOSED_SHARE = 0.261  # of a block's own work, which adds to its waits
 
 
@@ -280,6 +281,15 @@ class Estimator:
             fetched += real * sector_bytes
         return soft_max(issuing, caching, fetched / _GATHER_BYTES_PER_CYCLE)
 
+    @cached_property
+    def _gathers_hot_spot(self) -> bool:
+        """As in the wgmma loop, if the short rows come in 16 bytes at a time. Those loads bypass the L1 cache."""
+        return self.shape[0] == 1 and any(
+            gather.vector * self.itemsize == 16 and abs(merged(operand.columns)[-1][1]) * self.itemsize < LINE_BYTES
+            for operand, gather in zip(self.gemm.operands, self._gathers, strict=True)
+            if isinstance(operand, Matrix) and not is_k_major(operand)
+        )
+
     def _tiled_cycles(self, tile: Tile, splits: int, items: int, steps: int) -> float:
         each, at_once = ceil_div(items, self.gpu.multiprocessors), tiled.blocks_at_once(tile, self.gemm)
         warps = tiled.threads_of(tile) // 32 * min(each, at_once)
@@ -292,7 +302,9 @@ class Estimator:
         stages = tiled.stages_of(self.gpu, min(each, at_once), (tile.m + tile.n) * (tile.k + 3) * self.itemsize)
         latency = _WAITING_STEP_CYCLES if waits else _ASYNC_LATENCY_CYCLES / (stages - 1)
         waiting = steps * (_LEAST_STEP_CYCLES + latency) + _BLOCK_START_CYCLES
-        return soft_max(busy, rounds * waiting + _EXPOSED_SHARE * busy / min(each, at_once))
+        sharers = self.tiles(tile) * self._gathers_hot_spot
+        queuing = sharers * min(sharers / self.gpu.multiprocessors, 1) * self.gemm.shape[3] * _GATHER_HOT_SPOT_CYCLES
+        return soft_max(busy, rounds * waiting + _EXPOSED_SHARE * busy / min(each, at_once), queuing)
 
     def least_microseconds(self, tile: Tile, counts: Iterable[int]) -> list[float]:
         """For each count of splits, a lower bound on `microseconds` that is far quicker to compute."""
