@@ -16,7 +16,7 @@ import pytest
 
 import numba_gems as ng
 from numba_gems.api.plans import inspected
-from numba_gems.runtime import compiling, preparing, progress, simulator, workers
+from numba_gems.runtime import cache, compiling, preparing, progress, simulator, workers
 from tests import fake_cupy as cupy
 from tests.fake_driver import on_fake_driver
 
@@ -51,6 +51,14 @@ def has_ended(pid, within=0):
                 return False
             time.sleep(0.1)
     return True
+
+
+@on_fake_driver
+def test_a_loaded_kernel_is_not_looked_for_on_disk_at_a_new_size(gpu):
+    ng.max_pool1d(cupy.ndarray((1, 2, 64)), 2)
+    with mock.patch.object(cache, "has", side_effect=AssertionError):
+        ng.max_pool1d(cupy.ndarray((1, 3, 64)), 2)
+    assert gpu.launches[0].cubin is gpu.launches[1].cubin
 
 
 @on_fake_driver

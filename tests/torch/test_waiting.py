@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import numba_gems as ng
-from numba_gems.runtime import compiling, dispatch
+from numba_gems.runtime import compiling, dispatch, launching
 from tests.transparency import integers
 
 
@@ -15,6 +15,8 @@ from tests.transparency import integers
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_GEMS_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("NUMBA_GEMS_COMPILE_WORKERS", "2")
+    monkeypatch.delenv("NUMBA_GEMS_KERNEL_PATH", raising=False)
+    monkeypatch.setattr(launching, "_functions", {})
     dispatch.prepared_calls.clear()
 
 
