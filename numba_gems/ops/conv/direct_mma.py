@@ -93,7 +93,7 @@ class DirectMmaConfig:
 
     def tiling(self, direct: DirectProblem, config: MmaKernelConfig) -> tuple[PatchLayout, TileGrid]:
         (_, down, across), (groups, outs, ins) = direct.axes, direct.channels
-        mmas_m, pairs_rows = config.mmas_m, ins % 2 == 1
+        mmas_m, pairs_rows = config.mmas_m, config.pairs_rows
         tiles_across, tiles_down = ceil_div(across.output, self.most_columns), ceil_div(down.output, self.rows)
         segments, word_rows = ceil_div(across.output, 16 * mmas_m * tiles_across), down.dilation * (1 + pairs_rows)
         row_step, columns = math.gcd(down.stride, word_rows), len(across.inputs_of(16 * mmas_m * segments))

@@ -22,6 +22,7 @@ from .small import SmallGemm
 from .thin import ThinGemm
 
 _NARROW_CANDIDATES = 4  # of each kernel's many, which differ only a little
+_LEAST_STEPS_TO_SPLIT = 8  # unless accuracy or the caller asks for it
 
 NarrowTile = ThinTile | SkinnyTile | ShallowTile
 
@@ -76,10 +77,11 @@ def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int
     """Split-K counts that fill the GPU and keep the sums accurate, none of them empty."""
     gemm, steps = estimator.gemm, estimator.steps(tile)
     least = 1 if tiled.compensates(gemm, tile) else ceil_div(gemm.shape[3], gemm.longest_sum)
-    if steps < 8 and least == 1 and not most:
+    is_deep = steps >= _LEAST_STEPS_TO_SPLIT
+    if least == 1 and not (is_deep or most):
         return {1}
     tiles, slots = estimator.tiles(tile), estimator.slots(tile)
-    wanted = {slots // (2 * tiles), slots // tiles, 2 * slots // tiles} if steps >= 8 else set()
+    wanted = {slots // (2 * tiles), slots // tiles, 2 * slots // tiles} if is_deep else set()
     if (tile.cuts or tile.by_tma) and steps >= 16 and slots < tiles < 3 * slots:
         wanted |= {2, 3, 4}  # these loops are slow enough that partial sums cost less than a last wave of few blocks
     wanted = {min(count, steps // 2) for count in wanted} | {1, min(most or 1, steps, 4 * slots)}

@@ -104,7 +104,7 @@ def pass_us(gpu: Gpu, moved_bytes: float) -> float:
 def soft_max(*times: float) -> float:
     """Limits that are near each other never overlap perfectly."""
     total = 0.0
-    for time in times:  # twice as fast as `sum` on so few
+    for time in times:  # planning calls this most often, and `sum` would need a list
         total += time**_SOFT_MAX_POWER
     largest: float = total ** (1 / _SOFT_MAX_POWER)
     return largest

@@ -161,10 +161,13 @@ def choose_tiling(gpu: Gpu, problem: StripProblem) -> StripTiling:
         limit = _MAX_SCATTERED_BYTES if scatters else _MAX_STAGED_BYTES
         return StripTiling(rows, 1, THREADS, min(max(block_bytes * 7 // 8, _MIN_STAGED_BYTES), limit))
     is_narrow = math.prod(problem.extents[1:]) < _FEW_WINDOWS
-    if direction.is_forward and not dense and is_narrow and (problem.extents[0] > _FEW_WINDOWS or first.stride > 2):
+    if direction.is_forward and not dense and is_narrow:
         # A warp spans many strips, and the longer they are, the more cache lines each of its loads touches.
-        is_staged = block_bytes > _FOUR_ROWS_BYTES
-        return StripTiling(1 if first.stride > 2 else 2 + is_staged, 1, THREADS, _MIN_STAGED_BYTES * is_staged)
+        staged_bytes = _MIN_STAGED_BYTES if block_bytes > _FOUR_ROWS_BYTES else 0
+        if first.stride > 2:
+            return StripTiling(1, 1, THREADS, staged_bytes)
+        if problem.extents[0] > _FEW_WINDOWS:  # a short plane would leave much of its last strip empty
+            return StripTiling(3 if staged_bytes else 2, 1, THREADS, staged_bytes)
     if block_bytes > _EIGHT_ROWS_BYTES and problem.axes[1] == Axis() and (dense or only_values):
         return StripTiling(8, 1, THREADS, 0)
     return StripTiling(4 if dense or block_bytes > _FOUR_ROWS_BYTES else 2, 1, THREADS, 0)
