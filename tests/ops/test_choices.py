@@ -1,5 +1,7 @@
 """Products and convolutions on which the plainest plan is slow, although it moves and multiplies no more."""
 
+import pytest
+
 import numba_gems as ng
 from tests.ops.cases import HOPPER, call, empty
 
@@ -36,3 +38,13 @@ def test_a_channels_first_weight_gradient_does_not_add_a_few_partial_sums_transp
 def test_hundreds_of_blocks_do_not_gather_the_same_short_rows():
     arguments = empty(6, 392, 168, 16, channels_last=True), (18, 392, 7, 7), empty(6, 18, 54, 4, channels_last=True)
     assert planned(ng.conv2d_weight, *arguments, 3).config.config.copies == ("", "")
+
+
+@pytest.mark.parametrize("computes_weight", [False, True])
+def test_a_long_filter_does_not_gather_seven_channels_one_by_one(computes_weight):
+    image, weight = empty(32, 7, 3000), empty(16, 7, 500)
+    arguments = (
+        (ng.conv1d_weight, image, weight.shape, empty(32, 16, 2501)) if computes_weight else (ng.conv1d, image, weight)
+    )
+    loop = planned(*arguments).launches[1].kernel.config
+    assert [side.vector for side in (loop.left, loop.right) if side.rank] == [8]

@@ -60,7 +60,9 @@ def _copy_choices(gemm: Gemm, pad: bool | None, feed: Feed) -> Iterator[tuple[st
             each.append(kinds)
         else:
             each.append(("",) if pad is False or (is_aligned and not for_tma) else ("", *kinds))
-    return itertools.product(each[0], each[1])
+    yield from itertools.product(each[0], each[1])
+    if not for_tma:
+        yield from operands.padding_kinds(gemm)
 
 
 def _worthwhile(tiles: list[Tile], shape: tuple[int, ...]) -> list[Tile]:
@@ -91,6 +93,8 @@ def _splits(estimator: costs.Estimator, tile: Tile, most: int | None) -> set[int
 
 
 def _partial_bytes(gemm: Gemm, shape: tuple[int, ...], splits: int) -> int:
+    if not gemm.has_partials(shape, splits):
+        return 0
     return 256 + math.prod(split_k.partial_shape(shape, splits)) * gemm.sum_dtype.itemsize
 
 
@@ -122,7 +126,7 @@ def _options(
             if copy_us + bounds[number] > rival.microseconds:
                 break
             tile, count = ways[number]
-            workspace = copied + _partial_bytes(gemm, estimator.shape, count) * wgmma.has_partials(loop, count)
+            workspace = copied + _partial_bytes(gemm, estimator.shape, count)
             time = copy_us + estimator.microseconds(tile, count)
             found[number] = rival.meet(Candidate(time, GemmConfig(tile, swapped, kinds, count), workspace))
         yield from (found[number] for number in sorted(found))  # this order settles ties
@@ -146,7 +150,7 @@ def _narrow_options(gpu: Gpu, gemm: Gemm, swapped: bool, limits: Limits) -> Iter
         timed: list[tuple[float, NarrowTile, int]] = sorted(planner.timed_options(limits.splits))
         unsplit = [option for option in timed if option[2] == 1][:1]  # for calls with no room for partial sums
         for time, own_tile, splits in dict.fromkeys(timed[:_NARROW_CANDIDATES] + unsplit):
-            workspace = copied + _partial_bytes(gemm, gemm.shape, splits) * (splits > 1)
+            workspace = copied + _partial_bytes(gemm, gemm.computed_shape, splits)
             yield Candidate(copy_us + time, GemmConfig(own_tile, swapped, kinds, splits), workspace)
 
 
@@ -222,10 +226,9 @@ def launch(program: Program, gemm: Gemm, config: GemmConfig) -> None:
 
 def _launch_loop(program: Program, gemm: Gemm, config: GemmConfig) -> None:
     loop = wgmma.WgmmaGemm.of(gemm) if config.feed != Feed.GATHER else None
-    epilogue, is_split = gemm.epilogue, wgmma.has_partials(loop, config.splits)
-    if is_split:
-        shape = split_k.partial_shape(loop.shape if loop else gemm.shape, config.splits)
-        partials = program.scratch(shape, gemm.sum_dtype)
+    epilogue, shape = gemm.epilogue, loop.shape if loop else gemm.computed_shape
+    if is_split := gemm.has_partials(shape, config.splits):
+        partials = program.scratch(split_k.partial_shape(shape, config.splits), gemm.sum_dtype)
         gemm = replace(gemm, epilogue=Epilogue(split_k.as_matrix(partials)))
     if isinstance(config.tile, SmallTile):
         cast(SmallGemm, SmallGemm.of(program.gpu, gemm)).launch(program, config.tile)
@@ -241,6 +244,4 @@ def _launch_loop(program: Program, gemm: Gemm, config: GemmConfig) -> None:
         tiled.launch(program, gemm, config.tile, config.splits)
     program.allow_stand_ins(functools.partial(stand_ins.of_main_loop, program.gpu, gemm, loop, config))
     if is_split:
-        split_k.add_partials(
-            program, partials, loop.channel_pitches if loop else (0, 0), epilogue, gemm.accumulator_type
-        )
+        split_k.add_partials(program, partials, (loop or gemm).channel_pitches, epilogue, gemm.accumulator_type)

@@ -164,7 +164,7 @@ class Estimator:
 
     def __init__(self, gpu: Gpu, gemm: Gemm, loop: wgmma.WgmmaGemm | None) -> None:
         self.gpu, self.gemm, self.loop = gpu, gemm, loop
-        self.shape = loop.shape if loop else gemm.shape[:3]
+        self.shape = loop.shape if loop else gemm.computed_shape
         self.dtype, self.itemsize, epilogue = name_of(gemm.dtype), gemm.dtype.itemsize, gemm.epilogue
         self.memory_us = memory_us(gpu, moved_bytes(gemm))
         self.are_patches = [isinstance(operand, Patches) for operand in gemm.operands]
@@ -346,7 +346,7 @@ class Estimator:
 
     def _with_other_costs(self, cycles: float, splits: int) -> float:
         time = _MAIN_LAUNCH_US + soft_max(cycles / CYCLES_PER_US, self.memory_us)
-        if wgmma.has_partials(self.loop, splits):
+        if self.gemm.has_partials(self.shape, splits):
             per_load, per_store = self._scattering_bytes
             scattering = splits * per_load if splits <= split_k.MOST_SCATTERED_PARTS else per_store
             per_result = _SPLIT_K_BYTES_PER_RESULT + splits * _SPLIT_K_BYTES_PER_PARTIAL + scattering

@@ -1,9 +1,13 @@
-"""Aligned copies of an operand. A copy by "depth" is K-major, and one by "rows" is M- or N-major."""
+"""Aligned copies of an operand. A copy by "depth" is K-major, and one by "rows" is M- or N-major.
+
+A copy by "vectors" has channels of zero up to a whole vector, which the gather loops multiply with the others.
+"""
 
 from dataclasses import replace
 
 from numba_gems.core.array import Array
 from numba_gems.core.matrix import Matrix, Operand, Patches, merged
+from numba_gems.core.params import round_up
 
 from .copies import Copies
 from .problem import Gemm
@@ -27,6 +31,30 @@ def copy_kinds(operand: Operand) -> tuple[str, ...]:
     if isinstance(operand, Patches):
         return ("rows" if operand.is_transposed else "depth",)
     return ("depth", "rows") if is_k_major(operand) else ("rows", "depth")
+
+
+def _in_vectors(channels: int, gemm: Gemm) -> int:
+    return round_up(channels, min(16 // gemm.dtype.itemsize, 1 << (channels - 1).bit_length()))
+
+
+def padding_kinds(gemm: Gemm) -> list[tuple[str, str]]:
+    """The copies by "vectors" that would widen a gather of patches. If the channels are summed, both sides need one."""
+    for side, patches in enumerate(gemm.operands):
+        if isinstance(patches, Patches) and _in_vectors(patches.image.shape[-1], gemm) > patches.image.shape[-1]:
+            other = gemm.operands[1 - side]
+            is_ready = other.origin.dtype == gemm.dtype
+            kinds = [""] * is_ready + [copy_kinds(other)[0]] * (not (is_ready and is_aligned(other)))
+            kinds = kinds if patches.is_transposed else ["vectors"]
+            return [(kind, "vectors") if side else ("vectors", kind) for kind in kinds]
+    return []
+
+
+def _with_zero_channels(copy: Operand, gemm: Gemm) -> Operand:
+    if isinstance(copy, Patches):
+        *outer, channels = copy.image.shape
+        return replace(copy, image=replace(copy.image, shape=(*outer, _in_vectors(channels, gemm))))
+    *taps, (channels, step) = copy.columns
+    return replace(copy, columns=(*taps, (_in_vectors(channels, gemm), step)))
 
 
 def _copied_matrix(copies: Copies, name: str, matrix: Matrix, gemm: Gemm, flat_columns: bool, cuts: bool) -> Matrix:
@@ -64,8 +92,10 @@ def with_copies(copies: Copies, gemm: Gemm, kinds: tuple[str, str], cuts_right: 
             operands.append(
                 replace(operand, image=_copied_image(copies, name, operand.image, gemm), has_zero_padding=True)
             )
-        elif kind == "depth":
-            operands.append(_copied_matrix(copies, name, operand, gemm, False, cuts))
-        else:
+        elif kind == "rows":
             operands.append(_copied_matrix(copies, name, operand.transposed(), gemm, True, cuts).transposed())
+        else:
+            operands.append(_copied_matrix(copies, name, operand, gemm, False, cuts))
+        if kind == "vectors":
+            operands[-1] = _with_zero_channels(operands[-1], gemm)
     return replace(gemm, left=operands[0], right=operands[1])

@@ -38,6 +38,22 @@ class Gemm:
     def shape(self) -> tuple[int, int, int, int]:
         return *self.epilogue.out.shape, self.left.shape[2]
 
+    @property
+    def computed_shape(self) -> tuple[int, int, int]:
+        """The batch, rows and columns of the product. With channels of zero, it is larger than the result."""
+        return self.shape[BATCH], self.left.shape[1], self.right.shape[1]
+
+    @property
+    def channel_pitches(self) -> tuple[int, ...]:
+        """Where an operand's rows are taps and channels, how many channels it has. Else 0."""
+        return tuple(
+            each.image.shape[-1] if isinstance(each, Patches) and each.is_transposed else 0 for each in self.operands
+        )
+
+    def has_partials(self, computed_shape: tuple[int, ...], splits: int) -> bool:
+        """Whether a second kernel makes the result, which a padded product needs even without split-K."""
+        return splits > 1 or computed_shape != self.shape[:K]
+
     @cached_property
     def accumulator_type(self) -> str:
         return compute_type(real_type(name_of(self.dtype)))

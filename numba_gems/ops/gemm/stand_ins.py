@@ -11,7 +11,7 @@ from numba_gems.core.gpu import Feature, Gpu
 from numba_gems.core.params import ceil_div, fast_divmod, round_up
 from numba_gems.core.program import Kernel, Launch, Program
 
-from . import costs, tiled, wgmma
+from . import costs, tiled
 from .kernels.any_order import MMA_K, MMA_M, MMA_N, PLAIN_CHUNK, AnyOrderConfig, SumOrder, gemm_any_order
 from .kernels.thin import THREADS, ThinGrid
 from .problem import Gemm, GemmConfig, ShallowTile, SkinnyTile, SmallTile, ThinTile, Tile
@@ -56,7 +56,7 @@ def _other_tiled(gpu: Gpu, gemm: Gemm, tile: Tile, splits: int) -> Iterator[Laun
 def _other_wgmma(gpu: Gpu, loop: WgmmaGemm, tile: Tile, splits: int) -> Iterator[Launch]:
     """Partial sums have the layout of the planned GEMM, and some loops treat their operands differently."""
     found, is_packed = [], bool(loop.packed(tile))
-    may_swap = not (wgmma.has_partials(loop, splits) or tile.cuts or tile.is_complex)
+    may_swap = not (loop.gemm.has_partials(loop.shape, splits) or tile.cuts or tile.is_complex)
     for way in loop, WgmmaGemm.of(loop.gemm.swapped()) if may_swap else None:
         if way and way.inner_k == loop.inner_k:
             estimator = costs.Estimator(gpu, way.gemm, way)

@@ -163,11 +163,8 @@ class WgmmaGemm:
 
     @cached_property
     def channel_pitches(self) -> tuple[int, ...]:
-        """Where an operand's rows are taps and channels, the channels are rounded up to whole boxes. Else 0."""
-        return tuple(
-            round_up(side.patches.image.shape[-1], 16) if side.patches and not side.k_major else 0
-            for side in self.sides
-        )
+        """The GEMM's, rounded up to whole boxes."""
+        return tuple(round_up(channels, 16) for channels in self.gemm.channel_pitches)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -177,10 +174,6 @@ class WgmmaGemm:
             for side, pitch, operand in zip(self.sides, self.channel_pitches, self.gemm.operands, strict=True)
         )
         return self.gemm.left.shape[0], *extents
-
-    @cached_property
-    def is_padded(self) -> bool:
-        return self.shape != self.gemm.shape[:3]
 
     @cached_property
     def outer_k(self) -> int:
@@ -349,8 +342,3 @@ class WgmmaGemm:
             maps += [tensor.in_boxes_of(*box) for tensor in self.packed_epilogue[1]]
             found += [tensor.coords for tensor in self.packed_epilogue[1]]
         return tuple(maps), found + [TmaCoords()] * (4 - len(found))
-
-
-def has_partials(loop: WgmmaGemm | None, splits: int) -> bool:
-    """Whether a second kernel makes the result, which a padded GEMM needs even without split-K."""
-    return splits > 1 or (loop is not None and loop.is_padded)

@@ -291,3 +291,25 @@ def test_a_small_bias_gradient_takes_one_launch(kernels):
     arguments = gradient, image, weight, [2], 1, 0, 1, False, 0, 1, [False, False, True]
     assert len(kernels.explain(ng.convolution_backward, *arguments).kernels) == 1
     assert_equal(kernels.call(ng.convolution_backward, *arguments)[2], gradient.sum((0, 2, 3)))
+
+
+@pytest.mark.parametrize("computes", PASSES)
+@pytest.mark.parametrize(
+    ("channels", "groups", "dtype", "layout"),
+    [
+        (7, 1, "float16", "contiguous"),
+        (3, 2, "bfloat16", "channels_last"),
+        (9, 1, "float32", "sliced"),
+        (3, 2, "float64", "contiguous"),
+    ],
+)
+def test_channels_of_zero_that_fill_a_vector_change_no_result(kernels, channels, groups, dtype, layout, computes):
+    shapes = (2, groups * channels, 5, 6), (groups * channels, channels, 2, 3)
+    case = case_of(*shapes, dtype, layout, groups=groups, padding=(0, 1))
+    case.image[0, 0, 2, 2] = case.output[1, -1, 1, 3] = np.nan
+    like = getattr(case, computes)
+
+    def pick(configs):
+        return {c.config.swapped: c for c in configs[::-1] if "vectors" in c.config.copies}.values()
+
+    assert check(kernels, case, computes, pick, algorithm="implicit_gemm", residual=np.ones_like(like))
