@@ -36,15 +36,25 @@ from .problem import Convolution, by_pixels
 from .spec import OUTPUT, WEIGHT
 
 _MOST_PIECES = 16  # each is planned apart
-_LONG_RUN = 16  # elements, from which the gather's loads are coalesced within one window
 
 
 class Form(NamedTuple):
-    sums_phases: bool
-    by_images: bool  # a GEMM for each image, which reads channels-first planes where they are
+    sums_phases: bool = False
+    by_images: bool = False  # a GEMM for each image, which reads channels-first planes where they are
+    by_windows: bool = False  # a window's taps lie together, for an image whose neighbours share their windows
 
 
-FORMS = {"columns": Form(False, False), "columns by images": Form(False, True), "sub-pixels": Form(True, False)}
+FORMS = {
+    "columns": Form(),
+    "columns by images": Form(by_images=True),
+    "columns by windows": Form(by_windows=True),
+    "sub-pixels": Form(sums_phases=True),
+    "sub-pixels by windows": Form(sums_phases=True, by_windows=True),
+}
+
+
+def _folds_along_channels(problem: Convolution) -> bool:
+    return lies_along_channels(ungrouped(problem.image)) and problem.image.shape[-1] >= 8
 
 
 def _has_equal_phases(axis: Axis) -> bool:
@@ -95,14 +105,11 @@ class Col2im:
     @cached_property
     def _layout(self) -> tuple[bool, bool]:
         """Whether a window's columns lie together, and whether its channels are their innermost axis."""
-        problem = self.problem
-        if lies_along_channels(ungrouped(problem.image)) and problem.image.shape[-1] >= 8:
+        if _folds_along_channels(self.problem):
             return True, True
-        last = self._windows[1].axes[-1]
-        # Neighbours in the image take neighbouring taps within a stride, and past the start of the last window.
-        if last.kernel >= _LONG_RUN and (last.stride >= _LONG_RUN or last.kernel > last.output * last.stride):
+        if self.form.by_windows:
             return True, False
-        *_, tap_step, channel_step = map(abs, problem.weight.element_strides)
+        *_, tap_step, channel_step = map(abs, self.problem.weight.element_strides)
         return False, channel_step < tap_step  # the weight's order, which may spare its copy
 
     @cached_property
@@ -222,11 +229,12 @@ def launch(
 
 def _forms(problem: Convolution) -> Iterator[str]:
     axes, source = problem.window.axes, problem.output
-    yield "columns"
+    orders = [""] if _folds_along_channels(problem) else ["", " by windows"]
+    yield from (f"columns{order}" for order in orders)
     if source.shape[1] > 1 and not operands.is_k_major(by_pixels(source)):
         yield "columns by images"
     if any(map(_has_equal_phases, axes)) and any(period(axis) > 1 for axis in axes):
-        yield "sub-pixels"
+        yield from (f"sub-pixels{order}" for order in orders)
 
 
 def options(

@@ -10,6 +10,7 @@ from numba_gems.core.params import INT32_MAX, Int64, balanced, ceil_div, fast_di
 from numba_gems.core.program import Candidate, Kernel, Program
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.gemm.costs import CYCLES_PER_US, LAUNCH_US, memory_us, soft_max
+from numba_gems.ops.gemm.footprints import Accesses, footprint
 
 from .direct import plan_epilogue
 from .direct_problem import DirectProblem, lies_along_channels, most_in_a_vector
@@ -150,18 +151,22 @@ class Gather:
         return self._direct.wide or max(reaches) > INT32_MAX
 
     def _lines_per_load(self) -> float:
-        """Past the start of the last window, neighbours begin at different taps, whose columns may lie far apart."""
-        axes, source, lanes, lines = self.problem.window.axes, self._by_channels[0], 32.0, 1.0
+        """Neighbours begin at different taps within a stride and past the start of the last window."""
+        axes, source, lanes = self.problem.window.axes, self._by_channels[0], 32.0
         if self._access.along_channels:
             lanes = max(lanes * self._access.channels / self._direct.other.shape[1], 1)
-        tap_strides, tiles = source.strides[2 + len(axes) : -2], [self._access.pixels, 1, 1]
-        for axis, tap_stride, tile in zip(axes[::-1], tap_strides[::-1], tiles, strict=False):
+        most, strides, accesses = lanes, list(map(abs, source.strides)), list[Accesses]()
+        for number, tile in zip(reversed(range(len(axes))), (self._access.pixels, 1, 1), strict=False):
+            axis = axes[number]
             along = min(lanes, ceil_div(axis.size, tile))
             past = min(max(axis.size + axis.before - axis.output * axis.stride, 0) / axis.size, 1)
-            if abs(tap_stride) >= LINE_BYTES:
-                lines *= max(along * past * min(tile / axis.dilation, 1), 1)
+            windows = min(max(along * tile / axis.stride, 1), along, axis.output)
+            taps = min(max(along * past * min(tile / axis.dilation, 1), period(axis)), along, axis.kernel)
+            accesses += [(windows, strides[2 + number]), (taps, strides[2 + len(axes) + number])]
             lanes /= along
-        return lines
+        if not self._access.along_channels:
+            accesses.append((lanes, strides[-2] * self._access.channels))
+        return min(math.prod(footprint(accesses, source.itemsize, LINE_BYTES)) / LINE_BYTES, most)
 
     def microseconds(self, gpu: Gpu) -> float:
         (pixels, channels, _, _), last_taps = self._access, most_taps(self.problem.window.axes[-1])

@@ -202,7 +202,8 @@ class Estimator:
         """
         resident = loop.resident_side(self.gpu, tile, splits)
         waiting = 0 if resident is None else _LOAD_LATENCY_CYCLES / loop.stages_beside(self.gpu, tile, resident)
-        ragged = (loop.inner_k % tile.k > 0) / ceil_div(loop.inner_k, tile.k)  # of all steps
+        # The share of steps in which TMA fills in channels. Between groups it finds the zeros in memory.
+        ragged = (loop.inner_k % tile.k > 0) / ceil_div(loop.inner_k, tile.k) / self.shape[0]
         issuing = copying = fetched = 0.0
         for side in {0, 1} - {resident}:
             layout, own = loop.smem_layout(side, tile), _MULTICAST_SHARE if side and tile.cluster > 1 else 1

@@ -18,7 +18,8 @@ from tests.strategies import arranged, layouts, small_integers
 
 few = settings(max_examples=max(settings().max_examples // 5, 2))
 MMA_DTYPES = ["float16", "bfloat16", "float32"]
-FORMS = {"direct polyphase": "direct", "of columns,": "im2col", "of sub-pixels": "implicit_gemm"}
+FORMS = {"direct polyphase": "direct", "of columns,": "im2col", "of sub-pixels,": "implicit_gemm"}
+H200 = replace(GPUS[90], bytes_per_us=4_800_000)
 
 
 def named(part, count=1):
@@ -254,13 +255,28 @@ def test_25_phases_beat_columns_that_are_mostly_cropped():
 
 def test_columns_whose_gather_would_jump_between_taps_give_way():
     arguments = empty(25, 392, 31, 2), empty(392, 28, 32, 3), None, 1, (15, 0), 0, 14, (2, 1)
-    h200 = replace(GPUS[90], bytes_per_us=4_800_000)
-    assert call(ng.conv_transpose2d, *arguments).planned(h200).plan().config.form == "patches"
+    assert call(ng.conv_transpose2d, *arguments).planned(H200).plan().config.form == "patches"
 
 
-def test_the_taps_of_few_long_windows_lie_together_in_the_columns(kernels):
-    case = case_of((2, 2, 3, 19), (2, 2, 2, 17), "float32", "contiguous")
+@pytest.mark.parametrize(
+    ("image", "weight", "stride", "form"),
+    [
+        ((100, 500, 18, 11), (48, 500, 11, 11), 7, "columns by windows"),
+        ((4, 200, 20, 66), (96, 200, 19, 65), 1, "columns by windows"),
+        ((8, 4, 200, 200), (900, 4, 7, 7), 3, "columns"),
+    ],
+)
+def test_the_columns_lie_as_neighbouring_pixels_read_them(image, weight, stride, form):
+    windows = ((size - taps) // stride + 1 for size, taps in zip(image[2:], weight[2:], strict=True))
+    arrays = (empty(*shape, dtype="float32") for shape in (weight, (image[0], weight[0], *windows)))
+    chosen = call(ng.conv2d_input, image, *arrays, stride, precision="tf32").planned(H200).plan().config
+    assert chosen.form.removesuffix(" by images") == form
+
+
+@pytest.mark.parametrize("form", ["of columns by windows", "of sub-pixels by windows"])
+def test_the_taps_of_a_window_can_lie_together_in_the_columns(kernels, form):
+    case = case_of((2, 6, 5, 19), (4, 3, 3, 6), "float32", "contiguous", stride=(2, 3), padding=1, groups=2)
     with mock.patch.object(polyphase.Gather, "of_columns", wraps=polyphase.Gather.of_columns) as gather:
-        check(kernels, case, "image", named("of columns,"), algorithm="im2col")
+        check(kernels, case, "image", named(form), algorithm="im2col", residual=case.image)
     *_, tap_step, _ = gather.call_args.args[1].element_strides
     assert tap_step == 1
