@@ -313,3 +313,25 @@ def test_channels_of_zero_that_fill_a_vector_change_no_result(kernels, channels,
         return {c.config.swapped: c for c in configs[::-1] if "vectors" in c.config.copies}.values()
 
     assert check(kernels, case, computes, pick, algorithm="implicit_gemm", residual=np.ones_like(like))
+
+
+@pytest.mark.parametrize("residual_layout", ["contiguous", "sliced", "reversed"])
+@pytest.mark.parametrize(
+    ("computes", "kind"),
+    [
+        ("output", "direct 1x"),
+        ("output", "direct mma"),
+        ("image", "polyphase"),
+        ("image", "by rows"),
+        ("image", "columns,"),
+    ],
+)
+def test_a_residual_in_another_layout_than_three_channels_last(kernels, computes, kind, residual_layout):
+    case = case_of((1, 3, 5, 9), (3, 3, 3, 3), stride=2)
+    like = getattr(case, computes)
+
+    def pick(configs):
+        return [config for config in configs if kind in str(config)][:2]
+
+    residual = arranged(np.arange(like.size, dtype=like.dtype).reshape(like.shape), residual_layout)
+    assert check(kernels, case, computes, pick, algorithm="im2col" if "," in kind else "direct", residual=residual)
