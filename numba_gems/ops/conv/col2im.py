@@ -2,12 +2,14 @@
 
 The GEMM computes a column for each tap and channel of each window, and the gather folds these into the image.
 Where the stride divides an axis of the filter, the GEMM can itself sum the taps of each phase, as a sub-pixel
-convolution. The columns are then no larger than the image, and the gather only interleaves them.
+convolution. The columns are then no larger than the image, and the gather only interleaves them. Along other axes
+the first phases have one tap more. They get a GEMM of their own, since a NaN would spread through taps of zero.
 """
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -21,11 +23,11 @@ from numba_gems.core.program import Candidate, Program
 from numba_gems.core.window import Axis, Window
 from numba_gems.ops.gemm import operands
 from numba_gems.ops.gemm.choosing import Limits
-from numba_gems.ops.gemm.costs import LAUNCH_US, memory_us
+from numba_gems.ops.gemm.costs import LAUNCH_US, memory_us, phase_share
 from numba_gems.ops.gemm.epilogue import Epilogue
 from numba_gems.ops.gemm.options import Activation
 from numba_gems.ops.gemm.pieces import Pieces
-from numba_gems.ops.gemm.problem import Gemm
+from numba_gems.ops.gemm.problem import Gemm, K, N
 
 from . import polyphase
 from .as_gemm import AsGemmConfig
@@ -42,6 +44,7 @@ class Form(NamedTuple):
     sums_phases: bool = False
     by_images: bool = False  # a GEMM for each image, which reads channels-first planes where they are
     by_windows: bool = False  # a window's taps lie together, for an image whose neighbours share their windows
+    in_parts: bool = False  # also sums unequal phases, with up to two GEMMs along each axis
 
 
 FORMS = {
@@ -50,6 +53,7 @@ FORMS = {
     "columns by windows": Form(by_windows=True),
     "sub-pixels": Form(sums_phases=True),
     "sub-pixels by windows": Form(sums_phases=True, by_windows=True),
+    "sub-pixels in parts": Form(sums_phases=True, in_parts=True),
 }
 
 
@@ -57,23 +61,37 @@ def _folds_along_channels(problem: Convolution) -> bool:
     return lies_along_channels(ungrouped(problem.image)) and problem.image.shape[-1] >= 8
 
 
+class Phases(NamedTuple):
+    """Neighbouring taps of the gather along one axis, for each of which the GEMM sums equally many of the filter."""
+
+    first: int
+    size: int
+    summed: Axis  # the GEMM's window over the source
+
+
 def _has_equal_phases(axis: Axis) -> bool:
-    """Others would need taps of zero, through which a NaN would reach outside its windows."""
     return axis.kernel > period(axis) and axis.kernel % period(axis) == 0
 
 
-def _split_axis(axis: Axis, sums_phases: bool) -> tuple[Axis, Axis]:
-    """The GEMM's window over the source, and the gather's. Only windows that reach the image are computed."""
-    summed = axis.kernel // period(axis) if sums_phases and _has_equal_phases(axis) else 1
-    overlap = (summed - 1) * spacing(axis)
-    folded = axis._replace(kernel=axis.kernel // summed, output=axis.output + overlap)
+def _has_unequal_phases(axis: Axis) -> bool:
+    return axis.kernel > period(axis) and axis.kernel % period(axis) > 0
+
+
+def _split_axis(axis: Axis, form: Form) -> tuple[list[Phases], Axis]:
+    """The phases of each GEMM, and the gather's window. Only windows that reach the image are computed."""
+    is_summed = (form.sums_phases and _has_equal_phases(axis)) or (form.in_parts and _has_unequal_phases(axis))
+    kernel = period(axis) if is_summed else axis.kernel
+    folded = axis._replace(kernel=kernel, output=axis.output + (axis.kernel - 1) // kernel * spacing(axis))
     reaching = folded.outputs_of(axis.size)
     first = min(max(reaching.start, 0), folded.output - 1)
     count = max(min(reaching.stop, folded.output) - first, 1)
-    return (
-        Axis(axis.output, summed, 1, overlap - first, spacing(axis), count),
-        folded._replace(before=axis.before - first * axis.stride, output=count),
-    )
+    fewest, longer = divmod(axis.kernel, kernel)
+    parts = [
+        Phases(start, size, Axis(axis.output, taps, 1, (taps - 1) * spacing(axis) - first, spacing(axis), count))
+        for start, size, taps in [(0, longer, fewest + 1), (longer, kernel - longer, fewest)]
+        if size
+    ]
+    return parts, folded._replace(before=axis.before - first * axis.stride, output=count)
 
 
 def _covers_once(axis: Axis) -> bool:
@@ -89,14 +107,13 @@ class Col2im:
     form: Form
 
     @cached_property
-    def _windows(self) -> tuple[Window, Window]:
-        summed, folded = zip(*(_split_axis(a, self.form.sums_phases) for a in self.problem.window.axes), strict=True)
-        return Window(summed), Window(folded)
+    def _folded(self) -> Window:
+        return Window(tuple(_split_axis(axis, self.form)[1] for axis in self.problem.window.axes))
 
     @cached_property
     def _gemm_has_epilogue(self) -> bool:
         """If the gather adds nothing, the columns can have the result's type and still be rounded once."""
-        problem, axes = self.problem, self._windows[1].axes
+        problem, axes = self.problem, self._folded.axes
         if not (problem.terms or problem.activation.kind):
             return all(axis.kernel <= period(axis) for axis in axes)
         are_biases = not any(step for term, _ in problem.terms for step in term.element_strides[1:-1])
@@ -128,7 +145,7 @@ class Col2im:
     @cached_property
     def _columns(self) -> Array:
         """(groups, batch, *windows, *taps, channels), as matrices with aligned rows. It has no address yet."""
-        problem, folded, (batch, rows) = self.problem, self._windows[1], self._matrix_axes
+        problem, folded, (batch, rows) = self.problem, self._folded, self._matrix_axes
         shape = *problem.image.shape[:2], *folded.output, *(a.kernel for a in folded.axes), problem.image.shape[-1]
         dtype = problem.image.dtype if self._gemm_has_epilogue else DTYPES[problem.accumulator_type]
         outer, inner = (rows, self._column_axes) if self._layout[0] else (self._column_axes, rows)
@@ -143,27 +160,28 @@ class Col2im:
     def column_bytes(self) -> int:
         return round_up(self._columns.extent[1], 256)
 
-    def _source(self) -> Operand:
-        source, summed = self.problem.output, self._windows[0]
-        if summed.taps > 1:
+    def _source(self, part: Sequence[Phases]) -> Operand:
+        source, summed = self.problem.output, Window(tuple(phases.summed for phases in part))
+        if self.form.sums_phases:
             return Patches(source, summed)
         for number, axis in enumerate(summed.axes, 2):
             source = source.sliced(number, -axis.before, axis.output)
         return Matrix.of(source, *self._matrix_axes, (-1,))
 
-    def _weight(self) -> Matrix:
+    def _weight(self, part: Sequence[Phases]) -> Matrix:
         """A row for each column. K runs over the taps of one phase, last first, and then over the channels."""
-        weight, summed = self.problem.weight, self._windows[0]
-        rank = len(summed.axes)
-        for number, axis in enumerate(summed.axes):
-            at = 2 + 2 * number
-            weight = weight.split(at, axis.kernel).sliced(at, axis.kernel - 1, axis.kernel, -1)
+        weight, rank = self.problem.weight, len(part)
+        for at, (first, size, summed), folded in zip(itertools.count(2, 2), part, self._folded.axes):
+            weight = weight.sliced(at, first, summed.kernel * folded.kernel).split(at, summed.kernel)
+            weight = weight.sliced(at, summed.kernel - 1, summed.kernel, -1).sliced(at + 1, 0, size)
         phase_taps, folded_taps = range(2, 2 + 2 * rank, 2), range(3, 3 + 2 * rank, 2)
         rows = (*folded_taps, -1) if self._layout[1] else (-1, *folded_taps)
-        matrix = Matrix.of(weight, (0,), rows, (*phase_taps, 1) if summed.taps > 1 else (1,))
+        matrix = Matrix.of(weight, (0,), rows, (*phase_taps, 1) if self.form.sums_phases else (1,))
         return replace(matrix, batch=matrix.batch + ((self.problem.image.shape[1], 0),) * self.form.by_images)
 
-    def _gemm(self, columns: Array) -> Gemm:
+    def _gemm(self, columns: Array, part: Sequence[Phases]) -> Gemm:
+        for number, phases in enumerate(part, 2 + len(part)):
+            columns = columns.sliced(number, phases.first, phases.size)
         problem = self.problem
 
         def as_matrix(array: Array) -> Matrix:
@@ -178,23 +196,28 @@ class Col2im:
             terms = tuple((as_matrix(as_columns(term)), scale) for term, scale in problem.terms)
             epilogue = Epilogue(epilogue.out, problem.alpha, terms, problem.activation)
         names = problem.names[OUTPUT], problem.names[WEIGHT]
-        return Gemm(self._source(), self._weight(), epilogue, problem.dtype, problem.tf32, names, problem.bf16x6)
+        return Gemm(
+            self._source(part), self._weight(part), epilogue, problem.dtype, problem.tf32, names, problem.bf16x6
+        )
 
     def _gather(self, columns: Array) -> Gather:
-        problem = replace(self.problem, window=self._windows[1])
+        problem = replace(self.problem, window=self._folded)
         if self._gemm_has_epilogue:
             problem = replace(problem, alpha=1.0, terms=(), activation=Activation())
         return Gather.of_columns(problem, columns)
 
-    def prepared(self, program: Program, most_splits: int | None, workspace_limit: int) -> tuple[Pieces, Gather]:
+    def prepared(self, program: Program, most_splits: int | None, workspace_limit: int) -> tuple[list[Pieces], Gather]:
+        """The largest GEMM comes first."""
         place, room = program.scratch([self.column_bytes], DTYPES["uint8"]), workspace_limit - self.column_bytes
         columns = replace(self._columns, buffer=place.buffer, offset=place.offset)
-        return Pieces(program, self._gemm(columns), Limits(None, most_splits), room), self._gather(columns)
+        parts = itertools.product(*(_split_axis(axis, self.form)[0] for axis in self.problem.window.axes))
+        gemms = sorted((self._gemm(columns, part) for part in parts), key=lambda gemm: -math.prod(gemm.shape))
+        return [Pieces(program, gemm, Limits(None, most_splits), room) for gemm in gemms], self._gather(columns)
 
     def _halves(self) -> Iterator["Col2im"]:
         """Of the batch, or else of the axis with the most windows."""
         problem, axes = self.problem, list(self.problem.window.axes)
-        number = 1 if problem.image.shape[1] > 1 else 2 + max(range(len(axes)), key=self._windows[1].output.__getitem__)
+        number = 1 if problem.image.shape[1] > 1 else 2 + max(range(len(axes)), key=self._folded.output.__getitem__)
         size = problem.image.shape[number]
         half = round_up(ceil_div(size, 2), 8 if size > 16 else 1)
         for start, count in (0, half), (half, size - half):
@@ -222,8 +245,9 @@ def launch(
 ) -> None:
     for piece in Col2im(problem, FORMS[chosen.form]).pieces(workspace_limit):
         with program.lending_scratch():
-            gemm, gather = piece.prepared(program, most_splits, workspace_limit)
-            gemm.launch(chosen.config)
+            gemms, gather = piece.prepared(program, most_splits, workspace_limit)
+            for gemm in gemms:
+                gemm.launch(chosen.config)
             gather.launch(program)
 
 
@@ -237,6 +261,18 @@ def _forms(problem: Convolution) -> Iterator[str]:
         yield from (f"sub-pixels{order}" for order in orders)
 
 
+def part_count(problem: Convolution) -> int:
+    """The GEMMs of sub-pixels in parts, or 0 where a GEMM for each phase would be no more."""
+    unequal = list(filter(_has_unequal_phases, problem.window.axes))
+    return 2 ** len(unequal) if any(period(axis) > 2 for axis in unequal) else 0
+
+
+def _share(gemms: Sequence[Pieces]) -> float:
+    """Their time over that of the first. One with more columns has more to store, however short its K."""
+    shapes = [each.gemm.shape for each in gemms]
+    return sum(phase_share(n / shapes[0][N] * max(k / shapes[0][K], 1)) for _, _, n, k in shapes)
+
+
 def options(
     gpu: Gpu,
     problem: Convolution,
@@ -245,20 +281,25 @@ def options(
     workspace_limit: int,
     slowest_us: float = math.inf,
     only: AsGemmConfig | None = None,
+    in_parts: bool = False,
 ) -> list[Candidate]:
-    """Forms are left out if storing and loading their columns takes longer than `slowest_us`."""
+    """Forms are left out if storing and loading their columns takes longer than `slowest_us`.
+
+    Sub-pixels in parts take several GEMMs, so they are listed alone, and only when asked for.
+    """
     if not polyphase.supports(problem) or all(axis.kernel == axis.stride == 1 for axis in problem.window.axes):
         return []
     found = []
-    for form in _forms(problem):
+    for form in [only.form] if only else ["sub-pixels in parts"] if in_parts else _forms(problem):
         whole = Col2im(problem, FORMS[form])
-        if (only and form != only.form) or 2 * LAUNCH_US + memory_us(gpu, 2 * whole.column_bytes) > slowest_us:
+        if 2 * LAUNCH_US + memory_us(gpu, 2 * whole.column_bytes) > slowest_us:
             continue
         if pieces := whole.pieces(workspace_limit):
-            gemm, gather = pieces[0].prepared(Program(gpu, 0), most_splits, workspace_limit)
+            gemms, gather = pieces[0].prepared(Program(gpu, 0), most_splits, workspace_limit)
             gather_us, stored = gather.microseconds(gpu), max(piece.column_bytes for piece in pieces)
+            share = _share(gemms)
             with contextlib.suppress(ValueError):  # the GEMM needs more workspace
-                for time, config, workspace in gemm.options(only.config if only else None):
+                for time, config, workspace in gemms[0].options(only.config if only else None):
                     chosen = AsGemmConfig(algorithm, form, config)
-                    found.append(Candidate(len(pieces) * (time + gather_us), chosen, stored + workspace))
+                    found.append(Candidate(len(pieces) * (share * time + gather_us), chosen, stored + workspace))
     return found

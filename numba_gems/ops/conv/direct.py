@@ -14,7 +14,13 @@ from numba_gems.ops.gemm.epilogue import epilogue_config, epilogue_params
 from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig, EpilogueParams
 
 from . import direct_costs as costs
-from .direct_problem import DirectProblem, lies_along_channels, lies_along_channels, most_in_a_vector, slots_in_a_block, ungrouped
+from .direct_problem import (
+    DirectProblem,
+    lies_along_channels,
+    most_in_a_vector,
+    slots_in_a_block,
+    ungrouped,
+)
 from .kernels.direct import DirectKernelConfig, StagedWeights, convolve_directly
 from .kernels.direct_tile import THREADS, DirectThreadMap, DirectTile, RowAccess, TileShape
 from .problem import Convolution, with_channels_exchanged

@@ -32,7 +32,7 @@ from .problem import Convolution, grouped
 from .spec import IMAGE, OUTPUT, WEIGHT, BiasGradientSpec, ConvSpec
 
 _MOST_GEMMS = 16  # one for each phase of the stride; more only if the caller names the algorithm, or all else is slow
-_WORTH_A_GEMM_US = 30  # of the best other estimate, for each such phase
+_WORTH_A_GEMM_US = 30  # of the best other estimate, for each such phase, or part of the sub-pixels
 _MOST_FORCED_GEMMS = 64  # each takes a millisecond or two to plan, so a named algorithm that needs more gives way
 _WORTH_TUNING = 2.5  # times the best estimate; what moves data for longer than that is not offered
 _SHARED_AXES = {(IMAGE, WEIGHT): 1, (WEIGHT, IMAGE): 1, (OUTPUT, WEIGHT): 1, (WEIGHT, OUTPUT): 0}  # the channels
@@ -114,7 +114,10 @@ def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemm
     options = _direct_options(gpu, problem, spec, rival_us) + options
     slowest_us = _WORTH_TUNING * min(option.microseconds for option in options)
     options += col2im.options(gpu, problem, "implicit_gemm", *limits, slowest_us=slowest_us)
-    if _MOST_GEMMS < gemms.count <= min(_MOST_FORCED_GEMMS, min(o.microseconds for o in options) / _WORTH_A_GEMM_US):
+    worthwhile = min(_MOST_FORCED_GEMMS, min(option.microseconds for option in options) / _WORTH_A_GEMM_US)
+    if 0 < col2im.part_count(problem) <= worthwhile:
+        options += col2im.options(gpu, problem, "implicit_gemm", *limits, slowest_us=slowest_us, in_parts=True)
+    if _MOST_GEMMS < gemms.count <= worthwhile:
         with contextlib.suppress(ValueError):
             options += gemms.options("implicit_gemm")
     return options

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_gems as ng
+from numba_gems.ops.conv import plan as conv_plan
 from numba_gems.ops.conv import polyphase
 from numba_gems.ops.gemm import choosing
 from numba_gems.runtime import dispatch
@@ -19,6 +20,7 @@ from tests.strategies import arranged, layouts, small_integers
 few = settings(max_examples=max(settings().max_examples // 5, 2))
 MMA_DTYPES = ["float16", "bfloat16", "float32"]
 FORMS = {"direct polyphase": "direct", "of columns,": "im2col", "of sub-pixels,": "implicit_gemm"}
+
 H200 = replace(GPUS[90], bytes_per_us=4_800_000)
 
 
@@ -36,15 +38,19 @@ def kernel_names(plan):
 
 
 @st.composite
-def strided_cases(draw, has_equal_phases):
+def strided_cases(draw, last_phases):
     rank = draw(st.integers(1, 3))
     longest, groups, axes = (9, 4, 2)[rank - 1], draw(st.integers(1, 2)), []
     for number in range(rank):
         is_strided = number == rank - 1
         stride, dilation = draw(st.integers(1 + is_strided, longest)), draw(st.sampled_from([1, 1, 2, 3]))
         taps = draw(st.integers(1, 2 * stride + 1))
-        if is_strided and has_equal_phases:
+        if is_strided and last_phases == "equal":
             taps, dilation = 2 * stride, dilation if dilation % stride else 1
+        elif is_strided and last_phases == "unequal":
+            stride = draw(st.sampled_from([3, 5][: 1 + (rank < 3)]))
+            taps = stride * draw(st.integers(1, 2)) + draw(st.integers(1, stride - 1))
+            dilation = min(dilation, 2)
         span = (taps - 1) * dilation + 1
         padding = draw(st.integers(0, span - 1)), draw(st.integers(0, 2))
         axes.append((span - padding[0] + draw(st.integers(0, 2 * stride)), taps, stride, padding, dilation))
@@ -60,7 +66,7 @@ def strided_cases(draw, has_equal_phases):
 @few
 @given(st.data(), layouts, st.sampled_from(["plain", "bias", "residual"]))
 def test_one_gather_finishes_a_data_gradient(kernels, form, data, out_layout, epilogue):
-    case = data.draw(strided_cases("sub-pixels" in form))
+    case = data.draw(strided_cases("equal" if "sub-pixels" in form else "any"))
     case.output = arranged(case.output, "contiguous")
     case.output.flat[data.draw(st.integers(0, case.output.size - 1))] = np.nan
     options = {"algorithm": FORMS[form], "out": arranged(np.full(case.image.shape, 99, case.image.dtype), out_layout)}
@@ -74,6 +80,25 @@ def test_one_gather_finishes_a_data_gradient(kernels, form, data, out_layout, ep
     (plan,) = check(kernels, case, "image", named(form), **options)
     assert kernel_names(plan)[-1] == "gather_phases"
     assert len(plan.kernels) <= (1 if "direct" in form else 4)
+
+
+@few
+@given(st.data(), layouts, st.booleans())
+def test_unequal_phases_take_two_products_along_each_axis(kernels, data, out_layout, has_residual):
+    case = data.draw(strided_cases("unequal"))
+    case.output = arranged(case.output, "contiguous")
+    case.output.flat[data.draw(st.integers(0, case.output.size - 1))] = np.nan
+    options = {"out": arranged(np.full(case.image.shape, 99, case.image.dtype), out_layout)}
+    options |= {"residual": case.image, "activation": "relu"} if has_residual else {}
+    with mock.patch.multiple(conv_plan, _WORTH_A_GEMM_US=1e-9, _WORTH_TUNING=1e9):
+        (plan,) = check(kernels, case, "image", named("in parts"), **options)
+    products = sum(name.startswith("gemm") for name in kernel_names(plan))
+    assert 2 <= products <= 2 ** (case.image.ndim - 2)
+
+
+def test_unequal_phases_are_summed_where_the_columns_would_be_sixteen_times_the_result():
+    arrays = (empty(*shape, channels_last=True) for shape in [(200, 12, 2, 2, 2), (12, 900, 6, 6, 6)])
+    assert call(ng.conv_transpose3d, *arrays, None, 4, 2).planned(H200).plan().config.form == "sub-pixels in parts"
 
 
 @pytest.mark.parametrize("form", ["of columns by images", "of sub-pixels"])
