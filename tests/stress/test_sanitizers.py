@@ -55,6 +55,8 @@ def calls():
         yield ng.conv2d_weight, (image, weight.shape, output, 1, 1), name
     yield ng.conv2d, (image, weight, ones(24), 1, 1), "direct mma"
     yield ng.conv2d_weight, (image, weight.shape, output, 1, 1), "wgmma.*by planes"
+    yield ng.conv2d, (ones(2, 7, 9, 11), ones(24, 7, 3, 3), ones(24), 1, 1), "by vectors"
+    yield ng.conv2d_weight, (ones(2, 7, 9, 11), (24, 7, 3, 3), output, 1, 1), "by vectors"
 
 
 def small_calls(move):
