@@ -1,4 +1,4 @@
-"""The data gradient as one GEMM and one gather, whatever the stride.
+"""The data gradient as a GEMM and a gather, whatever the stride.
 
 The GEMM computes a column for each tap and channel of each window, and the gather folds these into the image.
 Where the stride divides an axis of the filter, the GEMM can itself sum the taps of each phase, as a sub-pixel
@@ -37,7 +37,7 @@ from .polyphase import Gather
 from .problem import Convolution, by_pixels
 from .spec import OUTPUT, WEIGHT
 
-_MOST_PIECES = 16  # each is planned apart
+_MOST_GEMMS = 16  # in all pieces, since each is planned apart
 
 
 class Form(NamedTuple):
@@ -57,16 +57,16 @@ FORMS = {
 }
 
 
-def _folds_along_channels(problem: Convolution) -> bool:
-    return lies_along_channels(ungrouped(problem.image)) and problem.image.shape[-1] >= 8
-
-
 class Phases(NamedTuple):
     """Neighbouring taps of the gather along one axis, for each of which the GEMM sums equally many of the filter."""
 
     first: int
     size: int
     summed: Axis  # the GEMM's window over the source
+
+
+def _folds_along_channels(problem: Convolution) -> bool:
+    return lies_along_channels(ungrouped(problem.image)) and problem.image.shape[-1] >= 8
 
 
 def _has_equal_phases(axis: Axis) -> bool:
@@ -105,6 +105,11 @@ class Col2im:
 
     problem: Convolution
     form: Form
+
+    @cached_property
+    def _parts(self) -> list[tuple[Phases, ...]]:
+        """One for each GEMM."""
+        return list(itertools.product(*(_split_axis(axis, self.form)[0] for axis in self.problem.window.axes)))
 
     @cached_property
     def _folded(self) -> Window:
@@ -196,9 +201,8 @@ class Col2im:
             terms = tuple((as_matrix(as_columns(term)), scale) for term, scale in problem.terms)
             epilogue = Epilogue(epilogue.out, problem.alpha, terms, problem.activation)
         names = problem.names[OUTPUT], problem.names[WEIGHT]
-        return Gemm(
-            self._source(part), self._weight(part), epilogue, problem.dtype, problem.tf32, names, problem.bf16x6
-        )
+        source, weight = self._source(part), self._weight(part)
+        return Gemm(source, weight, epilogue, problem.dtype, problem.tf32, names, problem.bf16x6)
 
     def _gather(self, columns: Array) -> Gather:
         problem = replace(self.problem, window=self._folded)
@@ -210,8 +214,7 @@ class Col2im:
         """The largest GEMM comes first."""
         place, room = program.scratch([self.column_bytes], DTYPES["uint8"]), workspace_limit - self.column_bytes
         columns = replace(self._columns, buffer=place.buffer, offset=place.offset)
-        parts = itertools.product(*(_split_axis(axis, self.form)[0] for axis in self.problem.window.axes))
-        gemms = sorted((self._gemm(columns, part) for part in parts), key=lambda gemm: -math.prod(gemm.shape))
+        gemms = sorted((self._gemm(columns, part) for part in self._parts), key=lambda gemm: -math.prod(gemm.shape))
         return [Pieces(program, gemm, Limits(None, most_splits), room) for gemm in gemms], self._gather(columns)
 
     def _halves(self) -> Iterator["Col2im"]:
@@ -233,7 +236,7 @@ class Col2im:
     def pieces(self, workspace_limit: int) -> list["Col2im"]:
         """Their columns leave the GEMM a quarter of the workspace. None, if that takes too many."""
         pieces = [self]
-        for _ in range(_MOST_PIECES.bit_length()):
+        for _ in range((_MOST_GEMMS // len(self._parts)).bit_length()):
             if all(4 * piece.column_bytes <= 3 * workspace_limit for piece in pieces):
                 return pieces
             pieces = [half for piece in pieces for half in piece._halves()]

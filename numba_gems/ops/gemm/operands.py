@@ -42,9 +42,12 @@ def padding_kinds(gemm: Gemm) -> list[tuple[str, str]]:
     for side, patches in enumerate(gemm.operands):
         if isinstance(patches, Patches) and _in_vectors(patches.image.shape[-1], gemm) > patches.image.shape[-1]:
             other = gemm.operands[1 - side]
-            is_ready = other.origin.dtype == gemm.dtype
-            kinds = [""] * is_ready + [copy_kinds(other)[0]] * (not (is_ready and is_aligned(other)))
-            kinds = kinds if patches.is_transposed else ["vectors"]
+            if not patches.is_transposed:
+                kinds = ["vectors"]
+            elif other.origin.dtype != gemm.dtype:
+                kinds = [copy_kinds(other)[0]]
+            else:
+                kinds = [""] if is_aligned(other) else ["", copy_kinds(other)[0]]
             return [(kind, "vectors") if side else ("vectors", kind) for kind in kinds]
     return []
 

@@ -101,6 +101,12 @@ def test_unequal_phases_are_summed_where_the_columns_would_be_sixteen_times_the_
     assert call(ng.conv_transpose3d, *arrays, None, 4, 2).planned(H200).plan().config.form == "sub-pixels in parts"
 
 
+def test_parts_are_not_planned_again_for_each_of_many_pieces():
+    arrays = (empty(*shape, channels_last=True) for shape in [(200, 12, 2, 2, 2), (12, 900, 6, 6, 6)])
+    options = call(ng.conv_transpose3d, *arrays, None, 4, 2, workspace_limit=2**25).planned(H200).plan().options
+    assert not any("in parts" in str(option.config) for option in options)
+
+
 @pytest.mark.parametrize("form", ["of columns by images", "of sub-pixels"])
 def test_interleaved_columns_take_the_bias_and_the_type_of_the_result(kernels, form):
     taps, padding = (2, 0) if "images" in form else (4, 1)
