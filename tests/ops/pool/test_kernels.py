@@ -124,13 +124,14 @@ def test_blocks_that_share_a_plane_wait_for_each_other(on_gpu, shape):
 def test_unpool_by_tiles(kernels, data):
     case = data.draw(pool_cases(dilated=False))
     shape, sizes = case.function(oracle, "max_pool{}d")(case.input, **case.window).shape, case.input.shape[-case.rank :]
-    layout = data.draw(st.sampled_from(["contiguous", "channels_last"]))
-    values = arranged(small_integers(case.seed, shape, case.input.dtype.name, 100), layout)
+    layout = data.draw(st.sampled_from(["contiguous", "channels_last"])), len(shape) - case.rank - 1
+    values = arranged(small_integers(case.seed, shape, case.input.dtype.name, 100), *layout)
     indices = np.random.default_rng(case.seed).integers(np.prod(sizes), size=shape)
-    indices = arranged(indices.astype(data.draw(st.sampled_from(["int64", "int32"]))), layout)
+    indices = arranged(indices.astype(data.draw(st.sampled_from(["int64", "int32"]))), *layout)
     arguments = values, indices, *(case.window[name] for name in ("kernel_size", "stride", "padding")), sizes
     function, room = case.function(numba_gems, "max_unpool{}d"), data.draw(st.sampled_from([64, 2048]))
-    with mock.patch.object(plan_unpool, "_TILE_ELEMENTS", [room]), mock.patch.dict(dispatch.prepared_calls, clear=True):
+    forced = mock.patch.multiple(plan_unpool, _TILE_ELEMENTS=[room], _FURTHER_LAUNCH_US=1e9)
+    with forced, mock.patch.dict(dispatch.prepared_calls, clear=True):
         assert kernels.explain(function, *arguments).algorithm == "tiles"
         assert_same(kernels.call(function, *arguments), case.function(oracle, "max_unpool{}d")(*arguments))
 
