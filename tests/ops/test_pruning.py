@@ -60,3 +60,10 @@ def test_further_passes_of_a_complex_call_rank_no_configs(monkeypatch, stride):
         return counter.call_count
 
     assert 0 < estimates("complex64") < 1.5 * estimates("float32")
+
+
+def test_no_tile_is_estimated_for_columns_whose_gather_alone_loses():
+    planned = call(ng.conv_transpose3d, empty(1, 1, 20, 20, 20), empty(1, 1, 6, 6, 6), None, 6).planned(HOPPER)
+    whole, pruned = planned.plan(), planned.plan(lists_losers=False)
+    assert pruned.launches == whole.launches
+    assert 10 * len(pruned.options) < len(whole.options)

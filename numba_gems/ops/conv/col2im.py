@@ -283,10 +283,11 @@ def options(
     most_splits: int | None,
     workspace_limit: int,
     slowest_us: float = math.inf,
+    rival_us: float = math.inf,
     only: AsGemmConfig | None = None,
     in_parts: bool = False,
 ) -> list[Candidate]:
-    """Forms are left out if storing and loading their columns takes longer than `slowest_us`.
+    """Forms are left out if their columns take longer than `slowest_us` to move, or their gather loses to `rival_us`.
 
     Sub-pixels in parts take several GEMMs, so they are listed alone, and only when asked for.
     """
@@ -300,6 +301,8 @@ def options(
         if pieces := whole.pieces(workspace_limit):
             gemms, gather = pieces[0].prepared(Program(gpu, 0), most_splits, workspace_limit)
             gather_us, stored = gather.microseconds(gpu), max(piece.column_bytes for piece in pieces)
+            if LAUNCH_US + gather_us > rival_us:
+                continue
             share = _share(gemms)
             with contextlib.suppress(ValueError):  # the GEMM needs more workspace
                 for time, config, workspace in gemms[0].options(only.config if only else None):

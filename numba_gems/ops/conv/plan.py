@@ -112,11 +112,12 @@ def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemm
             if options and not program.lists_losers:
                 rival_us = min(option.microseconds for option in options)
     options = _direct_options(gpu, problem, spec, rival_us) + options
-    slowest_us = _WORTH_TUNING * min(option.microseconds for option in options)
-    options += col2im.options(gpu, problem, "implicit_gemm", *limits, slowest_us=slowest_us)
+    best_us = min(option.microseconds for option in options)
+    bounds = _WORTH_TUNING * best_us, inf if program.lists_losers else best_us
+    options += col2im.options(gpu, problem, "implicit_gemm", *limits, *bounds)
     worthwhile = min(_MOST_FORCED_GEMMS, min(option.microseconds for option in options) / _WORTH_A_GEMM_US)
     if 0 < col2im.part_count(problem) <= worthwhile:
-        options += col2im.options(gpu, problem, "implicit_gemm", *limits, slowest_us=slowest_us, in_parts=True)
+        options += col2im.options(gpu, problem, "implicit_gemm", *limits, *bounds, in_parts=True)
     if _MOST_GEMMS < gemms.count <= worthwhile:
         with contextlib.suppress(ValueError):
             options += gemms.options("implicit_gemm")

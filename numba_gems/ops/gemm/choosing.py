@@ -193,7 +193,12 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
     if gpu.has(Feature.WGMMA):
         feeds += [Feed.TMA, Feed.TMA_OF_PIECES][: 1 + gemm.may_cut]
     may_swap = merged(gemm.epilogue.out.columns)[-1][1] != 1 or min(rows, columns) <= 128 < max(rows, columns)
-    options, rival = list[Candidate](), _Rival(limits.room)
+    options, narrow, rival = list[Candidate](), list[Candidate](), _Rival(limits.room)
+    has_images = any(isinstance(each, Patches) and len(each.window.axes) > 1 for each in gemm.operands)
+    if not (has_images or gemm.is_complex) and not (limits.like and isinstance(limits.like.tile, Tile)):
+        narrow = [*_narrow_options(gpu, gemm, False, limits), *_narrow_options(gpu, gemm.swapped(), True, limits)]
+    for option in narrow:
+        rival.meet(option)
     for feed in reversed(feeds):  # the likely winners first, so that more are pruned
         swaps = may_swap or feed == Feed.TMA_OF_PIECES or (feed == Feed.TMA and gemm.has_patches)
         options[:0] = [
@@ -203,10 +208,7 @@ def _ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
         ]
     if Feed.TMA in feeds and not (may_swap or gemm.has_patches) and _swap_fills_lines(gemm):
         options += _options(gpu, gemm.swapped(), True, limits, Feed.TMA, rival, width=96)
-    has_images = any(isinstance(each, Patches) and len(each.window.axes) > 1 for each in gemm.operands)
-    if not (has_images or gemm.is_complex) and not (limits.like and isinstance(limits.like.tile, Tile)):
-        options += [*_narrow_options(gpu, gemm, False, limits), *_narrow_options(gpu, gemm.swapped(), True, limits)]
-    return cheapest_first(options)
+    return cheapest_first(options + narrow)
 
 
 def ranked(gpu: Gpu, gemm: Gemm, limits: Limits) -> list[Candidate]:
