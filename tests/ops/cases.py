@@ -219,7 +219,7 @@ MOVING = {
     ),
     "long stride": call(
         ng.conv_transpose2d, *[empty(21, 21, n, n, dtype="float32") for n in (16, 64)], stride=32, algorithm="im2col"
-    ).reaches({90: "copy_padded gemm_warpgroups gather_phases", ...: "gemm_tiled gather_phases"}, weight=None),
+    ).reaches("copy_padded gemm_tiled gather_phases", weight=None),
     "depthwise upsampling": call(
         ng.conv_transpose2d,
         empty(8, 21, 64, 64, dtype="float32"),

@@ -48,3 +48,9 @@ def test_a_long_filter_does_not_gather_seven_channels_one_by_one(computes_weight
     )
     loop = planned(*arguments).launches[1].kernel.config
     assert [side.vector for side in (loop.left, loop.right) if side.rank] == [8]
+
+
+def test_a_stem_does_not_multiply_a_fourth_channel_of_zero():
+    image, weight = (empty(*shape, dtype="float32", channels_last=True) for shape in [(40, 3, 200, 200), (64, 3, 7, 7)])
+    options = planned(ng.conv2d, image, weight, None, 2, 3, precision="tf32").options
+    assert not any("vectors" in str(option.config) for option in options)

@@ -12,6 +12,8 @@ from numba_gems.core.params import round_up
 from .copies import Copies
 from .problem import Gemm
 
+_LEAST_PADDED_CHANNELS = 5  # a colour image is gathered faster as it is
+
 
 def is_k_major(operand: Operand) -> bool:
     """Whether the stride along K is smaller than that along M or N."""
@@ -34,7 +36,7 @@ def copy_kinds(operand: Operand) -> tuple[str, ...]:
 
 
 def _in_vectors(channels: int, gemm: Gemm) -> int:
-    return round_up(channels, min(16 // gemm.dtype.itemsize, 1 << (channels - 1).bit_length()))
+    return round_up(channels, 16 // gemm.dtype.itemsize) if channels >= _LEAST_PADDED_CHANNELS else channels
 
 
 def padding_kinds(gemm: Gemm) -> list[tuple[str, str]]:

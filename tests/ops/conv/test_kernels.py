@@ -298,9 +298,9 @@ def test_a_small_bias_gradient_takes_one_launch(kernels):
     ("channels", "groups", "dtype", "layout"),
     [
         (7, 1, "float16", "contiguous"),
-        (3, 2, "bfloat16", "channels_last"),
+        (6, 2, "bfloat16", "channels_last"),
         (9, 1, "float32", "sliced"),
-        (3, 2, "float64", "contiguous"),
+        (5, 2, "float64", "contiguous"),
     ],
 )
 def test_channels_of_zero_that_fill_a_vector_change_no_result(kernels, channels, groups, dtype, layout, computes):
