@@ -52,5 +52,6 @@ def test_a_long_filter_does_not_gather_seven_channels_one_by_one(computes_weight
 
 def test_a_stem_does_not_multiply_a_fourth_channel_of_zero():
     image, weight = (empty(*shape, dtype="float32", channels_last=True) for shape in [(40, 3, 200, 200), (64, 3, 7, 7)])
-    options = planned(ng.conv2d, image, weight, None, 2, 3, precision="tf32").options
-    assert not any("vectors" in str(option.config) for option in options)
+    plan = planned(ng.conv2d, image, weight, None, 2, 3, precision="tf32")
+    assert any("vectors" in str(option.config) for option in plan.options)
+    assert plan.config.config.copies == ("", "")

@@ -61,8 +61,11 @@ def _copy_choices(gemm: Gemm, pad: bool | None, feed: Feed) -> Iterator[tuple[st
         else:
             each.append(("",) if pad is False or (is_aligned and not for_tma) else ("", *kinds))
     yield from itertools.product(each[0], each[1])
-    if not for_tma:
-        yield from operands.padding_kinds(gemm)
+    for side, operand in enumerate(gemm.operands):
+        if not for_tma and operands.has_ragged_channels(operand, gemm):
+            sums_channels = not cast(Patches, operand).is_transposed  # then the other side needs the zeros too
+            for kind in ("vectors",) if sums_channels else each[1 - side]:
+                yield (kind, "vectors") if side else ("vectors", kind)
 
 
 def _worthwhile(tiles: list[Tile], shape: tuple[int, ...]) -> list[Tile]:

@@ -79,9 +79,9 @@ _FMA_SMEM_ELEMENTS_PER_CYCLE = 18.7
 _MMA_FMAS_PER_CYCLE = {2: 2090, 4: 870, 8: 188}
 _MMA_SMEM_BYTES_PER_CYCLE = 183
 _STEP_CYCLES_PER_WARP = 8.8
-_GATHER_CYCLES_PER_LOAD, _GATHER_CYCLES_PER_AXIS, _IM2COL_GATHER_CYCLES_PER_LOAD = 0.082, 0.053, 0.16  # to issue
-_GATHER_L1_CYCLES_PER_LOAD, _GATHER_L1_CYCLES_PER_LINE = 0.224, 0.71
-_GATHER_BYTES_PER_CYCLE, _STRADDLING_GATHER_SHARE = 56, 0.4
+_GATHER_CYCLES_PER_LOAD, _GATHER_CYCLES_PER_AXIS, _IM2COL_GATHER_CYCLES_PER_LOAD = 0.082, 0.11, 0.058  # to issue
+_GATHER_L1_CYCLES_PER_LOAD, _GATHER_L1_CYCLES_PER_LINE, _GATHER_L2_CYCLES_PER_LINE = 0.213, 0.167, 1.15
+_GATHER_BYTES_PER_CYCLE, _STRADDLING_GATHER_SHARE = 41, 0.4
 _WARPS_TO_HIDE_LATENCY = {"fma": 2.24, "mma": 2.56}
 # Where one block takes all registers, no other fills the waits at each step's barrier.
 _LONE_BLOCK_SLOWDOWN, _LONE_IM2COL_SLOWDOWN = {2: 1.08, 4: 1.04, 8: 1.12}, 1.07
@@ -137,12 +137,17 @@ def _straddling(operand: Operand) -> float:
     return 0 if pitch < LINE_BYTES else ((pitch % LINE_BYTES > 0) + (pitch % SECTOR_BYTES > 0)) / 2
 
 
-def _gather_issue_cycles(operand: Operand) -> float:
-    """For one load, whose line takes a division for each axis but its first."""
+def _gather_issue_cycles(operand: Operand, has_spare_registers: bool) -> float:
+    """For one load, whose line takes a division for each axis but its first.
+
+    The lines of a K-major tile are the same at each step, so spare registers keep their offsets.
+    """
     if isinstance(operand, Patches):
         divisions, checks = len(operand.window.axes), _IM2COL_GATHER_CYCLES_PER_LOAD
     else:
         divisions, checks = len(merged(operand.rows if is_k_major(operand) else operand.columns)) - 1, 0
+    if has_spare_registers and is_k_major(operand):
+        divisions = 0
     return _GATHER_CYCLES_PER_LOAD + divisions * _GATHER_CYCLES_PER_AXIS + checks
 
 
@@ -253,8 +258,10 @@ class Estimator:
         return list(map(GatherTraffic.of, self.gemm.operands))
 
     @cached_property
-    def _issue_cycles(self) -> list[float]:
-        return list(map(_gather_issue_cycles, self.gemm.operands))
+    def _issue_cycles(self) -> list[list[float]]:
+        """For each operand, without and with spare registers."""
+        is_unlimited = not tiled.limits_registers(gather.vector for gather in self._gathers)
+        return [[_gather_issue_cycles(each, spare) for spare in (False, is_unlimited)] for each in self.gemm.operands]
 
     def _arithmetic_cycles(self, tile: Tile) -> float:
         """Of one step of the FMA and mma.sync loops, without its gathers."""
@@ -273,20 +280,22 @@ class Estimator:
 
     def _tiled_step_cycles(self, tile: Tile) -> float:
         issuing, caching, fetched = self._arithmetic_cycles(tile), 0.0, 0.0
-        for side, (vector, lines, sector_bytes) in enumerate(self._gathers):
+        has_few_sums = tiled.sum_registers(tile, self.gemm) < 128
+        for side, (vector, lines, sector_bytes, is_cached) in enumerate(self._gathers):
             extent, size = (tile.m, tile.n)[side], self.shape[1 + side]
             loads, real = extent * tile.k / vector, size / ceil_div(size, extent) * min(tile.k, self.gemm.shape[3])
-            real *= 1 + _STRADDLING_GATHER_SHARE * self.straddling[side]
-            issuing += loads * self._issue_cycles[side]
-            caching += loads * _GATHER_L1_CYCLES_PER_LOAD + real * lines * _GATHER_L1_CYCLES_PER_LINE
+            real *= 1 + _STRADDLING_GATHER_SHARE * self.straddling[side] * is_cached
+            per_line = _GATHER_L1_CYCLES_PER_LINE if is_cached else _GATHER_L2_CYCLES_PER_LINE
+            issuing += loads * self._issue_cycles[side][has_few_sums]
+            caching += loads * _GATHER_L1_CYCLES_PER_LOAD + real * lines * per_line
             fetched += real * sector_bytes
         return soft_max(issuing, caching, fetched / _GATHER_BYTES_PER_CYCLE)
 
     @cached_property
     def _gathers_hot_spot(self) -> bool:
-        """As in the wgmma loop, if the short rows come in 16 bytes at a time. Those loads bypass the L1 cache."""
+        """As in the wgmma loop, if the loads of the short rows bypass the L1 cache."""
         return self.shape[0] == 1 and any(
-            gather.vector * self.itemsize == 16 and abs(merged(operand.columns)[-1][1]) * self.itemsize < LINE_BYTES
+            not gather.is_cached and abs(merged(operand.columns)[-1][1]) * self.itemsize < LINE_BYTES
             for operand, gather in zip(self.gemm.operands, self._gathers, strict=True)
             if isinstance(operand, Matrix) and not is_k_major(operand)
         )

@@ -31,12 +31,19 @@ def first_accesses(index: Index, count: float, itemsize: int) -> Iterator[Access
         count /= size
 
 
+def _unshared_bytes(axes: list[Accesses], width: int, alignment: int, unit: int) -> float:
+    """The whole `unit`s that such accesses touch on average, if each run may begin at any multiple of `alignment`."""
+    (runs, length), step = footprint(axes, width, 1), min(alignment, unit)
+    return runs * (math.ceil(length / step) * step + unit - step)
+
+
 class GatherTraffic(NamedTuple):
     """For each element that a warp gathers into a tile."""
 
     vector: int
     lines: float
     sector_bytes: float
+    is_cached: bool  # loads of 16 bytes bypass the L1 cache, so windows that overlap each fetch their own
 
     @staticmethod
     def of(operand: Operand) -> "GatherTraffic":
@@ -44,7 +51,13 @@ class GatherTraffic(NamedTuple):
         lined = operand if k_major else operand.transposed()
         (_, rows, columns), vector = indices_of(lined), lined.vector(partial=True)
         along = min(32 * vector, max(16, 64 // itemsize) if k_major else 64)
-        axes = [*first_accesses(columns, along, itemsize), *first_accesses(rows, 32 * vector / along, itemsize)]
+        axes, units = list(first_accesses(columns, along, itemsize)), (LINE_BYTES, SECTOR_BYTES)
+        if is_cached := vector * itemsize < 16:
+            axes += first_accesses(rows, 32 * vector / along, itemsize)
+            lines, sectors = (math.prod(footprint(axes, itemsize, unit)) for unit in units)
+        else:
+            steps = (step * itemsize for size, step in (*rows, *columns) if size > 1 and abs(step) > 1)
+            alignment = math.gcd(LINE_BYTES, *steps)
+            lines, sectors = (_unshared_bytes(axes, itemsize, alignment, unit) for unit in units)
         elements = math.prod(count for count, _ in axes)
-        lines, sectors = (math.prod(footprint(axes, itemsize, unit)) for unit in (LINE_BYTES, SECTOR_BYTES))
-        return GatherTraffic(vector, lines / LINE_BYTES / elements, sectors / elements)
+        return GatherTraffic(vector, lines / LINE_BYTES / elements, sectors / elements, is_cached)

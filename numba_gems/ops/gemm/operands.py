@@ -12,8 +12,6 @@ from numba_gems.core.params import round_up
 from .copies import Copies
 from .problem import Gemm
 
-_LEAST_PADDED_CHANNELS = 5  # a colour image is gathered faster as it is
-
 
 def is_k_major(operand: Operand) -> bool:
     """Whether the stride along K is smaller than that along M or N."""
@@ -36,22 +34,12 @@ def copy_kinds(operand: Operand) -> tuple[str, ...]:
 
 
 def _in_vectors(channels: int, gemm: Gemm) -> int:
-    return round_up(channels, 16 // gemm.dtype.itemsize) if channels >= _LEAST_PADDED_CHANNELS else channels
+    return round_up(channels, min(16 // gemm.dtype.itemsize, 1 << (channels - 1).bit_length()))
 
 
-def padding_kinds(gemm: Gemm) -> list[tuple[str, str]]:
-    """The copies by "vectors" that would widen a gather of patches. If the channels are summed, both sides need one."""
-    for side, patches in enumerate(gemm.operands):
-        if isinstance(patches, Patches) and _in_vectors(patches.image.shape[-1], gemm) > patches.image.shape[-1]:
-            other = gemm.operands[1 - side]
-            if not patches.is_transposed:
-                kinds = ["vectors"]
-            elif other.origin.dtype != gemm.dtype:
-                kinds = [copy_kinds(other)[0]]
-            else:
-                kinds = [""] if is_aligned(other) else ["", copy_kinds(other)[0]]
-            return [(kind, "vectors") if side else ("vectors", kind) for kind in kinds]
-    return []
+def has_ragged_channels(operand: Operand, gemm: Gemm) -> bool:
+    """Whether a copy by "vectors" would widen its gather."""
+    return isinstance(operand, Patches) and _in_vectors(operand.image.shape[-1], gemm) > operand.image.shape[-1]
 
 
 def _with_zero_channels(copy: Operand, gemm: Gemm) -> Operand:

@@ -1,5 +1,7 @@
 """Plans the FMA and mma.sync loops, in which a block's threads gather their tiles themselves."""
 
+from collections.abc import Iterable
+
 from numba_gems.core.gpu import REGISTERS_PER_SM, RESERVED_SHARED_BYTES, Feature, Gpu
 from numba_gems.core.matrix import NO_BOUNDS, Operand, Patches
 from numba_gems.core.params import ceil_div
@@ -46,11 +48,20 @@ def threads_of(tile: Tile) -> int:
     return 32 * (tile.m // tile.warp_m) * (tile.n // tile.warp_n)
 
 
+def sum_registers(tile: Tile, gemm: Gemm) -> int:
+    return tile.warp_m * tile.warp_n // 32 * (2 if gemm.accumulator_type == "float64" else 1)
+
+
 def blocks_at_once(tile: Tile, gemm: Gemm) -> int:
     """On one multiprocessor, going by the registers that the accumulators need."""
-    sums = tile.warp_m * tile.warp_n // 32 * (2 if gemm.accumulator_type == "float64" else 1)
+    sums = sum_registers(tile, gemm)
     registers = 256 if sums >= 128 or (sums == 64 and (tile.loop == "fma" or tile.cuts)) else 128
     return max(1, REGISTERS_PER_SM // (threads_of(tile) * registers))
+
+
+def limits_registers(vectors: Iterable[int]) -> bool:
+    """Loads of single elements need more of them than the limit would leave."""
+    return min(vectors) > 1
 
 
 def stages_of(gpu: Gpu, resident: int, stage_bytes: int) -> int:
@@ -100,8 +111,7 @@ def launch(program: Program, gemm: Gemm, tile: Tile, splits: int) -> None:
     sizes = tile.k, stages, threads, tile.warp_m, tile.warp_n
     ways = unrolls, compensates(gemm, tile), tile.cuts
     config = TiledConfig(tile.loop, gemm.dtype.name, left, right, *sizes, epilogue, *ways)
-    # Loads that wait in registers need more of them than the limit would leave.
-    min_blocks = blocks if left.vector > 1 and right.vector > 1 and not (unrolls or config.compensates) else 1
+    min_blocks = blocks if limits_registers((left.vector, right.vector)) and not (unrolls or config.compensates) else 1
     kernel = Kernel(gemm_tiled, config, threads, min_blocks)
     output = gemm.epilogue.params(gemm.accumulator_type)
     shared_bytes = max(stages * stage_bytes, strip_bytes)
