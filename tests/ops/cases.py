@@ -220,6 +220,13 @@ MOVING = {
     "long stride": call(
         ng.conv_transpose2d, *[empty(21, 21, n, n, dtype="float32") for n in (16, 64)], stride=32, algorithm="im2col"
     ).reaches("copy_padded gemm_tiled gather_phases", weight=None),
+    "long stride, aligned channels": call(
+        ng.conv_transpose2d,
+        empty(21, 32, 16, 16, dtype="float32"),
+        empty(32, 21, 64, 64, dtype="float32"),
+        stride=32,
+        algorithm="im2col",
+    ).reaches({90: "copy_padded gemm_warpgroups gather_phases", ...: "copy_padded gemm_tiled gather_phases"}),
     "depthwise upsampling": call(
         ng.conv_transpose2d,
         empty(8, 21, 64, 64, dtype="float32"),

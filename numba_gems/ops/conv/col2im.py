@@ -9,7 +9,7 @@ the first phases have one tap more. They get a GEMM of their own, since a NaN wo
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -27,7 +27,7 @@ from numba_gems.ops.gemm.costs import LAUNCH_US, memory_us, phase_share
 from numba_gems.ops.gemm.epilogue import Epilogue
 from numba_gems.ops.gemm.options import Activation
 from numba_gems.ops.gemm.pieces import Pieces
-from numba_gems.ops.gemm.problem import Gemm, K, N
+from numba_gems.ops.gemm.problem import Gemm, GemmConfig, K, N
 
 from . import polyphase
 from .as_gemm import AsGemmConfig
@@ -37,7 +37,7 @@ from .polyphase import Gather
 from .problem import Convolution, by_pixels
 from .spec import OUTPUT, WEIGHT
 
-_MOST_GEMMS = 16  # in all pieces, since each is planned apart
+_MOST_GEMMS_IN_ALL_PIECES = 16  # since each is planned apart
 
 
 class Form(NamedTuple):
@@ -47,13 +47,14 @@ class Form(NamedTuple):
     in_parts: bool = False  # also sums unequal phases, with up to two GEMMs along each axis
 
 
+IN_PARTS = "sub-pixels in parts"
 FORMS = {
     "columns": Form(),
     "columns by images": Form(by_images=True),
     "columns by windows": Form(by_windows=True),
     "sub-pixels": Form(sums_phases=True),
     "sub-pixels by windows": Form(sums_phases=True, by_windows=True),
-    "sub-pixels in parts": Form(sums_phases=True, in_parts=True),
+    IN_PARTS: Form(sums_phases=True, in_parts=True),
 }
 
 
@@ -107,13 +108,17 @@ class Col2im:
     form: Form
 
     @cached_property
-    def _parts(self) -> list[tuple[Phases, ...]]:
+    def _split_axes(self) -> list[tuple[list[Phases], Axis]]:
+        return [_split_axis(axis, self.form) for axis in self.problem.window.axes]
+
+    @cached_property
+    def parts(self) -> list[tuple[Phases, ...]]:
         """One for each GEMM."""
-        return list(itertools.product(*(_split_axis(axis, self.form)[0] for axis in self.problem.window.axes)))
+        return list(itertools.product(*(phases for phases, _ in self._split_axes)))
 
     @cached_property
     def _folded(self) -> Window:
-        return Window(tuple(_split_axis(axis, self.form)[1] for axis in self.problem.window.axes))
+        return Window(tuple(folded for _, folded in self._split_axes))
 
     @cached_property
     def _gemm_has_epilogue(self) -> bool:
@@ -214,7 +219,7 @@ class Col2im:
         """The largest GEMM comes first."""
         place, room = program.scratch([self.column_bytes], DTYPES["uint8"]), workspace_limit - self.column_bytes
         columns = replace(self._columns, buffer=place.buffer, offset=place.offset)
-        gemms = sorted((self._gemm(columns, part) for part in self._parts), key=lambda gemm: -math.prod(gemm.shape))
+        gemms = sorted((self._gemm(columns, part) for part in self.parts), key=lambda gemm: -math.prod(gemm.shape))
         return [Pieces(program, gemm, Limits(None, most_splits), room) for gemm in gemms], self._gather(columns)
 
     def _halves(self) -> Iterator["Col2im"]:
@@ -236,7 +241,7 @@ class Col2im:
     def pieces(self, workspace_limit: int) -> list["Col2im"]:
         """Their columns leave the GEMM a quarter of the workspace. None, if that takes too many."""
         pieces = [self]
-        for _ in range((_MOST_GEMMS // len(self._parts)).bit_length()):
+        for _ in range((_MOST_GEMMS_IN_ALL_PIECES // len(self.parts)).bit_length()):
             if all(4 * piece.column_bytes <= 3 * workspace_limit for piece in pieces):
                 return pieces
             pieces = [half for piece in pieces for half in piece._halves()]
@@ -254,7 +259,8 @@ def launch(
             gather.launch(program)
 
 
-def _forms(problem: Convolution) -> Iterator[str]:
+def forms(problem: Convolution) -> Iterator[str]:
+    """Those that take one GEMM."""
     axes, source = problem.window.axes, problem.output
     orders = [""] if _folds_along_channels(problem) else ["", " by windows"]
     yield from (f"columns{order}" for order in orders)
@@ -266,8 +272,8 @@ def _forms(problem: Convolution) -> Iterator[str]:
 
 def part_count(problem: Convolution) -> int:
     """The GEMMs of sub-pixels in parts, or 0 where a GEMM for each phase would be no more."""
-    unequal = list(filter(_has_unequal_phases, problem.window.axes))
-    return 2 ** len(unequal) if any(period(axis) > 2 for axis in unequal) else 0
+    saves_gemms = any(_has_unequal_phases(axis) and period(axis) > 2 for axis in problem.window.axes)
+    return len(Col2im(problem, FORMS[IN_PARTS]).parts) if saves_gemms else 0
 
 
 def _share(gemms: Sequence[Pieces]) -> float:
@@ -280,21 +286,18 @@ def options(
     gpu: Gpu,
     problem: Convolution,
     algorithm: str,
+    names: Iterable[str],
     most_splits: int | None,
     workspace_limit: int,
     slowest_us: float = math.inf,
     rival_us: float = math.inf,
-    only: AsGemmConfig | None = None,
-    in_parts: bool = False,
+    only: GemmConfig | None = None,
 ) -> list[Candidate]:
-    """Forms are left out if their columns take longer than `slowest_us` to move, or their gather loses to `rival_us`.
-
-    Sub-pixels in parts take several GEMMs, so they are listed alone, and only when asked for.
-    """
+    """A form is left out if its columns take longer than `slowest_us` to move, or its gather loses to `rival_us`."""
     if not polyphase.supports(problem) or all(axis.kernel == axis.stride == 1 for axis in problem.window.axes):
         return []
     found = []
-    for form in [only.form] if only else ["sub-pixels in parts"] if in_parts else _forms(problem):
+    for form in names:
         whole = Col2im(problem, FORMS[form])
         if 2 * LAUNCH_US + memory_us(gpu, 2 * whole.column_bytes) > slowest_us:
             continue
@@ -305,7 +308,7 @@ def options(
                 continue
             share = _share(gemms)
             with contextlib.suppress(ValueError):  # the GEMM needs more workspace
-                for time, config, workspace in gemms[0].options(only.config if only else None):
+                for time, config, workspace in gemms[0].options(only):
                     chosen = AsGemmConfig(algorithm, form, config)
                     found.append(Candidate(len(pieces) * (share * time + gather_us), chosen, stored + workspace))
     return found

@@ -14,13 +14,7 @@ from numba_gems.ops.gemm.epilogue import epilogue_config, epilogue_params
 from numba_gems.ops.gemm.kernels.epilogue import EpilogueConfig, EpilogueParams
 
 from . import direct_costs as costs
-from .direct_problem import (
-    DirectProblem,
-    lies_along_channels,
-    most_in_a_vector,
-    slots_in_a_block,
-    ungrouped,
-)
+from .direct_problem import DirectProblem, lies_along_channels, most_in_a_vector, slots_in_a_block, ungrouped
 from .kernels.direct import DirectKernelConfig, StagedWeights, convolve_directly
 from .kernels.direct_tile import THREADS, DirectThreadMap, DirectTile, RowAccess, TileShape
 from .problem import Convolution, with_channels_exchanged
@@ -76,7 +70,7 @@ def plan_epilogue(direct: DirectProblem, access: RowAccess) -> tuple[EpilogueCon
     problem, reads, views = direct.problem, [], []
     for term, scale in ((ungrouped(term), scale) for term, scale in problem.terms):
         fits = most_in_a_vector(term, access.along_channels) >= access.vector
-        fits &= lies_along_channels(term) or not access.along_channels  # even a vector of one assumes that
+        fits &= lies_along_channels(term) or not access.along_channels
         reads.append("bias" if not any(term.element_strides[2:]) else "vector" if fits else "scalars")
         views.append((direct.strided(term), scale))
     output = epilogue_params(

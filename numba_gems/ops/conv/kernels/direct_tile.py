@@ -60,7 +60,7 @@ class RowAccess(NamedTuple):
 
     pixels: int
     channels: int
-    along_channels: bool
+    along_channels: bool  # their stride is then taken to be one, even in a vector of one
     vector: int
 
 
