@@ -67,3 +67,12 @@ def test_no_tile_is_estimated_for_columns_whose_gather_alone_loses():
     whole, pruned = planned.plan(), planned.plan(lists_losers=False)
     assert pruned.launches == whole.launches
     assert 10 * len(pruned.options) < len(whole.options)
+
+
+def test_the_tiles_of_columns_are_pruned_too():
+    gradient, weight = empty(116, 1, 2, 1, 11, dtype="float16"), empty(1, 12, 3, 5, 11, dtype="float16")
+    planned = call(ng.conv_transpose3d, gradient, weight, None, 1, (0, 0, 5), 0, 1, (1, 1, 6)).planned(HOPPER)
+    whole, pruned = planned.plan(), planned.plan(lists_losers=False)
+    assert pruned.config.form == "columns"
+    assert pruned.launches == whole.launches
+    assert 5 * len(pruned.options) < len(whole.options)

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from numba_gems.core.array import Array
 from numba_gems.core.dtypes import DTYPES
-from numba_gems.core.gpu import Gpu
 from numba_gems.core.matrix import Matrix, Operand, Patches
 from numba_gems.core.params import ceil_div, round_up
 from numba_gems.core.program import Candidate, Program
@@ -283,7 +282,7 @@ def _share(gemms: Sequence[Pieces]) -> float:
 
 
 def options(
-    gpu: Gpu,
+    program: Program,
     problem: Convolution,
     algorithm: str,
     names: Iterable[str],
@@ -296,13 +295,14 @@ def options(
     """A form is left out if its columns take longer than `slowest_us` to move, or its gather loses to `rival_us`."""
     if not polyphase.supports(problem) or all(axis.kernel == axis.stride == 1 for axis in problem.window.axes):
         return []
-    found = []
+    gpu, found = program.gpu, []
     for form in names:
         whole = Col2im(problem, FORMS[form])
         if 2 * LAUNCH_US + memory_us(gpu, 2 * whole.column_bytes) > slowest_us:
             continue
         if pieces := whole.pieces(workspace_limit):
-            gemms, gather = pieces[0].prepared(Program(gpu, 0), most_splits, workspace_limit)
+            trial = Program(gpu, 0, lists_losers=program.lists_losers)
+            gemms, gather = pieces[0].prepared(trial, most_splits, workspace_limit)
             gather_us, stored = gather.microseconds(gpu), max(piece.column_bytes for piece in pieces)
             if LAUNCH_US + gather_us > rival_us:
                 continue

@@ -89,7 +89,7 @@ def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemm
         return _direct_options(gpu, problem, spec)
     limits, has_few_gemms = (spec.math.split_k, spec.workspace_limit), gemms.count <= _MOST_GEMMS
     if spec.algorithm != "auto":
-        folded = col2im.options(gpu, problem, spec.algorithm, col2im.forms(problem), *limits)
+        folded = col2im.options(program, problem, spec.algorithm, col2im.forms(problem), *limits)
         if folded and not has_few_gemms:
             return folded
         if gemms.count > _MOST_FORCED_GEMMS and (gathered := polyphase.options(gpu, problem)):
@@ -114,10 +114,10 @@ def _options(program: Program, problem: Convolution, spec: ConvSpec[Array], gemm
     options = _direct_options(gpu, problem, spec, rival_us) + options
     best_us = min(option.microseconds for option in options)
     bounds = _WORTH_TUNING * best_us, inf if program.lists_losers else best_us
-    options += col2im.options(gpu, problem, "implicit_gemm", col2im.forms(problem), *limits, *bounds)
+    options += col2im.options(program, problem, "implicit_gemm", col2im.forms(problem), *limits, *bounds)
     worthwhile = min(_MOST_FORCED_GEMMS, min(option.microseconds for option in options) / _WORTH_A_GEMM_US)
     if 0 < col2im.part_count(problem) <= worthwhile:
-        options += col2im.options(gpu, problem, "implicit_gemm", [col2im.IN_PARTS], *limits, *bounds)
+        options += col2im.options(program, problem, "implicit_gemm", [col2im.IN_PARTS], *limits, *bounds)
     if _MOST_GEMMS < gemms.count <= worthwhile:
         with contextlib.suppress(ValueError):
             options += gemms.options("implicit_gemm")
@@ -134,7 +134,7 @@ def _followed_option(
     if not isinstance(followed, AsGemmConfig):
         return [option for option in _direct_options(program.gpu, problem, spec) if str(option.config) == str(followed)]
     if followed.form in col2im.FORMS:
-        return col2im.options(program.gpu, problem, followed.algorithm, [followed.form], *limits, only=followed.config)
+        return col2im.options(program, problem, followed.algorithm, [followed.form], *limits, only=followed.config)
     return gemms.options(followed.algorithm, only=followed)
 
 
